@@ -1,0 +1,1 @@
+"""The benchmark: `rows` say what to measure, `servers` start what is measured, `load` drives it."""

@@ -1,0 +1,1 @@
+"""Requests, and the tools that send them."""

@@ -1,0 +1,74 @@
+"""Requests as a browser would send them, built ahead of time."""
+
+import base64
+import json
+import random
+import time
+from collections.abc import Mapping
+
+HOST = "api.example.test"
+BROWSER = {
+    "User-Agent": "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) "
+    "Chrome/131.0.0.0 Safari/537.36",
+    "Accept": "application/json, text/plain, */*",
+    "Accept-Language": "en-GB,en;q=0.9",
+    "Referer": f"https://{HOST}/catalogue",
+    "Sec-Ch-Ua": '"Chromium";v="131", "Not_A Brand";v="24"',
+    "Sec-Ch-Ua-Mobile": "?0",
+    "Sec-Ch-Ua-Platform": '"Linux"',
+    "Sec-Fetch-Dest": "empty",
+    "Sec-Fetch-Mode": "cors",
+    "Sec-Fetch-Site": "same-origin",
+}
+COMPRESSED = {"Accept-Encoding": "gzip, deflate, br, zstd"}
+URL_COUNT = 2000
+ID = "{id}"  # Where wrk's scripts put a number.
+
+
+def get(path: str, headers: Mapping[str, str] | None = None) -> bytes:
+    return _request("GET", path, {"Host": HOST, **BROWSER, **(headers or {})})
+
+
+def put(path: str) -> bytes:
+    body = '{"title":"The Salt Orchard","price":12.5,"in_stock":true}'
+    return _request("PUT", path, {"Host": HOST, **BROWSER}, body)
+
+
+def invalidation(tag: str) -> bytes:
+    """A call to the admin listener, which refuses a browser's requests from other sites."""
+    return _request("POST", "/invalidate", {"Host": "127.0.0.1"}, json.dumps({"tags": [tag]}))
+
+
+def book(number: int | str) -> str:
+    return f"/books/{number}"
+
+
+def books(count: int = URL_COUNT, headers: Mapping[str, str] | None = None) -> list[bytes]:
+    return [get(book(number), headers) for number in range(count)]
+
+
+def zipf_mix(urls: int, write_every: int = 100, length: int = 200_000) -> list[bytes]:
+    """Reads and writes that both choose their book by Zipf's law, with exponent 1."""
+    reads = books(urls)
+    weights = [1 / rank for rank in range(1, urls + 1)]
+    choices = random.Random(1).choices(range(urls), weights, k=length)
+    return [reads[number] if at % write_every else put(book(number)) for at, number in enumerate(choices, 1)]
+
+
+def bearer(user: int) -> dict[str, str]:
+    claims = {
+        "sub": f"user-{user}",
+        "iss": f"https://{HOST}",
+        "scope": "read",
+        "exp": int(time.time()) + 7200,
+    }
+    parts = (b'{"alg":"HS256","typ":"JWT"}', json.dumps(claims).encode(), random.Random(user).randbytes(32))
+    token = b".".join(base64.urlsafe_b64encode(part).rstrip(b"=") for part in parts)
+    return {"Authorization": f"Bearer {token.decode()}"}
+
+
+def _request(method: str, path: str, headers: dict[str, str], body: str = "") -> bytes:
+    if body:
+        headers |= {"Content-Type": "application/json", "Content-Length": str(len(body))}
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    return f"{method} {path} HTTP/1.1\r\n{lines}\r\n{body}".encode()

@@ -1,0 +1,58 @@
+"""HTTP/1.1 load from wrk."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..checks import require
+from ..lab import Lab
+from ..process import output_of
+
+SCRIPT = Path(__file__).with_suffix(".lua")
+CONNECTIONS = 64
+
+
+@dataclass(frozen=True)
+class Load:
+    """One timed run, in which no request failed."""
+
+    requests: int
+    seconds: float
+    bytes_received: int
+    median_microseconds: int | None = None
+
+
+class Wrk:
+    """Sends a list of requests in a cycle, or one request in which `{id}` counts up from `first_id`."""
+
+    def __init__(self, lab: Lab, requests: Sequence[bytes], connections: int = CONNECTIONS) -> None:
+        self._seconds = lab.options.seconds
+        self._connections = connections
+        self._length = len(requests)
+        numbers = {request: number for number, request in enumerate(dict.fromkeys(requests), 1)}
+        home = lab.directory("wrk")
+        self._files = (home / "requests", home / "order")
+        self._files[0].write_bytes(b"\0".join(numbers))
+        self._files[1].write_text(" ".join(str(numbers[request]) for request in requests))
+
+    def run(self, url: str, first_id: int = 0, seconds: int | None = None) -> Load:
+        summary = self._call(url, seconds or self._seconds, self._connections, first_id, total=0)
+        require(summary["socket_errors"] == 0, f"{summary['socket_errors']} socket errors or timeouts")
+        require(summary["requests"] > 0, "no request was answered")
+        return Load(summary["requests"], summary["microseconds"] / 1e6, summary["bytes"], summary["median"])
+
+    def sweep(self, url: str, ids: range | None = None) -> int:
+        """Sends each request, or each id, exactly once. Returns how many responses were compressed."""
+        ids = range(self._length) if ids is None else ids
+        patience = 30 + len(ids) // 500
+        summary = self._call(url, patience, min(self._connections, CONNECTIONS), ids.start, len(ids))
+        require("answered" in summary, f"{url} did not answer {len(ids)} requests in {patience} s")
+        return summary["encoded"]
+
+    def _call(self, url: str, seconds: int, connections: int, first_id: int, total: int) -> dict[str, int]:
+        flags = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=10s", f"-s{SCRIPT}"]
+        output = output_of(["wrk", *flags, url, "--", *self._files, first_id, total], timeout=seconds + 60)
+        summary: dict[str, int] = json.loads(next(line for line in output.splitlines() if line[:1] == "{"))
+        require(summary["refused"] == 0, f"{summary['refused']} responses from {url} had an error status")
+        return summary

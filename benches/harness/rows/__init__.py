@@ -1,0 +1,30 @@
+"""The rows, by the names that `--only` takes."""
+
+from collections.abc import Callable
+
+from ..lab import Lab
+from . import capacity, credentials, forwarding, growth, hits, invalidation, limits, protocols, replicas, soak
+
+Row = Callable[[Lab], None]
+
+DEFAULT_ROWS: dict[str, Row] = {
+    "hits": hits.small,
+    "large-hits": hits.large,
+    "one-connection": hits.one_connection,
+    "many-tags": hits.many_tags,
+    "compressed": protocols.compressed,
+    "tls": protocols.tls,
+    "http2": protocols.http2,
+    "credentials": credentials.run,
+    "uncacheable": forwarding.uncacheable,
+    "writes": forwarding.writes,
+    "fills": forwarding.fills,
+    "zipf": forwarding.zipf,
+    "purge": capacity.purge,
+    "webhook": invalidation.webhook,
+    "first-fills": invalidation.first_fills,
+    "ack": replicas.acknowledgement,
+    "postgres": replicas.commit_to_fresh,
+    "memory": capacity.memory,
+}
+ROWS: dict[str, Row] = {**DEFAULT_ROWS, "growth": growth.run, "soak": soak.run, "limits": limits.run}

@@ -1,0 +1,59 @@
+"""Steps and checks that several rows share."""
+
+from functools import partial
+
+from ..checks import require
+from ..load.connection import Connection
+from ..load.requests import book, get, put
+from ..load.wrk import Wrk
+from ..rounds import Contender, Sample
+from ..servers.proxy import Proxy
+
+WARM_PASSES = 3
+
+
+def hitting(proxy: Proxy, wrk: Wrk) -> Contender:
+    """Warms the proxy, and returns a contender whose every request must be a hit."""
+    for _ in range(WARM_PASSES):
+        wrk.sweep(proxy.url)
+    return Contender(proxy, partial(wrk.run, proxy.url), partial(all_whole_hits, proxy))
+
+
+def all_hits(sample: Sample) -> None:
+    require(sample.origin_requests == 0, f"{sample.origin_requests} supposed hits reached the origin")
+
+
+def all_whole_hits(proxy: Proxy, sample: Sample) -> None:
+    all_hits(sample)
+    whole_bodies(proxy, sample)
+
+
+def all_forwarded(sample: Sample) -> None:
+    require(
+        sample.origin_requests >= sample.load.requests,
+        f"only {sample.origin_requests} of {sample.load.requests} requests reached the origin",
+    )
+
+
+def whole_bodies(proxy: Proxy, sample: Sample) -> None:
+    """wrk counts a redirect or a 304 as a success, but neither is as long as the body."""
+    average = sample.load.bytes_received / sample.load.requests
+    require(average > proxy.origin.body_size, f"responses averaged only {average:.0f} bytes")
+
+
+def fetches_for(proxy: Proxy, wrk: Wrk, ids: range | None = None) -> int:
+    """Sends each request once, and returns how many reached the origin."""
+    before = proxy.origin.requests()
+    wrk.sweep(proxy.url, ids)
+    return proxy.origin.requests() - before
+
+
+def require_writes_invalidate(name: str, proxy: Proxy) -> None:
+    """Reads the book under another path, so that only its tag can connect the write to the entry."""
+    number = 999_999
+    read = get(f"/editions/{number}")
+    with Connection(proxy.port) as connection:
+        cached = connection.fetch_id(read)
+        require(connection.fetch_id(read) == cached, f"{name} did not cache a book")
+        connection.ask(put(book(number)))
+        require(connection.fetch_id(read) != cached, f"a write through {name} did not invalidate its tag")

@@ -1,0 +1,114 @@
+"""Traffic that reaches the origin."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
+
+from ..checks import require
+from ..lab import Lab
+from ..load.requests import ID, URL_COUNT, book, books, get, put, zipf_mix
+from ..load.wrk import CONNECTIONS, Load, Wrk
+from ..results import Unit
+from ..rounds import Contender, Race, Sample
+from ..servers import nginx, tagcache, varnish
+from ..servers.origin import NginxOrigin
+from ..servers.proxy import Proxy
+from ..servers.redis import Redis
+from .common import all_forwarded, fetches_for, require_writes_invalidate
+
+WRITE_CONNECTIONS = 512
+ZIPF_URLS = 10_000
+
+
+def uncacheable(lab: Lab) -> None:
+    origin = NginxOrigin(lab, lab.options.size())
+    wrk = Wrk(lab, [get(f"/live/{number}") for number in range(URL_COUNT)])
+    contenders = {
+        "tagcache": _forwarding(tagcache.start(lab, origin, Redis(lab)), wrk),
+        "Varnish": _forwarding(varnish.start(lab, origin), wrk),
+        "nginx": _forwarding(nginx.start(lab, origin), wrk),
+    }
+    race = Race(lab, "Uncacheable requests", contenders)
+    race.compare("tagcache", "Varnish", 4)
+    race.compare("tagcache", "nginx", 1)
+
+
+def writes(lab: Lab) -> None:
+    wrk = Wrk(lab, [put(book(number)) for number in range(URL_COUNT)], WRITE_CONNECTIONS)
+    contenders = {name: _forwarding(proxy, wrk) for name, proxy in _invalidating_proxies(lab).items()}
+    Race(lab, f"Writes over {WRITE_CONNECTIONS} connections", contenders).compare("tagcache", "Varnish", 4)
+
+
+def fills(lab: Lab) -> None:
+    origin, redis = NginxOrigin(lab, lab.options.size()), Redis(lab)
+    wrk = Wrk(lab, [get(book(ID))])
+
+    def contender(proxy: Proxy) -> Contender:
+        unused_ids = count(10**8, 10**8)
+        first_id = 0
+
+        def drive() -> Load:
+            nonlocal first_id
+            first_id = next(unused_ids)
+            return wrk.run(proxy.url, first_id)
+
+        def verify(sample: Sample) -> None:
+            all_forwarded(sample)
+            # wrk discards the first id, and abandons the requests in flight at the end.
+            filled = range(first_id + 1, first_id + sample.load.requests - CONNECTIONS)[-500:]
+            require(len(filled) > 0, "too few fills to check")
+            lost = fetches_for(proxy, wrk, filled)
+            require(lost <= len(filled) // 100, f"{lost} of the last {len(filled)} fills were not stored")
+
+        return Contender(proxy, drive, verify, _then_drain)
+
+    contenders = {
+        "tagcache": contender(tagcache.start(lab, origin, redis)),
+        "embedded": contender(tagcache.start(lab, origin, None)),
+        "Varnish": contender(varnish.start(lab, origin)),
+    }
+    race = Race(lab, "Cold fills", contenders)
+    race.compare("embedded", "Varnish", 2)
+    race.compare("tagcache", "Varnish", 1)
+    fetched = sum(sample.origin_requests for sample in race.samples["tagcache"])
+    lab.findings.add(race.work, "stored in Redis too", min(1, redis.entries() / fetched), Unit.SHARE)
+
+
+def zipf(lab: Lab) -> None:
+    wrk, every_book = Wrk(lab, zipf_mix(ZIPF_URLS)), Wrk(lab, books(ZIPF_URLS))
+
+    def verify(sample: Sample) -> None:
+        share = sample.origin_requests / sample.load.requests
+        require(0.009 < share < 0.5, f"{share:.1%} of the requests reached the origin")
+
+    contenders = {}
+    for name, proxy in _invalidating_proxies(lab).items():
+        every_book.sweep(proxy.url)
+        contenders[name] = Contender(proxy, partial(wrk.run, proxy.url), verify, _then_drain)
+    race = Race(lab, "Zipf reads with 1% writes", contenders)
+    race.compare("tagcache", "Varnish", 2)
+    for name in contenders:
+        share = race.median(name, lambda sample: sample.origin_requests / sample.load.requests)
+        lab.findings.add(race.work, f"requests that reach the origin, {name}", share, Unit.SHARE)
+
+
+def _forwarding(proxy: Proxy, wrk: Wrk) -> Contender:
+    wrk.sweep(proxy.url)
+    return Contender(proxy, partial(wrk.run, proxy.url), all_forwarded, _then_drain)
+
+
+def _invalidating_proxies(lab: Lab) -> dict[str, Proxy]:
+    origin = NginxOrigin(lab, lab.options.size())
+    proxies = {"tagcache": tagcache.start(lab, origin, Redis(lab)), "Varnish": varnish.start(lab, origin)}
+    for name, proxy in proxies.items():
+        require_writes_invalidate(name, proxy)
+    return proxies
+
+
+@contextmanager
+def _then_drain() -> Iterator[None]:
+    """Lets the requests that wrk abandoned finish, so that they do not count against the next contender."""
+    yield
+    time.sleep(0.1)

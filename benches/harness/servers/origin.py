@@ -1,0 +1,69 @@
+"""The API behind the proxies, played by nginx.
+
+GET /NAME/ID is cacheable and tagged, PUT /NAME/ID answers with the book's tag, /live/ID is `no-store`,
+/gzip/NAME/ID is already compressed, and /whoami names the caller's partition.
+"""
+
+import gzip
+from collections.abc import Sequence
+
+from ..catalogue import USUAL_TAGS, json_body
+from ..lab import Lab
+from ..load.connection import Connection
+from ..load.requests import get
+from ..process import LOAD_CORE, LOOPBACK, free_port
+from .nginx_base import start_nginx
+
+SERVER = r"""
+map $http_authorization $team {{ "~(.)$" $1; }}
+server {{
+    listen {address} backlog=4096;
+    root {home};
+    location = /status {{ stub_status; }}
+    location = /whoami {{
+        add_header X-Partition team-$team;
+        add_header Cache-Tags team:$team;
+        return 200 '{{}}';
+    }}
+    location ^~ /live/ {{
+        add_header Cache-Control no-store;
+        try_files /body.json =404;
+    }}
+    location ^~ /gzip/ {{
+        gzip_static always;
+        add_header Cache-Control max-age=3600;
+        add_header X-Fetch $connection-$connection_requests;
+        try_files /body.json =404;
+    }}
+    location ~ "^/\w+/(?<id>\d*?(?<group>\d\d?))$" {{
+        if ($request_method = PUT) {{
+            add_header Cache-Tags book:$id;
+            return 200 '{{"id":$id,"title":"The Salt Orchard","price":12.5,"in_stock":true}}';
+        }}
+        add_header Cache-Control max-age=3600;
+        add_header Cache-Tags "{tags}";
+        add_header X-Fetch $connection-$connection_requests;
+        try_files /body.json =404;
+    }}
+}}
+"""
+
+
+class NginxOrigin:
+    def __init__(self, lab: Lab, body_size: int, tags: Sequence[str] = USUAL_TAGS) -> None:
+        home = lab.directory("origin")
+        self.port = free_port()
+        self.body_size = body_size
+        self.body_file = home / "body.json"
+        body = json_body(body_size)
+        self.body_file.write_bytes(body)
+        (home / "body.json.gz").write_bytes(gzip.compress(body))
+        server = SERVER.format(address=f"{LOOPBACK}:{self.port}", home=home, tags=" ".join(tags))
+        start_nginx(lab, home, self.port, LOAD_CORE, server)
+        self._status_requests = 0
+
+    def requests(self) -> int:
+        with Connection(self.port) as connection:
+            counters = connection.ask(get("/status")).body.splitlines()[2]
+        self._status_requests += 1
+        return int(counters.split()[2]) - self._status_requests
