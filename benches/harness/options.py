@@ -36,6 +36,7 @@ class Options:
 def parse(rows: list[str], default_rows: list[str]) -> Options:
     parser = argparse.ArgumentParser(
         prog="benches/run",
+        usage="%(prog)s [options]",
         description="Runs tagcache beside Varnish and nginx and prints the results as Markdown.",
         epilog=f"Default rows: {', '.join(default_rows)}. "
         f"Others: {', '.join(row for row in rows if row not in default_rows)}.",
