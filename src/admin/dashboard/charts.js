@@ -1,0 +1,162 @@
+// Turns scrapes of /metrics into figures, and draws them as SVG.
+
+export const SPAN_MS = 5 * 60_000;
+const MIN_SPAN_MS = 60_000;
+const HEIGHT = 136;
+const MARGIN = { top: 8, right: 4, bottom: 20, left: 48 };
+
+const SAMPLE = /^([\w:]+)(?:\{(.*)\})? (\S+)/s;
+const LABEL = /(\w+)="((?:[^"\\]|\\.)*)"/g;
+
+/** Parses Prometheus text into a map from a metric's name to its samples. */
+export function parseMetrics(text) {
+  const metrics = new Map();
+  for (const line of text.split("\n")) {
+    const [, name, pairs = "", value] = SAMPLE.exec(line) ?? [];
+    if (!name) continue;
+    const labels = {};
+    for (const [, key, escaped] of pairs.matchAll(LABEL)) {
+      labels[key] = escaped.replace(/\\(.)/g, (_, character) => (character === "n" ? "\n" : character));
+    }
+    if (!metrics.has(name)) metrics.set(name, []);
+    metrics.get(name).push({ labels, value: Number(value) });
+  }
+  return metrics;
+}
+
+/** Sums a metric by one label, over the given outcomes or all of them. */
+export function sumBy(metrics, name, label, outcomes) {
+  const sums = new Map();
+  for (const { labels, value } of metrics.get(name) ?? []) {
+    if (outcomes && !outcomes.includes(labels.outcome)) continue;
+    sums.set(labels[label], (sums.get(labels[label]) ?? 0) + value);
+  }
+  return sums;
+}
+
+/** Estimates a quantile of what a histogram saw between two scrapes, as Prometheus would; null if nothing. */
+export function quantile(q, before, after) {
+  const buckets = [...after]
+    .map(([le, count]) => ({ bound: le === "+Inf" ? Infinity : Number(le), count: count - (before.get(le) ?? 0) }))
+    .sort((a, b) => a.bound - b.bound);
+  const rank = q * (buckets.at(-1)?.count ?? 0);
+  if (rank <= 0) return null;
+  const index = buckets.findIndex(({ count }) => count >= rank);
+  const [low, high] = [buckets[index - 1] ?? { bound: 0, count: 0 }, buckets[index]];
+  if (high.bound === Infinity) return low.bound;
+  return low.bound + ((high.bound - low.bound) * (rank - low.count)) / (high.count - low.count);
+}
+
+// A scale takes the values on show, and returns its ticks and each value's place from 0 to 1.
+
+export const fractionScale = () => ({ ticks: [0, 0.5, 1], place: (value) => value });
+
+export function linearScale(values) {
+  const largest = Math.max(1, ...values);
+  const magnitude = 10 ** Math.floor(Math.log10(largest));
+  const top = magnitude * [1, 2, 3, 4, 6, 8, 10].find((step) => step * magnitude >= largest);
+  return { ticks: [0, top / 2, top], place: (value) => value / top };
+}
+
+export function logScale(values) {
+  const powers = values.filter((value) => value > 0).map(Math.log10);
+  const low = Math.floor(Math.min(-4, ...powers));
+  const high = Math.ceil(Math.max(-2, ...powers));
+  const ticks = [];
+  for (let power = high; power >= low; power -= high - low > 4 ? 2 : 1) ticks.push(10 ** power);
+  return { ticks, place: (value) => Math.max(0, (Math.log10(value) - low) / (high - low)) };
+}
+
+function shape(name, attributes, text = "") {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", name);
+  for (const [key, value] of Object.entries(attributes)) node.setAttribute(key, value);
+  node.textContent = text;
+  return node;
+}
+
+/** Splits points into stretches that have a value, so that a gap is drawn as a gap. */
+function stretches(points, key) {
+  const all = [[]];
+  for (const point of points) {
+    if (point[key] == null) all.push([]);
+    else all.at(-1).push(point);
+  }
+  return all.filter((stretch) => stretch.length > 0);
+}
+
+/** A line chart over time. Its legend shows the values under the pointer, or else the latest. */
+export class Chart {
+  #options;
+  #svg;
+  #readouts;
+  #points = [];
+  #pointerX = null;
+
+  constructor(container, options) {
+    this.#options = options;
+    this.#svg = shape("svg", { height: HEIGHT, role: "img", "aria-label": options.title });
+    const legend = document.createElement("ul");
+    this.#readouts = options.series.map(({ label, style }) => {
+      const item = legend.appendChild(document.createElement("li"));
+      item.className = style;
+      item.textContent = label;
+      return item.appendChild(document.createElement("b"));
+    });
+    container.append(this.#svg, legend);
+
+    this.#svg.addEventListener("pointermove", ({ clientX }) => {
+      this.#point(clientX - this.#svg.getBoundingClientRect().left);
+    });
+    this.#svg.addEventListener("pointerleave", () => this.#point(null));
+    new ResizeObserver(() => this.#draw()).observe(container);
+  }
+
+  /** Shows `points`, oldest first: each has a `time` in milliseconds and a value or null for each series. */
+  update(points) {
+    this.#points = points;
+    this.#draw();
+  }
+
+  #point(x) {
+    this.#pointerX = x;
+    this.#draw();
+  }
+
+  #draw() {
+    const { series, scale, format } = this.#options;
+    const points = this.#points;
+    const [left, right] = [MARGIN.left, this.#svg.clientWidth - MARGIN.right];
+    const [top, bottom] = [MARGIN.top, HEIGHT - MARGIN.bottom];
+    const end = points.at(-1)?.time ?? 0;
+    const span = Math.max(1, Math.ceil((end - (points[0]?.time ?? 0)) / MIN_SPAN_MS)) * MIN_SPAN_MS;
+    const { ticks, place } = scale(points.flatMap((point) => series.map(({ key }) => point[key] ?? 0)));
+    const x = (point) => right - ((end - point.time) / span) * (right - left);
+    const y = (value) => bottom - place(value) * (bottom - top);
+
+    const shapes = ticks.flatMap((tick) => [
+      shape("line", { class: "grid", x1: left, x2: right, y1: y(tick), y2: y(tick) }),
+      shape("text", { x: left - 8, y: y(tick) + 4, "text-anchor": "end" }, format(tick)),
+    ]);
+    shapes.push(shape("text", { x: left, y: HEIGHT - 3 }, `${span / 60_000} min ago`));
+
+    for (const { key, style, filled } of series) {
+      for (const stretch of stretches(points, key)) {
+        const line = `M${stretch.map((point) => `${x(point).toFixed(1)},${y(point[key]).toFixed(1)}`).join("L")}h0`;
+        if (filled) shapes.push(shape("path", { class: `area ${style}`, d: `${line}V${bottom}H${x(stretch[0])}Z` }));
+        shapes.push(shape("path", { class: `line ${style}`, d: line }));
+      }
+    }
+
+    let shown = points.at(-1);
+    let caption = "now";
+    if (shown && this.#pointerX !== null) {
+      const distance = (point) => Math.abs(x(point) - this.#pointerX);
+      shown = points.reduce((best, point) => (distance(point) < distance(best) ? point : best));
+      caption = new Date(shown.time).toLocaleTimeString();
+      shapes.push(shape("line", { class: "cursor", x1: x(shown), x2: x(shown), y1: top, y2: bottom }));
+    }
+    shapes.push(shape("text", { x: right, y: HEIGHT - 3, "text-anchor": "end" }, caption));
+    this.#svg.replaceChildren(...shapes);
+    series.forEach(({ key }, index) => (this.#readouts[index].textContent = format(shown?.[key])));
+  }
+}
