@@ -1,0 +1,144 @@
+# Prometheus loads this file as it is. The chart swaps the job selector for that of its release, so every
+# metric must carry it, spelled exactly so.
+groups:
+  - name: tagcache
+    rules:
+      - alert: TagcacheDown
+        expr: absent(up{job="tagcache"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica can be scraped.
+          description: If none is running, the API behind them is unreachable.
+
+      - alert: TagcacheReplicaDown
+        expr: up{job="tagcache"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped."
+          description: Its log names any setting that stops it from starting.
+
+      - alert: TagcacheFleetSplit
+        expr: |
+          count by (namespace, job) (tagcache_store_up{job="tagcache"} == 1)
+          > clamp_min(min by (namespace, job) (tagcache_replicas{job="tagcache"} and tagcache_store_up{job="tagcache"} == 1), 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The replicas do not share one store.
+          description: An invalidation misses some of them. Give all the same redis.url and redis.prefix.
+
+      - alert: TagcacheStoreDown
+        expr: tagcache_store_up{job="tagcache"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use Redis."
+          description: It sends every request to the origin until Redis is back.
+
+      - alert: TagcacheInvalidationsPending
+        expr: tagcache_pending_invalidations{job="tagcache"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has invalidations that Redis has not taken."
+          description: Replicas that still reach Redis may serve old data until it does.
+
+      - alert: TagcacheStoreFull
+        expr: avg by (namespace, job) (avg_over_time(tagcache_store_full{job="tagcache"}[10m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Redis has no room for new entries.
+          description: Raise maxmemory or redis.budget, or let Redis evict with volatile-lru.
+
+      - alert: TagcacheEpochChurn
+        expr: max by (namespace, job) (increase(tagcache_epochs_total{job="tagcache"}[30m])) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: The whole cache keeps being voided.
+          description: Redis is restarting, failing over or evicting the clock, or it refuses INFO and drops connections.
+
+      # Malformed requests are errors too, but a client should not be able to page anyone.
+      - alert: TagcacheOriginErrors
+        expr: |
+          sum by (namespace, job) (rate(tagcache_requests_total{job="tagcache", outcome="error", reason=~"origin-.*|overloaded"}[5m]))
+          / sum by (namespace, job) (rate(tagcache_requests_total{job="tagcache"}[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests get no answer from the origin."
+          description: The reason label of tagcache_requests_total says why.
+
+      # Against the last six hours, since a good ratio depends on the API.
+      - alert: TagcacheHitRatioDropped
+        expr: |
+          sum by (namespace, job) (rate(tagcache_requests_total{job="tagcache", outcome=~"hit|stale"}[10m]))
+          / (sum by (namespace, job) (rate(tagcache_requests_total{job="tagcache", outcome=~"hit|stale|miss|pass"}[10m])) > 1)
+          < 0.5 * sum by (namespace, job) (rate(tagcache_requests_total{job="tagcache", outcome=~"hit|stale"}[6h]))
+          / sum by (namespace, job) (rate(tagcache_requests_total{job="tagcache", outcome=~"hit|stale|miss|pass"}[6h]))
+          unless max by (namespace, job) (tagcache_bypass{job="tagcache"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The hit ratio is under half of what it was.
+          description: The dashboard lists each route's reasons for missing.
+
+      - alert: TagcacheBypassLeftOn
+        expr: max by (namespace, job) (tagcache_bypass{job="tagcache"}) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The cache has been bypassed for 30 minutes.
+          description: The origin takes the full load until the switch is turned off.
+
+      - alert: TagcacheOutboxDown
+        expr: max by (namespace, job) (tagcache_outbox_up{job="tagcache"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica drains the Postgres outbox.
+          description: Changed rows are served from the cache until it is drained or they expire.
+
+      - alert: TagcacheOutboxBehind
+        expr: max by (namespace, job) (tagcache_outbox_age_seconds{job="tagcache"}) > 30
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The Postgres outbox is {{ $value | humanizeDuration }} behind.
+          description: Changed rows are served from the cache for that long.
+
+      # In the next three, the second half catches a series that is born above zero, which increase() misses.
+      - alert: TagcacheUnmappedRows
+        expr: |
+          sum by (namespace, job) (
+            increase(tagcache_unmapped_rows_total{job="tagcache"}[15m]) > 0
+            or (tagcache_unmapped_rows_total{job="tagcache"} > 0 unless tagcache_unmapped_rows_total{job="tagcache"} offset 15m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: Row changes arrive for a table that has no mapping.
+          description: Add the table to [[tables]], or remove its trigger.
+
+      - alert: TagcacheAuditFinding
+        expr: |
+          sum by (namespace, job, route) (
+            increase(tagcache_audits_total{job="tagcache", result="differs"}[15m]) > 0
+            or (tagcache_audits_total{job="tagcache", result="differs"} > 0 unless tagcache_audits_total{job="tagcache", result="differs"} offset 15m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "A response on {{ $labels.route }} changed without an invalidation."
+          description: A tag or a Vary header is missing. The dashboard lists the URLs.
+
+      - alert: TagcacheReloadRefused
+        expr: |
+          sum by (namespace, job, instance) (
+            increase(tagcache_reloads_total{job="tagcache", result="refused"}[15m]) > 0
+            or (tagcache_reloads_total{job="tagcache", result="refused"} > 0 unless tagcache_reloads_total{job="tagcache", result="refused"} offset 15m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refused new settings."
+          description: It keeps the old ones, and may not survive a restart. Its log says why.

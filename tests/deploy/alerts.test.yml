@@ -1,0 +1,264 @@
+rule_files: [../../charts/tagcache/files/alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: every replica is down, not just one
+    interval: 1m
+    input_series:
+      - series: up{job="tagcache", instance="a"}
+        values: 1x4 0x20
+      - series: up{job="tagcache", instance="b"}
+        values: 1x9 0x15
+    alert_rule_test:
+      - {alertname: TagcacheDown, eval_time: 9m, exp_alerts: []}
+      - alertname: TagcacheDown
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No replica can be scraped.
+              description: If none is running, the API behind them is unreachable.
+
+  - name: a replica stays down, not just restarts
+    interval: 1m
+    input_series:
+      - series: up{job="tagcache", instance="a"}
+        values: 1 0x10
+      - series: up{job="tagcache", instance="b"}
+        values: 1 0 0 1x8
+    alert_rule_test:
+      - {alertname: TagcacheReplicaDown, eval_time: 3m, exp_alerts: []}
+      - alertname: TagcacheReplicaDown
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tagcache, instance: a}
+            exp_annotations:
+              summary: "a cannot be scraped."
+              description: Its log names any setting that stops it from starting.
+
+  - name: two replicas each see only themselves
+    interval: 1m
+    input_series:
+      - series: tagcache_store_up{job="tagcache", instance="a"}
+        values: 1x30
+      - series: tagcache_store_up{job="tagcache", instance="b"}
+        values: 1x30
+      - series: tagcache_replicas{job="tagcache", instance="a"}
+        values: 2x9 1x20
+      - series: tagcache_replicas{job="tagcache", instance="b"}
+        values: 2x9 1x20
+    alert_rule_test:
+      - {alertname: TagcacheFleetSplit, eval_time: 9m, exp_alerts: []}
+      - alertname: TagcacheFleetSplit
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tagcache}
+            exp_annotations:
+              summary: The replicas do not share one store.
+              description: An invalidation misses some of them. Give all the same redis.url and redis.prefix.
+
+  - name: a lone embedded replica is no split
+    interval: 1m
+    input_series:
+      - series: tagcache_store_up{job="tagcache", instance="a"}
+        values: 1x10
+      - series: tagcache_replicas{job="tagcache", instance="a"}
+        values: 0x10
+    alert_rule_test:
+      - {alertname: TagcacheFleetSplit, eval_time: 9m, exp_alerts: []}
+
+  - name: Redis stays away
+    interval: 1m
+    input_series:
+      - series: tagcache_store_up{job="tagcache", instance="a"}
+        values: 1 1 0x5
+    alert_rule_test:
+      - {alertname: TagcacheStoreDown, eval_time: 2m, exp_alerts: []}
+      - alertname: TagcacheStoreDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tagcache, instance: a}
+            exp_annotations:
+              summary: "a cannot use Redis."
+              description: It sends every request to the origin until Redis is back.
+
+  - name: the queue does not empty
+    interval: 1m
+    input_series:
+      - series: tagcache_pending_invalidations{job="tagcache", instance="a"}
+        values: 0 0 3x5
+    alert_rule_test:
+      - {alertname: TagcacheInvalidationsPending, eval_time: 2m, exp_alerts: []}
+      - alertname: TagcacheInvalidationsPending
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tagcache, instance: a}
+            exp_annotations:
+              summary: "a has invalidations that Redis has not taken."
+              description: Replicas that still reach Redis may serve old data until it does.
+
+  - name: Redis is full most of the time
+    interval: 1m
+    input_series:
+      - series: tagcache_store_full{job="tagcache", instance="a"}
+        values: 0x9 1 1 1 0 1 1 1 0 1 1 1 0 1 1 1 0 1 1 1 0 1 1 1 0 1 1 1 0 1 1 1 0
+    alert_rule_test:
+      - {alertname: TagcacheStoreFull, eval_time: 12m, exp_alerts: []}
+      - alertname: TagcacheStoreFull
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tagcache}
+            exp_annotations:
+              summary: Redis has no room for new entries.
+              description: Raise maxmemory or redis.budget, or let Redis evict with volatile-lru.
+
+  - name: repeated epochs, not one failover
+    interval: 1m
+    input_series:
+      - series: tagcache_epochs_total{job="tagcache", instance="a"}
+        values: 0x4 1x9 2+1x10
+    alert_rule_test:
+      - {alertname: TagcacheEpochChurn, eval_time: 14m, exp_alerts: []}
+      - alertname: TagcacheEpochChurn
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tagcache}
+            exp_annotations:
+              summary: The whole cache keeps being voided.
+              description: Redis is restarting, failing over or evicting the clock, or it refuses INFO and drops connections.
+
+  - name: the origin fails, not just the clients
+    interval: 1m
+    input_series:
+      - series: tagcache_requests_total{job="tagcache", instance="a", outcome="error", reason="bad-target"}
+        values: 0+90x30
+      - series: tagcache_requests_total{job="tagcache", instance="a", outcome="error", reason="origin-timeout"}
+        values: 0x10 10+10x19
+    alert_rule_test:
+      - {alertname: TagcacheOriginErrors, eval_time: 10m, exp_alerts: []}
+      - alertname: TagcacheOriginErrors
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tagcache}
+            exp_annotations:
+              summary: "10% of requests get no answer from the origin."
+              description: The reason label of tagcache_requests_total says why.
+
+  - name: hits turn into misses
+    interval: 1m
+    input_series:
+      - series: tagcache_requests_total{job="tagcache", instance="a", outcome="hit"}
+        values: 0+900x360 324000x60
+      - series: tagcache_requests_total{job="tagcache", instance="a", outcome="miss"}
+        values: 0+100x360 37000+1000x60
+      - series: tagcache_bypass{job="tagcache", instance="a"}
+        values: 0x399 1x20
+    alert_rule_test:
+      - {alertname: TagcacheHitRatioDropped, eval_time: 360m, exp_alerts: []}
+      - alertname: TagcacheHitRatioDropped
+        eval_time: 390m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tagcache}
+            exp_annotations:
+              summary: The hit ratio is under half of what it was.
+              description: The dashboard lists each route's reasons for missing.
+      - {alertname: TagcacheHitRatioDropped, eval_time: 405m, exp_alerts: []}
+
+  - name: bypass outlasts an incident
+    interval: 1m
+    input_series:
+      - series: tagcache_bypass{job="tagcache", instance="a"}
+        values: 1x40
+    alert_rule_test:
+      - {alertname: TagcacheBypassLeftOn, eval_time: 29m, exp_alerts: []}
+      - alertname: TagcacheBypassLeftOn
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tagcache}
+            exp_annotations:
+              summary: The cache has been bypassed for 30 minutes.
+              description: The origin takes the full load until the switch is turned off.
+
+  - name: the last replica loses Postgres
+    interval: 1m
+    input_series:
+      - series: tagcache_outbox_up{job="tagcache", instance="a"}
+        values: 0x20
+      - series: tagcache_outbox_up{job="tagcache", instance="b"}
+        values: 1x9 0x10
+    alert_rule_test:
+      - {alertname: TagcacheOutboxDown, eval_time: 9m, exp_alerts: []}
+      - alertname: TagcacheOutboxDown
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tagcache}
+            exp_annotations:
+              summary: No replica drains the Postgres outbox.
+              description: Changed rows are served from the cache until it is drained or they expire.
+
+  - name: the oldest row waits
+    interval: 1m
+    input_series:
+      - series: tagcache_outbox_age_seconds{job="tagcache", instance="a"}
+        values: 1x4 45x10
+    alert_rule_test:
+      - {alertname: TagcacheOutboxBehind, eval_time: 4m, exp_alerts: []}
+      - alertname: TagcacheOutboxBehind
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tagcache}
+            exp_annotations:
+              summary: The Postgres outbox is 45s behind.
+              description: Changed rows are served from the cache for that long.
+
+  - name: a row has no mapping
+    interval: 1m
+    input_series:
+      - series: tagcache_unmapped_rows_total{job="tagcache", instance="a"}
+        values: 0x19 1x30
+    alert_rule_test:
+      - {alertname: TagcacheUnmappedRows, eval_time: 19m, exp_alerts: []}
+      - alertname: TagcacheUnmappedRows
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tagcache}
+            exp_annotations:
+              summary: Row changes arrive for a table that has no mapping.
+              description: Add the table to [[tables]], or remove its trigger.
+      - {alertname: TagcacheUnmappedRows, eval_time: 40m, exp_alerts: []}
+
+  - name: the first finding creates its series
+    interval: 1m
+    input_series:
+      - series: tagcache_audits_total{job="tagcache", instance="a", route="/books", result="same"}
+        values: 0+5x50
+      - series: tagcache_audits_total{job="tagcache", instance="a", route="/books", result="differs"}
+        values: _x20 1x30
+    alert_rule_test:
+      - {alertname: TagcacheAuditFinding, eval_time: 19m, exp_alerts: []}
+      - alertname: TagcacheAuditFinding
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tagcache, route: /books}
+            exp_annotations:
+              summary: "A response on /books changed without an invalidation."
+              description: A tag or a Vary header is missing. The dashboard lists the URLs.
+      - {alertname: TagcacheAuditFinding, eval_time: 40m, exp_alerts: []}
+
+  - name: a reload is refused
+    interval: 1m
+    input_series:
+      - series: tagcache_reloads_total{job="tagcache", instance="a", result="applied"}
+        values: 0+1x50
+      - series: tagcache_reloads_total{job="tagcache", instance="a", result="refused"}
+        values: 0x19 1x30
+    alert_rule_test:
+      - {alertname: TagcacheReloadRefused, eval_time: 19m, exp_alerts: []}
+      - alertname: TagcacheReloadRefused
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tagcache, instance: a}
+            exp_annotations:
+              summary: "a refused new settings."
+              description: It keeps the old ones, and may not survive a restart. Its log says why.
+      - {alertname: TagcacheReloadRefused, eval_time: 40m, exp_alerts: []}
