@@ -1,0 +1,74 @@
+//! Who may use the admin API: holders of the token, or without one, local programs but not web pages.
+
+use std::net::IpAddr;
+
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::Response;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use http::uri::Authority;
+use http::{HeaderMap, Method, StatusCode, header};
+use http_body::Body;
+
+use super::error::ApiError;
+use super::{MAX_BODY, Shared, dashboard};
+use crate::config::Secret;
+use crate::rules::fields;
+
+pub async fn guard(State(state): Shared, request: Request, next: Next) -> Result<Response, ApiError> {
+    let (path, is_read) = (request.uri().path(), matches!(*request.method(), Method::GET | Method::HEAD));
+    let is_open = is_read && (matches!(path, "/healthz" | "/readyz") || dashboard::is_static(path));
+    if !is_open {
+        let live = state.proxy.live();
+        if live.config.tokens.is_empty() {
+            if could_be_another_site(&request, is_read) {
+                let message =
+                    "without admin.token, requests from other sites and to other host names are refused";
+                return Err(ApiError::new(StatusCode::FORBIDDEN, message));
+            }
+        } else if !(is_read && path == "/metrics") && !has_token(request.headers(), &live.config.tokens) {
+            return Err(ApiError::new(
+                StatusCode::UNAUTHORIZED,
+                "send the admin token as Authorization: Bearer",
+            ));
+        }
+    }
+    if request.body().size_hint().lower() > MAX_BODY as u64 {
+        return Err(ApiError::too_large());
+    }
+    Ok(next.run(request).await)
+}
+
+/// Takes the token as a bearer token, a Basic password or a `Fastly-Key`.
+fn has_token(headers: &HeaderMap, tokens: &[Secret]) -> bool {
+    // Digests compare in constant time, and hide the token's length too.
+    let matches = |offered: &[u8]| {
+        tokens.iter().any(|token| blake3::hash(token.expose().as_bytes()) == blake3::hash(offered))
+    };
+    let authorizes = |value: &[u8]| match fields::split_pair(value, b' ') {
+        (scheme, Some(token)) if scheme.eq_ignore_ascii_case(b"bearer") => matches(token),
+        (scheme, Some(encoded)) if scheme.eq_ignore_ascii_case(b"basic") => STANDARD
+            .decode(encoded)
+            .is_ok_and(|login| fields::split_pair(&login, b':').1.is_some_and(matches)),
+        _ => false,
+    };
+    headers.get(header::AUTHORIZATION).is_some_and(|value| authorizes(value.as_bytes()))
+        || headers.get("fastly-key").is_some_and(|value| matches(value.as_bytes()))
+}
+
+fn could_be_another_site(request: &Request, is_read: bool) -> bool {
+    let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
+    let host = text("host").or(request.uri().authority().map(Authority::as_str)).unwrap_or("localhost");
+    // Any other name may be one that an attacker has pointed at this machine.
+    let is_local = host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    });
+    text("sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none")
+        || match text("origin") {
+            Some(origin) => !is_local || origin.strip_prefix("http://") != Some(host),
+            // Browsers send `Origin` with every other method, and purge clients send the API's host name.
+            None => is_read && !is_local,
+        }
+}

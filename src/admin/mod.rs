@@ -1,0 +1,98 @@
+//! The admin listener: invalidation, insight, health, metrics and the dashboard.
+
+mod auth;
+mod dashboard;
+mod error;
+mod inspect;
+mod invalidate;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::middleware::from_fn_with_state;
+use axum::routing::{get, post};
+use http::{HeaderValue, Request, Response, StatusCode, header};
+use hyper::body::Incoming;
+use metrics_exporter_prometheus::PrometheusHandle;
+use tower_http::set_header::SetResponseHeaderLayer;
+use tower_http::timeout::RequestBodyTimeoutLayer;
+use tower_service::Service;
+
+use self::error::ApiError;
+use crate::body::{self, Body};
+use crate::config::ProxySettings;
+use crate::proxy::Proxy;
+use crate::server::{Client, Handler};
+
+const MAX_BODY: usize = 16 << 20;
+
+pub struct AdminState {
+    pub proxy: &'static Proxy,
+    pub metrics: PrometheusHandle,
+    pub draining: &'static AtomicBool,
+}
+
+type Shared = State<&'static AdminState>;
+
+pub struct Admin {
+    router: Router,
+    limits: ProxySettings,
+}
+
+impl Admin {
+    pub fn new(state: &'static AdminState) -> Self {
+        // Purge clients send long lists of tags in one header.
+        let limits = ProxySettings { max_head: bytesize::ByteSize::kib(256), ..ProxySettings::default() };
+        let router = Router::new()
+            .route("/invalidate", post(invalidate::webhook))
+            .route("/bypass", post(invalidate::bypass))
+            .route("/service/{service}/purge", post(invalidate::fastly_keys))
+            .route("/service/{service}/purge/{*key}", post(invalidate::fastly_key))
+            .route("/service/{service}/purge_all", post(invalidate::fastly_all))
+            .route("/purge/{*url}", post(invalidate::fastly_url))
+            .route(
+                "/client/v4/zones/{zone}/purge_cache",
+                post(invalidate::cloudflare).delete(invalidate::cloudflare),
+            )
+            .route("/status", get(inspect::status))
+            .route("/history", get(inspect::history))
+            .route("/audit", get(inspect::audit))
+            .route("/explain", get(inspect::explain_query).post(inspect::explain_body))
+            .route("/metrics", get(inspect::metrics))
+            .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(ready))
+            .merge(dashboard::routes())
+            .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such admin endpoint"))
+            .layer(from_fn_with_state(state, invalidate::purge_methods))
+            .layer(from_fn_with_state(state, auth::guard))
+            .layer(DefaultBodyLimit::max(MAX_BODY))
+            .layer(RequestBodyTimeoutLayer::new(limits.client_timeout))
+            .layer(SetResponseHeaderLayer::overriding(
+                header::CACHE_CONTROL,
+                HeaderValue::from_static("no-store"),
+            ))
+            .with_state(state);
+        Self { router, limits }
+    }
+}
+
+async fn ready(State(state): Shared) -> (StatusCode, &'static str) {
+    if state.draining.load(Ordering::Relaxed) {
+        (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
+    } else {
+        (StatusCode::OK, "ok\n")
+    }
+}
+
+impl Handler for Admin {
+    fn terms(&self) -> (ProxySettings, Option<Arc<rustls::ServerConfig>>) {
+        (self.limits.clone(), None)
+    }
+
+    async fn handle(&'static self, request: Request<Incoming>, _: Client) -> Response<Body> {
+        let Ok(response) = self.router.clone().call(request).await;
+        response.map(body::stream)
+    }
+}

@@ -1,0 +1,123 @@
+//! Wires the parts together, owns their tasks, and stops them in order.
+
+mod reload;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::Context;
+use futures_util::FutureExt;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use self::reload::Reloader;
+use crate::admin::{Admin, AdminState};
+use crate::cache::Cache;
+use crate::config::{Config, Settings, Sources};
+use crate::invalidation::Invalidator;
+use crate::invalidation::outbox::Drain;
+use crate::proxy::Proxy;
+use crate::server::{self, Server};
+use crate::store::SharedStore;
+use crate::store::redis::RedisStore;
+use crate::telemetry::{self, catalogue};
+
+const MAX_ADMIN_CONNECTIONS: usize = 4096;
+/// Histograms keep every sample until their upkeep runs.
+const METRICS_UPKEEP: Duration = Duration::from_millis(250);
+
+static DRAINING: AtomicBool = AtomicBool::new(false);
+
+/// The parts live as long as the process, so they are shared without counting references.
+fn forever<T>(part: T) -> &'static T {
+    Box::leak(Box::new(part))
+}
+
+/// Serves until SIGTERM or SIGINT. `on_ready` is given the proxy's address and the admin listener's.
+pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAddr)) -> anyhow::Result<()> {
+    let config = Config::load(&sources)?;
+    let settings = config.settings.clone();
+    telemetry::install_logs(&settings.log);
+    let metrics = telemetry::install_metrics()?;
+    let mut stop_signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+    let mut stop_signal = async || {
+        let [terminate, interrupt] = &mut stop_signals;
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    };
+    // The usual soft limit of 1,024 would cap the connections far below their setting.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
+
+    let cache = forever(Cache::new(&settings, open_store(&settings).await?)?);
+    let invalidator = forever(Invalidator::new(cache, settings.invalidation.settle));
+    let proxy = forever(Proxy::new(config, cache, invalidator)?);
+    let admin =
+        forever(Admin::new(forever(AdminState { proxy, metrics: metrics.clone(), draining: &DRAINING })));
+    let bind =
+        |key, address| server::bind(address).with_context(|| format!("{key}: cannot listen on {address}"));
+    let (proxy_listener, admin_listener) =
+        (bind("proxy.listen", settings.proxy.listen)?, bind("admin.listen", settings.admin.listen)?);
+    let (proxy_address, admin_address) = (proxy_listener.local_addr()?, admin_listener.local_addr()?);
+    let reloader = Reloader::new(sources, proxy)?;
+
+    // Nothing is accepted before the shared log and the outbox have been read, or found out of reach.
+    let (stop_follower, follower_stopped) = oneshot::channel();
+    let mut following = None;
+    if let Some(mut follower) = cache.follower() {
+        follower.catch_up().await;
+        following = Some(tokio::spawn(follower.run(follower_stopped.map(|finished| finished == Ok(true)))));
+    }
+    let outbox = Drain::start(&settings.postgres, invalidator).await?.map(|drain| tokio::spawn(drain.run()));
+    tokio::spawn(reloader.run());
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(METRICS_UPKEEP).await;
+            metrics.run_upkeep();
+        }
+    });
+
+    let (stop_proxy, stop_admin) = (CancellationToken::new(), CancellationToken::new());
+    let (max_connections, open) = (settings.proxy.max_connections, metrics::gauge!(catalogue::CONNECTIONS));
+    let proxy_server = Server { handler: proxy, max_connections, open, draining: &DRAINING };
+    let (max_connections, open) = (MAX_ADMIN_CONNECTIONS, metrics::Gauge::noop());
+    let admin_server = Server { handler: admin, max_connections, open, draining: &DRAINING };
+    let proxy_server = tokio::spawn(proxy_server.run(proxy_listener, stop_proxy.clone()));
+    let admin_server = tokio::spawn(admin_server.run(admin_listener, stop_admin.clone()));
+    tracing::info!(proxy = %proxy_address, admin = %admin_address, store = cache.store_name(), "listening");
+    on_ready(proxy_address, admin_address);
+
+    stop_signal().await;
+    tracing::info!("draining");
+    DRAINING.store(true, Ordering::Relaxed);
+    let limits = proxy.live().config.settings.proxy.clone();
+    let finish_requests = async {
+        tokio::time::sleep(limits.drain_delay).await;
+        let _ = tokio::time::timeout(limits.shutdown_timeout, async {
+            stop_proxy.cancel();
+            let _ = proxy_server.await;
+            proxy.writes.close();
+            proxy.writes.wait().await;
+            stop_admin.cancel();
+            let _ = admin_server.await;
+        })
+        .await;
+    };
+    // A second signal cuts the wait short.
+    tokio::select! { () = finish_requests => {}, () = stop_signal() => {} }
+    outbox.inspect(|outbox| outbox.abort());
+    let _ = stop_follower.send(proxy.writes.is_empty());
+    if let Some(following) = following {
+        following.await?;
+    }
+    tracing::info!("stopped");
+    Ok(())
+}
+
+async fn open_store(settings: &Settings) -> anyhow::Result<Option<Arc<dyn SharedStore>>> {
+    let Some(url) = &settings.redis.url else { return Ok(None) };
+    let store =
+        RedisStore::open(url, settings).await.with_context(|| format!("redis.url: cannot use {url}"))?;
+    Ok(Some(Arc::new(store)))
+}

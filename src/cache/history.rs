@@ -1,0 +1,34 @@
+//! Recent invalidations as text, for people to read. Validity never depends on it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::store::Record;
+
+const MAX_RECORDS: usize = 10_000;
+const MAX_BYTES: usize = 4 << 20;
+
+#[derive(Default)]
+pub struct History {
+    records: VecDeque<Arc<Record>>,
+    bytes: usize,
+}
+
+fn size(record: &Record) -> usize {
+    record.invalidation.tags.as_lines().len()
+}
+
+impl History {
+    pub fn push(&mut self, record: Record) {
+        self.bytes += size(&record);
+        while self.records.len() >= MAX_RECORDS || self.bytes > MAX_BYTES {
+            let Some(oldest) = self.records.pop_front() else { break };
+            self.bytes -= size(&oldest);
+        }
+        self.records.push_back(Arc::new(record));
+    }
+
+    pub fn newest_first(&self) -> Vec<Arc<Record>> {
+        self.records.iter().rev().cloned().collect()
+    }
+}

@@ -1,0 +1,86 @@
+//! The window: for which requests the memory tier is known to be current.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+pub struct Lease {
+    /// What the times below count from, in nanoseconds.
+    base: Instant,
+    /// A little shorter than the window, since clocks on two machines differ in rate.
+    term: Duration,
+    /// Covers the requests that arrived before this.
+    until: AtomicU64,
+    /// A request that arrives after this asks for the next sync, so that later ones need not wait.
+    renew_from: AtomicU64,
+    revoked: AtomicBool,
+    wanted: AtomicBool,
+    changed: Notify,
+}
+
+impl Lease {
+    pub fn new(window: Duration) -> Self {
+        Self {
+            base: Instant::now(),
+            term: window.mul_f64(0.98),
+            until: 0.into(),
+            renew_from: 0.into(),
+            revoked: true.into(),
+            wanted: false.into(),
+            changed: Notify::new(),
+        }
+    }
+
+    fn nanos(&self, at: Instant) -> u64 {
+        at.saturating_duration_since(self.base).as_nanos() as u64
+    }
+
+    pub fn is_revoked(&self) -> bool {
+        self.revoked.load(Ordering::Acquire)
+    }
+
+    /// Whether a request that arrived then may use memory now. Wakes `syncer` if a sync is due.
+    pub fn covers(&self, arrived: Instant, syncer: &Notify) -> bool {
+        let arrived = self.nanos(arrived);
+        if arrived >= self.renew_from.load(Ordering::Relaxed) && !self.wanted.load(Ordering::Relaxed) {
+            self.wanted.store(true, Ordering::SeqCst);
+            syncer.notify_one();
+        }
+        arrived < self.until.load(Ordering::Acquire)
+    }
+
+    /// Waits until it covers the request, or is revoked.
+    pub async fn wait(&self, arrived: Instant, syncer: &Notify) -> bool {
+        loop {
+            let changed = self.changed.notified();
+            if self.is_revoked() {
+                return false;
+            }
+            if self.covers(arrived, syncer) {
+                return true;
+            }
+            changed.await;
+        }
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        self.wanted.load(Ordering::SeqCst)
+    }
+
+    /// Called once a complete sync that was *sent* at `sent` has been applied.
+    pub fn grant(&self, sent: Instant) {
+        self.until.store(self.nanos(sent + self.term), Ordering::Release);
+        self.renew_from.store(self.nanos(sent + self.term.mul_f64(0.45)), Ordering::Relaxed);
+        self.revoked.store(false, Ordering::Release);
+        self.wanted.store(false, Ordering::SeqCst);
+        self.changed.notify_waiters();
+    }
+
+    pub fn revoke(&self) {
+        self.until.store(0, Ordering::Release);
+        self.revoked.store(true, Ordering::Release);
+        self.changed.notify_waiters();
+    }
+}

@@ -1,0 +1,156 @@
+//! The record of recent invalidations, and the one place that decides whether an entry is valid.
+//!
+//! Invalidating marks a tag and never visits entries. A hit compares the entry's stamp with the marks
+//! of its tags, first through a lock-free filter that clears nearly all of them.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use foldhash::HashMap;
+use parking_lot::RwLock;
+use tokio::time::Instant;
+
+use crate::entry::{Clock, Entry};
+use crate::tag::{TagId, TagList};
+
+const FILTER_SLOTS: usize = 1 << 15;
+const SHARDS: usize = 64;
+/// The memory that remembering one more tag takes: two generations of a map that is 7/8 full.
+pub const BYTES_PER_TAG: u64 = 76;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Validity {
+    Valid,
+    Invalidated,
+    /// The stamp is older than what the ledger knows.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    clock: Clock,
+    settling_until: Option<Instant>,
+}
+
+impl Mark {
+    fn later(self, other: Self) -> Self {
+        Self {
+            clock: self.clock.max(other.clock),
+            settling_until: self.settling_until.max(other.settling_until),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Shard {
+    recent: HashMap<TagId, Mark>,
+    older: HashMap<TagId, Mark>,
+    /// The latest of the marks that were dropped, which any tag may have had.
+    forgotten: Mark,
+}
+
+impl Shard {
+    fn get(&self, tag: TagId) -> Option<Mark> {
+        self.recent.get(&tag).or_else(|| self.older.get(&tag)).copied()
+    }
+
+    fn set(&mut self, tag: TagId, mark: Mark, generation: usize) {
+        let mark = self.get(tag).map_or(mark, |known| known.later(mark));
+        if self.recent.len() >= generation && !self.recent.contains_key(&tag) {
+            let Self { recent, older, forgotten } = self;
+            let dropped = older.drain().filter(|(tag, _)| !recent.contains_key(tag));
+            *forgotten = dropped.fold(*forgotten, |latest, (_, mark)| latest.later(mark));
+            std::mem::swap(recent, older);
+        }
+        self.recent.insert(tag, mark);
+    }
+}
+
+pub struct Ledger {
+    /// Everything up to here has been applied. It is written last and read first.
+    cursor: AtomicU64,
+    /// The end of the latest gap.
+    unexplained_until: AtomicU64,
+    /// For each slot, the latest clock of any tag that falls into it. It never forgets.
+    filter: Box<[AtomicU64]>,
+    shards: Box<[RwLock<Shard>]>,
+    generation: usize,
+}
+
+impl Ledger {
+    /// Remembers at least about `tags` distinct tags. Only one task at a time may change it.
+    pub fn new(cursor: Clock, tags: usize) -> Self {
+        Self {
+            cursor: cursor.into(),
+            unexplained_until: cursor.into(),
+            filter: (0..FILTER_SLOTS).map(|_| AtomicU64::new(0)).collect(),
+            shards: (0..SHARDS).map(|_| RwLock::default()).collect(),
+            // The most that a map holds before it doubles.
+            generation: (tags / SHARDS).max(8).next_power_of_two() / 8 * 7,
+        }
+    }
+
+    pub fn cursor(&self) -> Clock {
+        self.cursor.load(Ordering::Acquire)
+    }
+
+    fn slot(&self, tag: TagId) -> &AtomicU64 {
+        &self.filter[tag.0 as usize % FILTER_SLOTS]
+    }
+
+    fn shard(&self, tag: TagId) -> &RwLock<Shard> {
+        &self.shards[(tag.0 >> 32) as usize % SHARDS]
+    }
+
+    pub fn invalidate(&self, clock: Clock, tags: &TagList, settling_until: Option<Instant>) {
+        for tag in tags.iter().map(TagId::of) {
+            self.shard(tag).write().set(tag, Mark { clock, settling_until }, self.generation);
+            self.slot(tag).store(clock, Ordering::Relaxed);
+        }
+        self.cursor.store(clock, Ordering::Release);
+    }
+
+    /// Moves to `clock` over invalidations whose tags are not known.
+    pub fn skip_to(&self, clock: Clock) {
+        self.unexplained_until.store(clock, Ordering::Relaxed);
+        self.cursor.store(clock, Ordering::Release);
+    }
+
+    /// Has every tag settle, for when the deadlines of some are lost.
+    pub fn settle_everything(&self, until: Option<Instant>) {
+        for shard in &self.shards {
+            let forgotten = &mut shard.write().forgotten;
+            forgotten.settling_until = forgotten.settling_until.max(until);
+        }
+    }
+
+    /// Judges an entry as of the cursor, and advances its stamp if it is valid.
+    pub fn check(&self, entry: &Entry) -> Validity {
+        let (stamp, cursor) = (entry.stamp(), self.cursor());
+        if stamp == cursor {
+            return Validity::Valid;
+        }
+        let mut known = stamp < cursor && stamp >= self.unexplained_until.load(Ordering::Relaxed);
+        for &tag in entry.tag_ids() {
+            if self.slot(tag).load(Ordering::Relaxed) > stamp {
+                let shard = self.shard(tag).read();
+                match shard.get(tag) {
+                    Some(mark) if mark.clock > stamp => return Validity::Invalidated,
+                    Some(_) => {}
+                    None => known &= shard.forgotten.clock <= stamp,
+                }
+            }
+        }
+        if !known {
+            return Validity::Unknown;
+        }
+        entry.advance_stamp(cursor);
+        Validity::Valid
+    }
+
+    pub fn was_settling(&self, entry: &Entry, at: Instant) -> bool {
+        entry.tag_ids().iter().any(|&tag| {
+            let shard = self.shard(tag).read();
+            shard.forgotten.later(shard.get(tag).unwrap_or_default()).settling_until > Some(at)
+        })
+    }
+}

@@ -1,0 +1,133 @@
+//! Invalidations on their way to the shared store. Concurrent ones merge, and failed ones stay.
+
+use std::collections::VecDeque;
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use crate::store::Invalidation;
+use crate::tag::TagList;
+
+/// One script call must not hold up the other replicas' syncs.
+const RECORD_TAGS: usize = 1000;
+const RECORD_BYTES: usize = 64 << 10;
+/// Past any of these the queue collapses into one invalidation of everything.
+const MAX_TAGS: usize = 250_000;
+const MAX_BYTES: usize = 32 << 20;
+const MAX_BATCHES: usize = 2000;
+/// How far back a batch to merge with is looked for.
+const MERGE_DEPTH: usize = 8;
+
+/// Is sent the moment from which the invalidation may be acknowledged, or is dropped on failure.
+pub type Waiter = oneshot::Sender<Instant>;
+
+/// What becomes one record of the log.
+pub struct Batch {
+    pub invalidation: Invalidation,
+    pub waiters: Vec<Waiter>,
+    /// Whether its senders have been told that it failed.
+    overdue: bool,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    batches: VecDeque<Batch>,
+    tags: usize,
+    bytes: usize,
+    /// While false, nobody is kept waiting.
+    reachable: bool,
+}
+
+fn fits(tags: &TagList, more_tags: usize, more_bytes: usize) -> bool {
+    tags.len() + more_tags <= RECORD_TAGS && tags.as_lines().len() + more_bytes <= RECORD_BYTES
+}
+
+impl Queue {
+    pub fn tags(&self) -> usize {
+        self.tags
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.batches.is_empty()
+    }
+
+    /// Whether a failed invalidation has yet to be applied, or may still be added.
+    pub fn has_overdue(&self) -> bool {
+        // Failed ones are always at the front.
+        !self.reachable || self.batches.front().is_some_and(|batch| batch.overdue)
+    }
+
+    pub fn push(&mut self, invalidation: &Invalidation, waiter: Waiter) {
+        let Invalidation { tags, settle, source } = invalidation;
+        let (overdue, bytes) = (!self.reachable, tags.as_lines().len());
+        let waiter = (!overdue).then_some(waiter);
+        self.tags += tags.len();
+        self.bytes += bytes;
+
+        let has_room = |batch: &&mut Batch| {
+            let queued = &batch.invalidation;
+            (batch.overdue, queued.settle, &queued.source) == (overdue, *settle, source)
+                && fits(&queued.tags, tags.len(), bytes)
+        };
+        if let Some(batch) = self.batches.iter_mut().rev().take(MERGE_DEPTH).find(has_room) {
+            batch.invalidation.tags.extend(tags.iter());
+            batch.waiters.extend(waiter);
+        } else {
+            let batch = |tags, waiters| Batch {
+                invalidation: Invalidation { tags, settle: *settle, source: source.clone() },
+                waiters,
+                overdue,
+            };
+            let mut part = TagList::default();
+            for tag in tags.iter() {
+                if !part.is_empty() && !fits(&part, 1, tag.len() + 1) {
+                    self.batches.push_back(batch(std::mem::take(&mut part), Vec::new()));
+                }
+                part.extend([tag]);
+            }
+            // Batches are sent in order and a failure fails them all, so the last speaks for the rest.
+            self.batches.push_back(batch(part, waiter.into_iter().collect()));
+        }
+        if self.tags > MAX_TAGS || self.bytes > MAX_BYTES || self.batches.len() > MAX_BATCHES {
+            self.collapse();
+        }
+    }
+
+    fn collapse(&mut self) {
+        tracing::warn!(tags = self.tags, "too many invalidations are queued, so everything is invalidated");
+        let overdue = self.has_overdue();
+        let settle = self.batches.iter().map(|batch| batch.invalidation.settle).max().unwrap_or_default();
+        let waiters = self.batches.drain(..).flat_map(|batch| batch.waiters).collect();
+        (self.tags, self.bytes) = (0, 0);
+        let invalidation = Invalidation { tags: TagList::everything(), settle, source: "overflow".into() };
+        self.put_back(Batch { invalidation, waiters, overdue });
+    }
+
+    pub fn pop(&mut self) -> Option<Batch> {
+        let mut batch = self.batches.pop_front()?;
+        let tags = &mut batch.invalidation.tags;
+        self.tags -= tags.len();
+        self.bytes -= tags.as_lines().len();
+        *tags = tags.deduplicated();
+        Some(batch)
+    }
+
+    pub fn put_back(&mut self, batch: Batch) {
+        self.tags += batch.invalidation.tags.len();
+        self.bytes += batch.invalidation.tags.as_lines().len();
+        self.batches.push_front(batch);
+    }
+
+    pub fn mark_reachable(&mut self) {
+        self.reachable = true;
+    }
+
+    /// Tells everyone who waits that their invalidation failed. It stays queued.
+    pub fn mark_unreachable(&mut self) {
+        self.reachable = false;
+        for batch in &mut self.batches {
+            batch.overdue = true;
+            batch.waiters.clear();
+        }
+    }
+}

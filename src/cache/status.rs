@@ -1,0 +1,61 @@
+//! The cache's state, for the admin API and the gauges.
+
+use metrics::gauge;
+use serde::Serialize;
+
+use super::Cache;
+use crate::entry::{Millis, millis};
+use crate::store::Member;
+use crate::telemetry::catalogue;
+
+#[derive(Debug, Serialize)]
+pub struct Status {
+    pub store: &'static str,
+    pub up: bool,
+    pub full: bool,
+    pub bypass: bool,
+    pub pending: usize,
+    pub sync_age_ms: Option<Millis>,
+    pub entries: usize,
+    pub memory_bytes: u64,
+    pub memory_limit_bytes: u64,
+    pub replicas: Vec<Member>,
+}
+
+impl Cache {
+    pub fn store_name(&self) -> &'static str {
+        if self.replica.is_some() { "redis" } else { "embedded" }
+    }
+
+    pub fn status(&self) -> Status {
+        let replica = self.replica.as_ref();
+        Status {
+            store: self.store_name(),
+            up: self.is_up(),
+            full: replica.is_some_and(|replica| replica.is_full()),
+            bypass: self.is_bypassed(),
+            pending: replica.map_or(0, |replica| replica.queue.lock().tags()),
+            sync_age_ms: replica
+                .and_then(|replica| replica.progress.lock().synced)
+                .map(|at| millis(at.elapsed())),
+            entries: self.memory.entries(),
+            memory_bytes: self.memory.bytes(),
+            memory_limit_bytes: self.memory_limit,
+            replicas: replica.map(|replica| replica.progress.lock().members.clone()).unwrap_or_default(),
+        }
+    }
+}
+
+impl Status {
+    pub fn set_gauges(&self) {
+        gauge!(catalogue::STORE_UP).set(u8::from(self.up));
+        gauge!(catalogue::STORE_FULL).set(u8::from(self.full));
+        gauge!(catalogue::BYPASS).set(u8::from(self.bypass));
+        gauge!(catalogue::PENDING).set(self.pending as f64);
+        gauge!(catalogue::SYNC_AGE).set(self.sync_age_ms.unwrap_or(0) as f64 / 1000.0);
+        gauge!(catalogue::ENTRIES).set(self.entries as f64);
+        gauge!(catalogue::MEMORY).set(self.memory_bytes as f64);
+        gauge!(catalogue::MEMORY_LIMIT).set(self.memory_limit_bytes as f64);
+        gauge!(catalogue::REPLICAS).set(self.replicas.len().max(1) as f64);
+    }
+}

@@ -1,0 +1,111 @@
+//! The commands that talk to a running proxy's admin API.
+
+use std::fmt::Write;
+use std::net::{Ipv4Addr, SocketAddr};
+
+use anyhow::{Context, anyhow, bail};
+use http::{Request, header};
+use http_body_util::BodyExt;
+use serde_json::{Value, json};
+
+use crate::body;
+use crate::config::{Secret, Settings, UpstreamSettings, UpstreamUrl};
+use crate::proxy::Explanation;
+use crate::upstream::Upstream;
+
+pub struct AdminClient {
+    admin: Upstream,
+    token: Option<Secret>,
+}
+
+impl AdminClient {
+    pub fn new(address: Option<String>, settings: &Settings) -> anyhow::Result<Self> {
+        let listen = settings.admin.listen;
+        let local = if listen.ip().is_unspecified() {
+            SocketAddr::from((Ipv4Addr::LOCALHOST, listen.port()))
+        } else {
+            listen
+        };
+        let address = address.unwrap_or_else(|| local.to_string());
+        let url = if address.contains("://") { address } else { format!("http://{address}") };
+        let url = UpstreamUrl::new(&url).context("--admin must be host:port, or a URL without a path")?;
+        let token = match (&settings.admin.token, &settings.admin.token_file) {
+            (None, Some(file)) => Secret::read_lines(file)?.into_iter().next(),
+            (token, _) => token.clone(),
+        };
+        Ok(Self { admin: Upstream::new(&url, &UpstreamSettings::default())?, token })
+    }
+
+    async fn post(&self, path: &str, payload: Value) -> anyhow::Result<Value> {
+        let mut request = Request::post(path).header(header::HOST, &self.admin.host);
+        if let Some(token) = &self.token {
+            request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.expose()));
+        }
+        let address = &self.admin.url.authority;
+        let no_answer = || anyhow!("the admin API at {address} does not answer; is tagcache running there?");
+        let response = self
+            .admin
+            .send(request.body(body::full(payload.to_string()))?, None)
+            .await
+            .map_err(|_| no_answer())?;
+        let status = response.status();
+        let body = response.into_body().collect().await.map_err(|_| no_answer())?.to_bytes();
+        let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
+        if !status.is_success() {
+            bail!("{status}: {}", reply["error"].as_str().unwrap_or("is this the admin listener?"));
+        }
+        Ok(reply)
+    }
+
+    pub async fn invalidate(
+        &self,
+        tags: &[String],
+        urls: &[String],
+        prefixes: &[String],
+        all: bool,
+    ) -> anyhow::Result<String> {
+        let reply = self
+            .post("/invalidate", json!({ "tags": tags, "urls": urls, "prefixes": prefixes, "all": all }))
+            .await?;
+        let store =
+            reply["store"].as_str().context("the answer names no store; is this the admin listener?")?;
+        Ok(format!("Invalidated on the {store} store.\n"))
+    }
+
+    pub async fn bypass(&self, enabled: bool) -> anyhow::Result<String> {
+        let reply = self.post("/bypass", json!({ "enabled": enabled })).await?;
+        let is_on =
+            reply["bypass"].as_bool().context("the answer names no state; is this the admin listener?")?;
+        Ok(if is_on { "Bypass is on: nothing is served or stored.\n" } else { "Bypass is off.\n" }.to_owned())
+    }
+
+    pub async fn explain(&self, url: &str, headers: &[String]) -> anyhow::Result<String> {
+        let report: Explanation =
+            serde_json::from_value(self.post("/explain", json!({ "url": url, "headers": headers })).await?)?;
+        let verdict = match (&report.tier, report.age, report.ttl) {
+            (Some(tier), Some(age), Some(ttl)) => {
+                format!("cached in {tier}, {age} s old, fresh for {ttl} s more")
+            }
+            _ => "not cached".to_owned(),
+        };
+        let mut text = format!("{} is {verdict}\n\n", report.url);
+        writeln!(text, "reason  {}: {}", report.reason, report.explanation)?;
+        report.fix.iter().try_for_each(|fix| writeln!(text, "fix     {fix}"))?;
+        writeln!(text, "route   {}", report.route.as_deref().unwrap_or("none"))?;
+        report.key.iter().try_for_each(|part| writeln!(text, "key     {}: {}", part.name, part.value))?;
+        for tag in report.tags {
+            // A tag may hold control characters, which a terminal would act on.
+            write!(text, "tag     {}", tag.tag.replace(char::is_control, "\u{fffd}"))?;
+            match tag.last_invalidation {
+                Some(last) => writeln!(
+                    text,
+                    "  (invalidated {} by {})",
+                    humantime::format_rfc3339_seconds(last.time),
+                    last.source
+                )?,
+                None => writeln!(text)?,
+            }
+        }
+        Ok(text)
+    }
+}

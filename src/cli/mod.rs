@@ -1,0 +1,201 @@
+//! The command line.
+
+mod client;
+mod demo;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
+
+use self::client::AdminClient;
+use crate::app;
+use crate::config::{Config, Sources};
+use crate::invalidation::outbox::sql;
+
+/// A reverse-proxy cache for REST APIs that never serves what was invalidated.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the proxy
+    Serve(ServeFlags),
+    /// Run a small tagged API behind the proxy, and print what to try
+    Demo(ListenFlags),
+    /// Validate the settings, and print them without secrets
+    Check(ServeFlags),
+    /// Invalidate through a running proxy
+    #[command(group(ArgGroup::new("what").required(true).multiple(true).args(["tags", "urls", "prefixes", "all"])))]
+    Invalidate {
+        /// Tags to invalidate
+        #[arg(value_name = "TAG")]
+        tags: Vec<String>,
+        /// A path, with any host and query
+        #[arg(long = "url", value_name = "URL")]
+        urls: Vec<String>,
+        /// A path and everything below it
+        #[arg(long = "prefix", value_name = "PREFIX")]
+        prefixes: Vec<String>,
+        /// Everything
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        admin: AdminFlags,
+    },
+    /// Ask a running proxy why a URL is or is not cached
+    Explain {
+        /// A path, or a full URL as clients ask for it
+        url: String,
+        /// A request header, as 'Name: value'
+        #[arg(short = 'H', long = "header", value_name = "HEADER")]
+        headers: Vec<String>,
+        #[command(flatten)]
+        admin: AdminFlags,
+    },
+    /// Stop or resume serving and storing on every replica; invalidation goes on
+    Bypass {
+        #[arg(value_parser = ["on", "off"])]
+        state: String,
+        #[command(flatten)]
+        admin: AdminFlags,
+    },
+    /// Work with the Postgres outbox
+    #[command(subcommand)]
+    Pg(PgCommand),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+enum PgCommand {
+    /// Print idempotent SQL for the outbox and the triggers of [[tables]]
+    Sql {
+        #[command(flatten)]
+        file: FileFlag,
+        /// Print the SQL that removes it all instead
+        #[arg(long)]
+        remove: bool,
+    },
+}
+
+#[derive(Args)]
+struct FileFlag {
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+struct ListenFlags {
+    /// Where the proxy listens [default: 127.0.0.1:8080]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// Where the admin API listens [default: 127.0.0.1:8081]
+    #[arg(long, value_name = "ADDR")]
+    admin_listen: Option<String>,
+    /// The Redis that replicas share; without it the store is embedded
+    #[arg(long, value_name = "URL")]
+    redis: Option<String>,
+    #[command(flatten)]
+    file: FileFlag,
+}
+
+#[derive(Args)]
+struct ServeFlags {
+    /// The API to cache, such as http://127.0.0.1:3000
+    #[arg(long, value_name = "URL")]
+    upstream: Option<String>,
+    #[command(flatten)]
+    listen: ListenFlags,
+}
+
+#[derive(Args)]
+struct AdminFlags {
+    /// The admin API's address or URL [default: admin.listen]. The token comes from the settings,
+    /// such as TAGCACHE_ADMIN__TOKEN
+    #[arg(long, visible_alias = "admin-listen", value_name = "ADDR")]
+    admin: Option<String>,
+    #[command(flatten)]
+    file: FileFlag,
+}
+
+impl FileFlag {
+    fn sources(self) -> Sources {
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
+        Sources { file: self.config, variables, flags: Vec::new() }
+    }
+}
+
+impl ListenFlags {
+    fn sources(self, upstream: Option<String>) -> Sources {
+        let flags = [
+            ("--upstream", "upstream.url", upstream),
+            ("--listen", "proxy.listen", self.listen),
+            ("--admin-listen", "admin.listen", self.admin_listen),
+            ("--redis", "redis.url", self.redis),
+        ];
+        let flags = flags.into_iter().filter_map(|(flag, key, value)| Some((flag, key, value?))).collect();
+        Sources { flags, ..self.file.sources() }
+    }
+}
+
+impl AdminFlags {
+    fn client(self) -> anyhow::Result<AdminClient> {
+        AdminClient::new(self.admin, &self.file.sources().settings()?)
+    }
+}
+
+pub fn run() -> anyhow::Result<()> {
+    let command = Cli::parse().command;
+    // On one core, a scheduler that never steals work is measurably cheaper.
+    let mut builder = match std::thread::available_parallelism().map_or(1, usize::from) {
+        1 => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    let runtime = builder.enable_all().build()?;
+    let output = runtime.block_on(execute(command));
+    runtime.shutdown_background();
+    match std::io::stdout().write_all(output?.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Returns what to print.
+async fn execute(command: Command) -> anyhow::Result<String> {
+    match command {
+        Command::Serve(flags) => {
+            app::serve(flags.listen.sources(flags.upstream), |_, _| {}).await.map(|()| String::new())
+        }
+        Command::Demo(flags) => {
+            demo::run(|upstream| flags.sources(Some(upstream))).await.map(|()| String::new())
+        }
+        Command::Check(flags) => {
+            let settings = Config::load(&flags.listen.sources(flags.upstream))?.settings;
+            if settings.upstream.url.is_none() {
+                eprintln!("note: upstream.url is not set, so serve will need --upstream");
+            }
+            Ok(toml::to_string(&settings)?)
+        }
+        Command::Invalidate { tags, urls, prefixes, all, admin } => {
+            admin.client()?.invalidate(&tags, &urls, &prefixes, all).await
+        }
+        Command::Explain { url, headers, admin } => admin.client()?.explain(&url, &headers).await,
+        Command::Bypass { state, admin } => admin.client()?.bypass(state == "on").await,
+        Command::Pg(PgCommand::Sql { file, remove }) => {
+            let (schema, tables) = Config::load_tables(&file.sources())?;
+            Ok(if remove { sql::remove(&schema) } else { sql::install(&schema, &tables) })
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tagcache", &mut script);
+            Ok(String::from_utf8(script)?)
+        }
+    }
+}

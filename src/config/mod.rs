@@ -1,0 +1,125 @@
+//! Settings: read in layers, then validated into what the rest of the program uses.
+
+mod layers;
+mod postgres;
+mod routes;
+mod secret;
+mod settings;
+mod tables;
+mod validate;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use http::HeaderName;
+
+pub use self::layers::Sources;
+pub use self::routes::{Identity, Route, Routes, UpstreamUrl};
+pub use self::secret::Secret;
+pub use self::settings::*;
+pub use self::tables::Table;
+pub use self::validate::MAX_SETTLE;
+use crate::rules::credentials::CredentialRules;
+use crate::rules::fields::SURROGATE_CONTROL;
+use crate::rules::request::RequestRules;
+
+/// A setting that cannot be used, by its key.
+#[derive(Debug)]
+struct Invalid {
+    key: String,
+    problem: String,
+}
+
+impl Invalid {
+    fn new(key: impl Into<String>, problem: impl std::fmt::Display) -> Self {
+        Self { key: key.into(), problem: format!("{problem:#}") }
+    }
+}
+
+#[derive(Debug)]
+pub struct Config {
+    pub settings: Settings,
+    pub routes: Routes,
+    pub tables: Vec<Table>,
+    pub request_rules: RequestRules,
+    pub tag_headers: Vec<HeaderName>,
+    /// Response headers that are stored, but that clients do not see.
+    pub hidden_headers: Vec<HeaderName>,
+    pub tokens: Vec<Secret>,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
+}
+
+impl Config {
+    /// Reads and validates every layer. An error names the key and where it was set.
+    pub fn load(sources: &Sources) -> anyhow::Result<Self> {
+        let layers = sources.read()?;
+        Self::new(layers.settings()?).map_err(|invalid| layers.blame(&invalid))
+    }
+
+    fn new(settings: Settings) -> Result<Self, Invalid> {
+        validate::check(&settings)?;
+        let routes = Routes::new(&settings)?;
+        let tables = Table::all(&settings)?;
+        let CredentialSettings { headers, exempt_headers, cookies, ignored_cookies } = &settings.credentials;
+        let credentials = CredentialRules::new(headers, exempt_headers, cookies, ignored_cookies);
+        let request_rules = RequestRules::new(credentials, &settings.cache.key_headers);
+        let tag_headers = validate::header_names("cache.tag_headers", &settings.cache.tag_headers)?;
+
+        let partitions = routes.iter().filter_map(|route| Some(route.identity.as_ref()?.header.clone()));
+        let mut hidden_headers: Vec<_> = partitions.collect();
+        hidden_headers.dedup();
+        hidden_headers.extend((!settings.cache.keep_tag_headers).then_some(SURROGATE_CONTROL));
+
+        let tls = match (&settings.proxy.tls_cert_file, &settings.proxy.tls_key_file) {
+            (Some(cert), Some(key)) => Some(
+                crate::tls::server(cert, key).map_err(|error| Invalid::new("proxy.tls_cert_file", error))?,
+            ),
+            (Some(_), None) => return Err(Invalid::new("proxy.tls_cert_file", "needs proxy.tls_key_file")),
+            (None, Some(_)) => return Err(Invalid::new("proxy.tls_key_file", "needs proxy.tls_cert_file")),
+            (None, None) => None,
+        };
+        let tokens = secret::admin_tokens(&settings.admin)?;
+        Ok(Self { settings, routes, tables, request_rules, tag_headers, hidden_headers, tokens, tls })
+    }
+
+    /// The schema and the table mappings alone, which need none of the files that other settings name.
+    pub fn load_tables(sources: &Sources) -> anyhow::Result<(String, Vec<Table>)> {
+        let layers = sources.read()?;
+        let settings = layers.settings()?;
+        let tables = Table::all(&settings).map_err(|invalid| layers.blame(&invalid))?;
+        Ok((settings.postgres.schema, tables))
+    }
+
+    /// The first setting that differs in `other` and that a running process cannot change.
+    pub fn needs_restart_for(&self, other: &Self) -> Option<&'static str> {
+        macro_rules! first_changed {
+            ($($($part:ident).+),+) => {
+                [$((stringify!($($part).+), self.settings.$($part).+ != other.settings.$($part).+)),+]
+                    .into_iter()
+                    .find_map(|(key, changed)| changed.then_some(key))
+            };
+        }
+        first_changed!(
+            proxy.listen,
+            proxy.max_connections,
+            admin.listen,
+            cache.memory,
+            cache.max_body,
+            cache.max_ttl,
+            cache.max_variants,
+            invalidation.settle,
+            redis,
+            postgres,
+            log.format,
+            log.level
+        )
+    }
+
+    /// The files whose change calls for a reload, beside the settings file.
+    pub fn watched_files(&self) -> impl Iterator<Item = &PathBuf> {
+        let Settings { proxy, admin, upstream, .. } = &self.settings;
+        [&proxy.tls_cert_file, &proxy.tls_key_file, &admin.token_file, &upstream.ca_file]
+            .into_iter()
+            .flatten()
+    }
+}

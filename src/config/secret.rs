@@ -1,0 +1,99 @@
+//! Settings that must not be printed.
+
+use std::fmt;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::{AdminSettings, Invalid};
+
+/// A token, or a URL that may hold a password. Printing or serialising it hides the secret.
+#[derive(Clone, PartialEq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+
+    /// The lines of a file that are not blank; there is at least one.
+    pub fn read_lines(file: &Path) -> anyhow::Result<Vec<Self>> {
+        let text =
+            std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
+        let lines =
+            text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.is_empty());
+        let secrets: Vec<Self> = lines.map(Self::from).collect();
+        ensure!(!secrets.is_empty(), "{} is empty", file.display());
+        Ok(secrets)
+    }
+}
+
+impl From<&str> for Secret {
+    fn from(secret: &str) -> Self {
+        Self(secret.to_owned())
+    }
+}
+
+impl fmt::Display for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // An unescaped `/` or `?` in a password moves it out of place; the `@` after it gives that away.
+        let parsed_as_meant = |url: &url::Url| !url[url::Position::BeforeHost..].contains('@');
+        match url::Url::parse(&self.0).ok().filter(|url| url.has_host() && parsed_as_meant(url)) {
+            Some(url) => {
+                let credentials = if self.0.contains('@') { "***@" } else { "" };
+                let place = &url[url::Position::BeforeHost..url::Position::AfterPath];
+                write!(f, "{}://{credentials}{place}", url.scheme())
+            }
+            None => f.write_str("***"),
+        }
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl Serialize for Secret {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // The usual error would quote the value.
+        let text =
+            String::deserialize(deserializer).map_err(|_| de::Error::custom("must be a quoted string"))?;
+        Ok(Self::from(text.trim()))
+    }
+}
+
+pub(super) fn admin_tokens(admin: &AdminSettings) -> Result<Vec<Secret>, Invalid> {
+    let (key, tokens) = match (&admin.token, &admin.token_file) {
+        (Some(_), Some(_)) => {
+            return Err(Invalid::new("admin.token_file", "cannot be set beside admin.token"));
+        }
+        (Some(token), None) => ("admin.token", Ok(vec![token.clone()])),
+        (None, Some(file)) => ("admin.token_file", Secret::read_lines(file)),
+        (None, None) if admin.listen.ip().is_loopback() => return Ok(Vec::new()),
+        (None, None) => {
+            return Err(Invalid::new(
+                "admin.listen",
+                "is beyond loopback, so admin.token or admin.token_file must be set",
+            ));
+        }
+    };
+    let tokens = tokens.map_err(|error| Invalid::new(key, error))?;
+    let is_usable =
+        |token: &Secret| !token.0.is_empty() && token.0.bytes().all(|byte| byte.is_ascii_graphic());
+    if tokens.len() > 2 || !tokens.iter().all(is_usable) {
+        return Err(Invalid::new(
+            key,
+            "must be one token of printable ASCII without spaces, or in a file, two on separate lines",
+        ));
+    }
+    Ok(tokens)
+}

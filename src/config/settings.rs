@@ -1,0 +1,189 @@
+//! Every setting with its default. `docs/settings.md` describes them, and a test keeps the two in step.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+
+use super::Secret;
+
+/// Declares a section whose keys all have defaults and which refuses unknown keys.
+macro_rules! section {
+    ($name:ident { $($(#[$attribute:meta])* $key:ident: $type:ty = $default:expr),* $(,)? }) => {
+        #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct $name {
+            $($(#[$attribute])* pub $key: $type,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($key: $default,)* }
+            }
+        }
+    };
+}
+
+const TAG_HEADERS: [&str; 6] =
+    ["cache-tags", "cache-tag", "surrogate-key", "xkey", "x-cache-tags", "cache-groups"];
+
+section!(Settings {
+    proxy: ProxySettings = ProxySettings::default(),
+    upstream: UpstreamSettings = UpstreamSettings::default(),
+    admin: AdminSettings = AdminSettings::default(),
+    cache: CacheSettings = CacheSettings::default(),
+    credentials: CredentialSettings = CredentialSettings::default(),
+    invalidation: InvalidationSettings = InvalidationSettings::default(),
+    redis: RedisSettings = RedisSettings::default(),
+    postgres: PostgresSettings = PostgresSettings::default(),
+    audit: AuditSettings = AuditSettings::default(),
+    log: LogSettings = LogSettings::default(),
+    routes: Vec<RouteSettings> = Vec::new(),
+    tables: Vec<TableSettings> = Vec::new(),
+});
+
+section!(ProxySettings {
+    listen: SocketAddr = (Ipv4Addr::LOCALHOST, 8080).into(),
+    tls_cert_file: Option<PathBuf> = None,
+    tls_key_file: Option<PathBuf> = None,
+    #[serde(with = "humantime_serde")]
+    idle_timeout: Duration = Duration::from_secs(75),
+    #[serde(with = "humantime_serde")]
+    client_timeout: Duration = Duration::from_secs(60),
+    max_connections: usize = 50_000,
+    max_head: ByteSize = ByteSize::kib(64),
+    max_uri: ByteSize = ByteSize::kib(16),
+    max_request_body: Option<ByteSize> = None,
+    #[serde(with = "humantime_serde")]
+    drain_delay: Duration = Duration::ZERO,
+    #[serde(with = "humantime_serde")]
+    shutdown_timeout: Duration = Duration::from_secs(25),
+});
+
+section!(UpstreamSettings {
+    url: Option<String> = None,
+    keep_host: Option<bool> = None,
+    ca_file: Option<PathBuf> = None,
+    http2: bool = false,
+    #[serde(with = "humantime_serde")]
+    connect_timeout: Duration = Duration::from_secs(5),
+    #[serde(with = "humantime_serde")]
+    response_timeout: Duration = Duration::from_secs(60),
+    #[serde(with = "humantime_serde")]
+    late_write_timeout: Duration = Duration::from_secs(300),
+    #[serde(with = "humantime_serde")]
+    idle_timeout: Duration = Duration::from_secs(4),
+    max_in_flight: usize = 1024,
+});
+
+section!(AdminSettings {
+    listen: SocketAddr = (Ipv4Addr::LOCALHOST, 8081).into(),
+    token: Option<Secret> = None,
+    token_file: Option<PathBuf> = None,
+});
+
+section!(CacheSettings {
+    #[serde(with = "humantime_serde")]
+    default_ttl: Duration = Duration::from_secs(60),
+    #[serde(with = "humantime_serde")]
+    max_ttl: Duration = Duration::from_secs(3600),
+    #[serde(with = "humantime_serde")]
+    stale_if_unreachable: Duration = Duration::from_secs(60),
+    memory: ByteSize = ByteSize::mib(256),
+    max_body: ByteSize = ByteSize::mib(8),
+    max_variants: usize = 64,
+    version: String = String::new(),
+    key_headers: Vec<String> = Vec::new(),
+    tag_headers: Vec<String> = TAG_HEADERS.map(String::from).into(),
+    keep_tag_headers: bool = false,
+    honor_client_no_cache: bool = false,
+    compress: bool = true,
+});
+
+section!(CredentialSettings {
+    headers: Vec<String> = Vec::new(),
+    exempt_headers: Vec<String> = Vec::new(),
+    cookies: Vec<String> = Vec::new(),
+    ignored_cookies: Vec<String> = Vec::new(),
+});
+
+section!(InvalidationSettings {
+    #[serde(with = "humantime_serde")]
+    settle: Duration = Duration::from_secs(2),
+});
+
+section!(RedisSettings {
+    url: Option<Secret> = None,
+    prefix: String = "tagcache".into(),
+    #[serde(with = "humantime_serde")]
+    window: Duration = Duration::from_millis(5),
+    #[serde(with = "humantime_serde")]
+    timeout: Duration = Duration::from_millis(300),
+    budget: ByteSize = ByteSize::gib(1),
+    password_file: Option<PathBuf> = None,
+    ca_file: Option<PathBuf> = None,
+    sentinels: Vec<Secret> = Vec::new(),
+    cluster: bool = false,
+    cluster_nodes: Vec<String> = Vec::new(),
+});
+
+section!(PostgresSettings {
+    url: Option<Secret> = None,
+    ca_file: Option<PathBuf> = None,
+    schema: String = "tagcache".into(),
+    #[serde(with = "humantime_serde")]
+    poll_interval: Duration = Duration::from_secs(1),
+});
+
+section!(AuditSettings { sample: f64 = 0.0 });
+
+section!(LogSettings {
+    format: LogFormat = LogFormat::Plain,
+    level: String = "info".into(),
+    access: bool = false,
+});
+
+section!(RouteSettings {
+    path: String = String::new(),
+    upstream: Option<String> = None,
+    cache: bool = true,
+    #[serde(with = "humantime_serde")]
+    ttl: Option<Duration> = None,
+    tags: Vec<String> = Vec::new(),
+    invalidates: Vec<String> = Vec::new(),
+    credentials: Option<CredentialMode> = None,
+    identity: Option<IdentitySettings> = None,
+    sort_query: bool = false,
+    ignore_query: Vec<String> = Vec::new(),
+    post_is_read: bool = false,
+    client_cache_control: Option<String> = None,
+});
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct IdentitySettings {
+    pub path: String,
+    pub header: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct TableSettings {
+    pub name: String,
+    pub tags: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CredentialMode {
+    Partition,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Plain,
+    Json,
+}

@@ -1,0 +1,192 @@
+//! A stored response.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use serde::{Deserialize, Serialize};
+
+use crate::tag::{TagId, TagList};
+
+/// A reading of the logical clock, which moves by one with each invalidation.
+pub type Clock = u64;
+
+/// Wall-clock time in milliseconds since 1970. It ages entries and plays no part in the promise.
+pub type Millis = u64;
+
+pub fn wall_time() -> Millis {
+    millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
+}
+
+pub fn millis(duration: Duration) -> Millis {
+    duration.as_secs().saturating_mul(1000).saturating_add(duration.subsec_millis().into())
+}
+
+/// The moments at which an entry's uses end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub struct Lifetime {
+    /// When the origin made the response, which is where its age counts from.
+    pub born: Millis,
+    pub fresh_until: Millis,
+    pub while_revalidating_until: Millis,
+    pub on_error_until: Millis,
+    pub when_unreachable_until: Millis,
+    /// After this it is not even revalidated.
+    pub keep_until: Millis,
+}
+
+impl Lifetime {
+    /// The seconds of freshness left, rounded up. Negative once it has expired.
+    pub fn seconds_left(&self, now: Millis) -> i64 {
+        match self.fresh_until.checked_sub(now) {
+            Some(left) => left.div_ceil(1000) as i64,
+            None => -((now - self.fresh_until).div_ceil(1000) as i64),
+        }
+    }
+
+    /// Ends every use by `deadline`.
+    pub fn cap(&mut self, deadline: Millis) {
+        self.adjust(|end| end.min(deadline));
+    }
+
+    /// Brings every end forward, for an entry from a replica whose wall clock runs ahead.
+    pub fn shorten(&mut self, by: Millis) {
+        self.adjust(|end| end.saturating_sub(by));
+    }
+
+    fn adjust(&mut self, change: impl Fn(Millis) -> Millis) {
+        for end in [
+            &mut self.fresh_until,
+            &mut self.while_revalidating_until,
+            &mut self.on_error_until,
+            &mut self.when_unreachable_until,
+            &mut self.keep_until,
+        ] {
+            *end = change(*end);
+        }
+    }
+}
+
+/// Response headers in one allocation, so that an entry pins no network buffer.
+#[derive(Debug, Default)]
+pub struct Headers(Box<[(HeaderName, HeaderValue)]>);
+
+impl Headers {
+    pub fn pack(headers: &HeaderMap, keep: impl Fn(&HeaderName) -> bool) -> Self {
+        let kept: Vec<_> = headers.iter().filter(|(name, _)| keep(name)).collect();
+        let mut values = Vec::with_capacity(kept.iter().map(|(_, value)| value.len()).sum());
+        kept.iter().for_each(|(_, value)| values.extend_from_slice(value.as_bytes()));
+        let mut values = Bytes::from(values);
+        let mut packed = Vec::with_capacity(kept.len());
+        for (name, value) in kept {
+            let copy = HeaderValue::from_maybe_shared(values.split_to(value.len()));
+            packed.push((name.clone(), copy.unwrap_or_else(|_| value.clone())));
+        }
+        Self(packed.into())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(HeaderName, HeaderValue)> {
+        self.0.iter()
+    }
+
+    pub fn get(&self, wanted: &HeaderName) -> Option<&HeaderValue> {
+        self.iter().find(|(name, _)| name == wanted).map(|(_, value)| value)
+    }
+
+    pub fn to_map(&self) -> HeaderMap {
+        self.iter().cloned().collect()
+    }
+}
+
+/// What the origin said, and for whom and how long it holds.
+#[derive(Debug, Default)]
+pub struct Content {
+    pub status: StatusCode,
+    pub headers: Headers,
+    pub body: Bytes,
+    /// The request headers that select this variant.
+    pub vary: Box<[HeaderName]>,
+    /// Whether requests with credentials may be given it, whatever those are.
+    pub public: bool,
+    pub compressible: bool,
+    pub lifetime: Lifetime,
+}
+
+/// One compressed form of a body.
+#[derive(Debug, Default)]
+pub struct Form {
+    /// Set by the request that starts the work.
+    pub claimed: AtomicBool,
+    /// `None` once it is known that compressing gains nothing.
+    pub body: OnceLock<Option<Bytes>>,
+}
+
+/// Immutable, but for its stamp, which only advances, and the compressed forms of its body.
+#[derive(Debug)]
+pub struct Entry {
+    pub content: Content,
+    tags: TagList,
+    tag_ids: Box<[TagId]>,
+    stamp: AtomicU64,
+    forms: OnceLock<Arc<[Form; 3]>>,
+}
+
+impl Entry {
+    /// `stamp` is the clock from before the content was asked for.
+    pub fn new(content: Content, tags: &TagList, stamp: Clock) -> Self {
+        let tags = tags.deduplicated();
+        let mut tag_ids = Vec::with_capacity(tags.len());
+        tag_ids.extend(tags.iter().map(TagId::of));
+        Self { content, tags, tag_ids: tag_ids.into(), stamp: stamp.into(), forms: OnceLock::new() }
+    }
+
+    pub fn tags(&self) -> &TagList {
+        &self.tags
+    }
+
+    pub fn tag_ids(&self) -> &[TagId] {
+        &self.tag_ids
+    }
+
+    /// The clock up to which none of its tags is known to have been invalidated.
+    pub fn stamp(&self) -> Clock {
+        self.stamp.load(Ordering::Relaxed)
+    }
+
+    pub fn advance_stamp(&self, to: Clock) {
+        self.stamp.fetch_max(to, Ordering::Relaxed);
+    }
+
+    pub fn is_fresh(&self, now: Millis) -> bool {
+        now < self.content.lifetime.fresh_until
+    }
+
+    pub fn forms(&self) -> &[Form; 3] {
+        self.forms.get_or_init(Arc::default)
+    }
+
+    /// Takes over the compressed forms of an entry with the same body.
+    pub fn adopt_forms(&self, from: &Self) {
+        self.forms.get_or_init(|| from.forms.get_or_init(Arc::default).clone());
+    }
+
+    /// The memory that it takes, in bytes.
+    pub fn weight(&self) -> usize {
+        let header = |(name, value): &(HeaderName, HeaderValue)| {
+            size_of::<(HeaderName, HeaderValue)>() + name.as_str().len() + value.len()
+        };
+        let compressed = |forms: &[Form; 3]| {
+            let bodies = forms.iter().filter_map(|form| form.body.get()?.as_ref());
+            size_of_val(forms) + bodies.map(Bytes::len).sum::<usize>()
+        };
+        size_of::<Self>()
+            + self.content.body.len()
+            + self.content.headers.iter().map(header).sum::<usize>()
+            + size_of_val(&*self.content.vary)
+            + self.tags.as_lines().len()
+            + size_of_val(&*self.tag_ids)
+            + self.forms.get().map_or(0, |forms| compressed(forms))
+    }
+}

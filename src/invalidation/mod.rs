@@ -1,0 +1,151 @@
+//! The one entry point for invalidations, and a parser for each way in which they arrive.
+
+pub mod outbox;
+pub mod purge;
+mod rows;
+pub mod webhook;
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use metrics::{Counter, Histogram, counter, histogram};
+use tokio::time::Instant;
+
+use crate::cache::{Cache, Pending};
+use crate::path::CanonicalPath;
+use crate::store::Invalidation;
+use crate::tag::{self, MAX_TAG_BYTES, TagList};
+use crate::telemetry::catalogue::{INVALIDATION_DURATION, INVALIDATIONS};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source {
+    Write,
+    Webhook,
+    RowChange,
+    Outbox,
+    Purge,
+    Audit,
+}
+
+impl Source {
+    const NAMES: [&str; 6] = ["write", "webhook", "row-change", "outbox", "purge", "audit"];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}
+
+/// A call that cannot be understood. Nothing of it is applied.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum BadCall {
+    #[error("{0}")]
+    Malformed(String),
+    #[error("one call takes at most {MAX_TAGS_PER_CALL} tags, URLs and prefixes")]
+    TooMany,
+}
+
+const MAX_TAGS_PER_CALL: usize = 100_000;
+
+fn malformed(cause: impl ToString) -> BadCall {
+    BadCall::Malformed(cause.to_string())
+}
+
+/// What a caller names, checked against the limits as it is added.
+#[derive(Default)]
+struct Named {
+    tags: TagList,
+    count: usize,
+}
+
+impl Named {
+    fn count_one(&mut self) -> Result<(), BadCall> {
+        self.count += 1;
+        if self.count > MAX_TAGS_PER_CALL { Err(BadCall::TooMany) } else { Ok(()) }
+    }
+
+    fn add_tags(&mut self, text: &str) -> Result<(), BadCall> {
+        for tag in tag::split(text) {
+            if tag.len() > MAX_TAG_BYTES {
+                return Err(malformed(format_args!(
+                    "a tag has {} bytes; the limit is {MAX_TAG_BYTES}",
+                    tag.len()
+                )));
+            }
+            self.count_one()?;
+            self.tags.extend([tag]);
+        }
+        Ok(())
+    }
+
+    fn add_url(&mut self, url: &str) -> Result<(), BadCall> {
+        self.tags.add_path(&path_of(url)?);
+        self.count_one()
+    }
+
+    fn add_prefix(&mut self, url: &str) -> Result<(), BadCall> {
+        self.tags.add_prefix(&path_of(url)?);
+        self.count_one()
+    }
+}
+
+/// The path of `/books/1?x=1` or `https://host/books/1`. Invalidation covers every host and query.
+fn path_of(url: &str) -> Result<CanonicalPath, BadCall> {
+    let url = url.trim().split(['?', '#']).next().unwrap_or_default();
+    let path = match url.split_once("://") {
+        _ if url.starts_with('/') => url,
+        Some((_, rest)) => rest.find('/').map_or("/", |start| &rest[start..]),
+        None => return Err(malformed(format_args!("{url:.100} must start with / or be a full URL"))),
+    };
+    if path.ends_with('*') {
+        return Err(malformed(format_args!("{path:.100} has a wildcard; name a prefix without one instead")));
+    }
+    Ok(CanonicalPath::new(path))
+}
+
+pub struct Invalidator {
+    cache: &'static Cache,
+    default_settle: Duration,
+    /// By source: acknowledged, then pending.
+    counts: [[OnceLock<Counter>; 2]; Source::NAMES.len()],
+    durations: Histogram,
+}
+
+impl Invalidator {
+    pub fn new(cache: &'static Cache, default_settle: Duration) -> Self {
+        Self {
+            cache,
+            default_settle,
+            counts: Default::default(),
+            durations: histogram!(INVALIDATION_DURATION),
+        }
+    }
+
+    /// Returns once no replica serves an entry with any of these tags.
+    pub async fn invalidate(
+        &self,
+        source: Source,
+        mut tags: TagList,
+        settle: Option<Duration>,
+    ) -> Result<(), Pending> {
+        if tags.as_lines().len() > MAX_TAG_BYTES {
+            // No entry carries a longer tag, and a row's value could otherwise make one of any size.
+            tags = tags.iter().filter(|tag| tag.len() <= MAX_TAG_BYTES).collect();
+        }
+        if tags.is_empty() {
+            return Ok(());
+        }
+        tracing::debug!(source = source.name(), tags = tags.len(), "invalidating");
+        let started = Instant::now();
+        let invalidation = Invalidation {
+            tags,
+            settle: settle.unwrap_or(self.default_settle),
+            source: source.name().into(),
+        };
+        let result = self.cache.invalidate(invalidation).await;
+        let label = if result.is_ok() { "acknowledged" } else { "pending" };
+        self.counts[source as usize][usize::from(result.is_err())]
+            .get_or_init(|| counter!(INVALIDATIONS, "source" => source.name(), "result" => label))
+            .increment(1);
+        result.inspect(|()| self.durations.record(started.elapsed()))
+    }
+}

@@ -1,0 +1,105 @@
+//! The body of `POST /invalidate`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+
+use super::{BadCall, Named, Source, malformed, rows};
+use crate::config::{MAX_SETTLE, Table};
+use crate::tag::TagList;
+
+#[derive(Debug, PartialEq)]
+pub struct Call {
+    pub source: Source,
+    pub tags: TagList,
+    pub settle: Option<Duration>,
+    /// The tables whose changes have no mapping.
+    pub unmapped: BTreeSet<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fields<'a> {
+    #[serde(borrow)]
+    tags: Option<&'a RawValue>,
+    urls: Option<&'a RawValue>,
+    prefixes: Option<&'a RawValue>,
+    all: Option<&'a RawValue>,
+    settle: Option<&'a RawValue>,
+}
+
+pub fn parse(body: &[u8], tables: &[Table]) -> Result<Call, BadCall> {
+    let text =
+        str::from_utf8(body).map_err(|error| malformed(format_args!("the body is not UTF-8: {error}")))?;
+    let text = text.trim_start_matches('\u{feff}');
+    let not_json = |error| malformed(format_args!("the body must be a JSON object: {error}"));
+    if text.trim_start().starts_with('[') {
+        return rows::parse(serde_json::from_str(text).map_err(not_json)?, tables);
+    }
+    let keys: BTreeMap<String, IgnoredAny> = serde_json::from_str(text).map_err(not_json)?;
+    if rows::MARKS.iter().any(|mark| keys.contains_key(*mark)) {
+        return rows::parse(vec![serde_json::from_str(text).map_err(not_json)?], tables);
+    }
+
+    let fields: Fields<'_> = serde_json::from_str(text).map_err(malformed)?;
+    if [fields.tags, fields.urls, fields.prefixes, fields.all].iter().all(Option::is_none) {
+        return Err(malformed("the body needs one of tags, urls, prefixes and all"));
+    }
+    let mut named = Named::default();
+    each_text("tags", fields.tags, |tags| named.add_tags(tags))?;
+    each_text("urls", fields.urls, |url| named.add_url(url))?;
+    each_text("prefixes", fields.prefixes, |prefix| named.add_prefix(prefix))?;
+    let tags = match fields.all.map(RawValue::get) {
+        Some("true") => TagList::everything(),
+        Some("false") | None => named.tags,
+        Some(_) => return Err(malformed("all must be true or false")),
+    };
+    Ok(Call {
+        source: Source::Webhook,
+        tags,
+        settle: fields.settle.map(settle).transpose()?,
+        unmapped: BTreeSet::new(),
+    })
+}
+
+/// A string's content or a number's exact digits.
+pub(super) fn scalar_text(value: &RawValue) -> Option<String> {
+    match value.get().as_bytes().first()? {
+        b'"' => serde_json::from_str(value.get()).ok(),
+        b'-' | b'0'..=b'9' => Some(value.get().to_owned()),
+        _ => None,
+    }
+}
+
+/// Visits each item of a list, or the one value that stands in its place.
+fn each_text(
+    field: &str,
+    value: Option<&RawValue>,
+    mut visit: impl FnMut(&str) -> Result<(), BadCall>,
+) -> Result<(), BadCall> {
+    let Some(value) = value else { return Ok(()) };
+    let items: Vec<&RawValue> = serde_json::from_str(value.get()).unwrap_or_else(|_| vec![value]);
+    for (index, item) in items.into_iter().enumerate() {
+        let text = scalar_text(item)
+            .ok_or_else(|| malformed(format_args!("{field}[{index}] must be a string or a number")))?;
+        if text.starts_with("[\"") {
+            return Err(malformed(format_args!(
+                "{field}[{index}] is a JSON list inside a string; send the list itself"
+            )));
+        }
+        visit(&text).map_err(|error| match error {
+            BadCall::Malformed(cause) => malformed(format_args!("{field}[{index}]: {cause}")),
+            too_many => too_many,
+        })?;
+    }
+    Ok(())
+}
+
+fn settle(value: &RawValue) -> Result<Duration, BadCall> {
+    let settle = scalar_text(value).and_then(|text| humantime::parse_duration(text.trim()).ok());
+    let settle = settle.filter(|settle| *settle <= MAX_SETTLE);
+    settle.ok_or_else(|| malformed("settle must be a time with its unit, such as \"2s\", of at most 1h"))
+}

@@ -1,0 +1,77 @@
+//! What a request is to be answered with, and why.
+
+use std::sync::Arc;
+
+use http::{HeaderName, HeaderValue, Response, StatusCode};
+
+use crate::body::Body;
+use crate::entry::Entry;
+use crate::key::Key;
+use crate::rules::reason::Reason;
+
+/// An entry and its key.
+#[derive(Clone)]
+pub struct Held {
+    pub key: Key,
+    pub entry: Arc<Entry>,
+}
+
+pub enum Payload {
+    Entry(Held),
+    Origin(Box<Response<Body>>),
+    /// The proxy's own error.
+    Error(Reason),
+}
+
+/// How an entry came to this request.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Via {
+    Plain,
+    Redis,
+    /// This request fetched it, and it was stored.
+    Stored,
+    /// Another request fetched it.
+    Collapsed,
+}
+
+pub struct Answer {
+    pub reason: Reason,
+    pub via: Via,
+    pub payload: Payload,
+}
+
+impl Answer {
+    pub fn entry(reason: Reason, held: Held) -> Self {
+        Self { reason, via: Via::Plain, payload: Payload::Entry(held) }
+    }
+
+    pub fn origin(reason: Reason, response: Response<Body>) -> Self {
+        Self { reason, via: Via::Plain, payload: Payload::Origin(Box::new(response)) }
+    }
+
+    pub fn error(reason: Reason) -> Self {
+        Self { reason, via: Via::Plain, payload: Payload::Error(reason) }
+    }
+
+    pub fn status(&self) -> StatusCode {
+        match &self.payload {
+            Payload::Entry(held) => held.entry.content.status,
+            Payload::Origin(response) => response.status(),
+            Payload::Error(reason) => reason.error_status(),
+        }
+    }
+
+    /// The value of a header that the response has exactly once.
+    pub fn only_header(&self, wanted: &HeaderName) -> Option<&HeaderValue> {
+        fn only<'a>(mut values: impl Iterator<Item = &'a HeaderValue>) -> Option<&'a HeaderValue> {
+            values.next().filter(|_| values.next().is_none())
+        }
+        match &self.payload {
+            Payload::Entry(held) => only(
+                held.entry.content.headers.iter().filter(|(name, _)| name == wanted).map(|(_, value)| value),
+            ),
+            Payload::Origin(response) => only(response.headers().get_all(wanted).iter()),
+            Payload::Error(_) => None,
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! The one place where an answer becomes the client's response, and is counted and logged.
+
+use std::fmt::Write;
+
+use http::{HeaderMap, HeaderValue, Method, Response, StatusCode, header};
+use http_body::Body as _;
+
+use super::answer::{Answer, Held, Payload, Via};
+use super::exchange::Exchange;
+use super::{Proxy, codec};
+use crate::body::{self, Body};
+use crate::entry::{Entry, Millis, wall_time};
+use crate::rules::directives::Directives;
+use crate::rules::encoding::{self, Accepted, Coding};
+use crate::rules::fields::CACHE_STATUS;
+use crate::rules::range::{self, Selection};
+use crate::rules::reason::{Outcome, Reason};
+use crate::rules::{conditional, request, tags};
+
+/// A smaller body is compressed only once it has been asked for twice.
+const COMPRESS_AT_ONCE: usize = 16 << 10;
+
+impl Proxy {
+    pub(super) fn deliver(&'static self, exchange: &mut Exchange, answer: Answer) -> Response<Body> {
+        let (now, Answer { reason, via, payload }) = (wall_time(), answer);
+        let entry = if let Payload::Entry(held) = &payload { Some(&*held.entry) } else { None };
+        let cache_status = cache_status(exchange, reason, via, entry, now);
+        let mut response = match payload {
+            Payload::Entry(held) => self.from_entry(exchange, &held, reason, now),
+            Payload::Origin(response) => from_origin(exchange, *response),
+            Payload::Error(reason) => from_error(reason),
+        };
+        let is_head = exchange.method == Method::HEAD;
+        if is_head || exchange.method == Method::GET {
+            if let Some(replacement) = &exchange.route().client_cache_control
+                && matches!(reason.outcome(), Outcome::Hit | Outcome::Stale | Outcome::Miss)
+            {
+                replace_cache_control(response.headers_mut(), replacement);
+            }
+            if exchange.scan.conditional {
+                apply_conditions(&exchange.headers, &mut response, is_head);
+            }
+        }
+        if is_head {
+            strip_body(&mut response);
+        }
+        response.headers_mut().append(CACHE_STATUS, cache_status);
+        report(exchange, reason, via, response.status());
+        response
+    }
+
+    fn from_entry(
+        &'static self,
+        exchange: &mut Exchange,
+        held: &Held,
+        reason: Reason,
+        now: Millis,
+    ) -> Response<Body> {
+        let content = &held.entry.content;
+        let is_reused = reason.outcome() != Outcome::Miss;
+        let wants_range = exchange.scan.conditional && exchange.headers.contains_key(header::RANGE);
+        let is_wanted = is_reused || reason == Reason::Revalidated || content.body.len() >= COMPRESS_AT_ONCE;
+        let coding = if content.compressible && is_wanted && !wants_range {
+            Accepted::of(&exchange.headers).best()
+        } else {
+            None
+        };
+        let compressed = coding.and_then(|coding| self.compressed(held, coding));
+
+        // Unless its conditions are still needed, the request's map is reused, which saves allocating one.
+        let mut headers =
+            if exchange.scan.conditional { HeaderMap::new() } else { std::mem::take(&mut exchange.headers) };
+        headers.clear();
+        let hidden = &exchange.config().hidden_headers;
+        for (name, value) in content.headers.iter().filter(|(name, _)| !hidden.contains(name)) {
+            headers.append(name, value.clone());
+        }
+        let age = now.saturating_sub(content.lifetime.born) / 1000;
+        if is_reused || age > 0 {
+            headers.append(header::AGE, age.into());
+        }
+        if compressed.is_some() {
+            encoding::relabel(&mut headers, coding);
+        }
+        let mut response = Response::new(body::full(compressed.unwrap_or_else(|| content.body.clone())));
+        (*response.status_mut(), *response.headers_mut()) = (content.status, headers);
+        response
+    }
+}
+
+fn from_origin(exchange: &Exchange, mut response: Response<Body>) -> Response<Body> {
+    let config = exchange.config();
+    let headers = response.headers_mut();
+    let is_hidden = |name: &&http::HeaderName| {
+        let is_tags = config.tag_headers.contains(name) || **name == tags::GROUP_INVALIDATION;
+        config.hidden_headers.contains(name) || (is_tags && !config.settings.cache.keep_tag_headers)
+    };
+    while let Some(name) = headers.keys().find(is_hidden).cloned() {
+        headers.remove(name);
+    }
+    if let Some(coding) = Coding::of(headers)
+        && !Accepted::of(&exchange.headers).includes(coding)
+        && encoding::is_transformable(headers)
+        && !Directives::cache_control(headers).no_transform
+        && response.status() != StatusCode::PARTIAL_CONTENT
+    {
+        codec::decode(&mut response, coding);
+    }
+    response
+}
+
+fn from_error(reason: Reason) -> Response<Body> {
+    let text = serde_json::json!({ "error": reason.name(), "detail": reason.explanation() });
+    let mut response = Response::new(body::full(format!("{text}\n")));
+    *response.status_mut() = reason.error_status();
+    let headers = response.headers_mut();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    if reason == Reason::Overloaded {
+        headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+    }
+    response
+}
+
+/// A route's `Cache-Control` replaces the origin's, but cannot make a private response shareable.
+fn replace_cache_control(headers: &mut HeaderMap, replacement: &HeaderValue) {
+    let was_private = Directives::cache_control(headers).private;
+    headers.remove(header::EXPIRES);
+    headers.insert(header::CACHE_CONTROL, replacement.clone());
+    if was_private && !Directives::cache_control(headers).private {
+        headers.append(header::CACHE_CONTROL, HeaderValue::from_static("private"));
+    }
+}
+
+/// Answers the validators and the range that a fill leaves out.
+fn apply_conditions(request: &HeaderMap, response: &mut Response<Body>, is_head: bool) {
+    if conditional::is_not_modified(request, response.status(), response.headers()) {
+        (*response.status_mut(), *response.body_mut()) = (StatusCode::NOT_MODIFIED, body::empty());
+        conditional::BODY_HEADERS.iter().for_each(|name| _ = response.headers_mut().remove(name));
+        return;
+    }
+    let applies = !is_head
+        && response.status() == StatusCode::OK
+        && conditional::range_applies(request, response.headers());
+    let Some(asked) = request.get(header::RANGE).filter(|_| applies) else { return };
+    let Body::Whole(whole) = response.body() else { return };
+    let whole = whole.clone();
+    let (status, part, position) = match range::select(asked.as_bytes(), whole.len()) {
+        Selection::Whole => return,
+        Selection::Unsatisfiable => {
+            // Or a cache downstream could take the refusal for the resource.
+            response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+            (StatusCode::RANGE_NOT_SATISFIABLE, 0..0, "*".to_owned())
+        }
+        Selection::Part(part) => {
+            (StatusCode::PARTIAL_CONTENT, part.clone(), format!("{}-{}", part.start, part.end - 1))
+        }
+    };
+    if let Ok(content_range) = HeaderValue::try_from(format!("bytes {position}/{}", whole.len())) {
+        response.headers_mut().insert(header::CONTENT_RANGE, content_range);
+        (*response.status_mut(), *response.body_mut()) = (status, body::full(whole.slice(part)));
+    }
+}
+
+fn strip_body(response: &mut Response<Body>) {
+    let body = std::mem::replace(response.body_mut(), body::empty());
+    if let Some(length) = body.size_hint().exact().filter(|length| *length > 0) {
+        response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
+    }
+}
+
+/// RFC 9211.
+fn cache_status(
+    exchange: &Exchange,
+    reason: Reason,
+    via: Via,
+    entry: Option<&Entry>,
+    now: Millis,
+) -> HeaderValue {
+    let mut text = String::with_capacity(32);
+    if matches!(reason, Reason::Fresh | Reason::Revalidating) {
+        text.push_str("tagcache; hit");
+    } else {
+        text.extend(["tagcache; fwd=", reason.forward_cause()]);
+        text.push_str(if reason == Reason::Revalidated { "; fwd-status=304" } else { "" });
+        text.push_str(match via {
+            Via::Stored => "; stored",
+            Via::Collapsed => "; collapsed",
+            Via::Plain | Via::Redis => "",
+        });
+    }
+    if let Some(entry) = entry.filter(|_| matches!(reason.outcome(), Outcome::Hit | Outcome::Stale)) {
+        text.extend(["; ttl=", itoa::Buffer::new().format(entry.content.lifetime.seconds_left(now))]);
+    }
+    if reason != Reason::Fresh {
+        text.extend(["; detail=", reason.name()]);
+    }
+    if let Some((name, _)) =
+        exchange.scan.credentials.headers().next().filter(|_| reason == Reason::Credentials)
+    {
+        let _ = write!(text, ":{name}");
+    }
+    HeaderValue::try_from(text).unwrap_or(HeaderValue::from_static("tagcache"))
+}
+
+fn report(exchange: &Exchange, reason: Reason, via: Via, status: StatusCode) {
+    let (route, took) = (exchange.route(), exchange.arrived.elapsed());
+    exchange.live.target(route).metrics.record(reason, via == Via::Redis, took);
+    if exchange.config().settings.log.access {
+        tracing::info!(
+            target: "tagcache::access",
+            client = %exchange.client.ip,
+            method = %exchange.method,
+            url = request::redacted(&exchange.uri),
+            route = route.pattern,
+            status = status.as_u16(),
+            outcome = reason.outcome().name(),
+            reason = reason.name(),
+            micros = took.as_micros() as u64,
+            "request"
+        );
+    }
+}

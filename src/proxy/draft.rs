@@ -1,0 +1,147 @@
+//! From the head of an origin's response to the entry that it will become.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use http::{HeaderName, HeaderValue, Request, Response, header};
+use http_body::Body as _;
+
+use super::codec;
+use super::exchange::Exchange;
+use super::lookup::Read;
+use crate::body::Body;
+use crate::cache::Place;
+use crate::entry::{Content, Entry, Headers};
+use crate::path::CanonicalPath;
+use crate::rules::encoding::{self, Coding};
+use crate::rules::freshness::{Limits, Timing};
+use crate::rules::reason::Reason;
+use crate::rules::storable::{self, Candidate, Scope};
+use crate::rules::{conditional, tags};
+use crate::tag::{self, MAX_TAG_BYTES, TagList};
+
+/// An entry that lacks only its body.
+pub struct Draft {
+    pub content: Content,
+    pub tags: TagList,
+    pub place: Place,
+}
+
+impl Exchange {
+    /// The request for a response that may be stored. It keeps the client's method and conditions.
+    pub fn storable_request(&self) -> Request<Body> {
+        let mut request = self.origin_request();
+        let headers = request.headers_mut();
+        encoding::restrict_to_decodable(headers);
+        // What the origin cannot see, it cannot make the response depend on.
+        match self.scan.credentials.headers().find(|(name, _)| name == header::COOKIE) {
+            Some((_, counted)) => headers.insert(header::COOKIE, counted.clone()),
+            None => headers.remove(header::COOKIE),
+        };
+        request
+    }
+
+    /// The request for the whole response, whatever part of it the client wants.
+    pub fn fill_request(&self) -> Request<Body> {
+        let mut request = self.storable_request();
+        *request.method_mut() = http::Method::GET;
+        if self.scan.conditional {
+            conditional::remove_conditions(request.headers_mut());
+        }
+        request
+    }
+}
+
+impl Draft {
+    /// Decides whether a response can be stored, and if so decodes it. `confirmed` is the entry that a
+    /// 304 has turned into this response.
+    pub fn new(
+        read: Read<'_>,
+        response: &mut Response<Body>,
+        confirmed: Option<&Entry>,
+        timing: Timing,
+        max_body: usize,
+    ) -> Result<Self, Reason> {
+        let (exchange, scope) = (read.exchange, read.shelf.scope);
+        let (config, credentials, path) =
+            (exchange.config(), &exchange.scan.credentials, exchange.uri.path());
+        let mut limits = exchange.route().limits;
+        let mut tags = tags::read(response.headers(), &config.tag_headers).map_err(|_| Reason::BadTags)?;
+        // An ETag can miss a change that a tag caught, so the old tags stay.
+        tags.extend(
+            confirmed.into_iter().flat_map(|entry| entry.tags().iter()).filter(|tag| !tag::is_built_in(tag)),
+        );
+        if scope == Scope::Identity {
+            // How long access lasts is for the endpoint alone to say.
+            limits = Limits { route_ttl: None, ..limits };
+        } else {
+            tags.extend(config.routes.fill(path, |route| &route.tags).iter());
+        }
+        if confirmed.is_some() {
+            tags = tags.deduplicated();
+        }
+        if tags.len() > tags::MAX_TAGS + exchange.route().tags.len() * 2
+            || tags.iter().any(|tag| tag.len() > MAX_TAG_BYTES)
+        {
+            return Err(Reason::BadTags);
+        }
+
+        let (status, headers, compress) =
+            (response.status(), response.headers(), config.settings.cache.compress);
+        let candidate =
+            Candidate { status, headers, tagged: !tags.is_empty(), scope, credentials, timing, compress };
+        let terms = storable::terms(&candidate, &limits)?;
+        let length = response.body().size_hint();
+        if length.lower() > max_body as u64 {
+            return Err(Reason::TooLarge);
+        }
+        tags.add_location(&CanonicalPath::new(path));
+        if terms.per_credential {
+            credentials.add_tags(&mut tags);
+        }
+
+        let coding = Coding::of(response.headers()).filter(|_| terms.transformable);
+        let compressible = coding.is_some()
+            || confirmed.is_some_and(|entry| entry.content.compressible && terms.transformable)
+            || (terms.transformable && encoding::is_worth_compressing(response.headers(), length.exact()));
+        if let Some(coding) = coding {
+            codec::decode(response, coding);
+        }
+        let headers = response.headers_mut();
+        if compressible || headers.contains_key(header::CONTENT_ENCODING) {
+            encoding::vary_on_encoding(headers);
+        }
+        add_date(headers, timing);
+        let keeps_tags = config.settings.cache.keep_tag_headers;
+        let is_stored = |name: &HeaderName| {
+            name != header::AGE
+                && name != header::CONTENT_LENGTH
+                && (keeps_tags || !config.tag_headers.contains(name))
+        };
+        let key = read.variant_key(&terms.vary);
+        let content = Content {
+            status,
+            headers: Headers::pack(headers, is_stored),
+            body: bytes::Bytes::new(),
+            vary: terms.vary,
+            public: terms.public,
+            compressible,
+            lifetime: terms.lifetime,
+        };
+        Ok(Self {
+            content,
+            tags,
+            place: Place { primary: read.shelf.primary, key, counted: !terms.per_credential },
+        })
+    }
+}
+
+/// RFC 9110, section 6.6.1: a response without a date is given the time of its arrival.
+pub fn add_date(headers: &mut http::HeaderMap, timing: Timing) {
+    if let header::Entry::Vacant(missing) = headers.entry(header::DATE)
+        && let Ok(date) = HeaderValue::try_from(httpdate::fmt_http_date(
+            UNIX_EPOCH + Duration::from_millis(timing.received),
+        ))
+    {
+        missing.insert(date);
+    }
+}

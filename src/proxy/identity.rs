@@ -1,0 +1,70 @@
+//! Asks the API who is calling, so that callers who see the same data share entries.
+
+use http::{HeaderMap, StatusCode, header};
+
+use super::Proxy;
+use super::answer::{Answer, Held};
+use super::exchange::Exchange;
+use super::lookup::{Lookup, Read, Shelf};
+use crate::cache::Validity;
+use crate::config::Identity;
+use crate::entry::wall_time;
+use crate::rules::reason::Reason;
+use crate::rules::storable::Scope;
+
+impl Proxy {
+    /// Finds where a request's entries are kept, or the answer that it gets instead.
+    pub(super) async fn identify(
+        &'static self,
+        exchange: &Exchange,
+        synced: bool,
+    ) -> Result<Shelf, Box<Answer>> {
+        let Some(identity) =
+            exchange.route().identity.as_ref().filter(|_| !exchange.scan.credentials.is_empty())
+        else {
+            return Ok(Shelf::of(exchange, None));
+        };
+        if !synced {
+            return Err(Box::new(Box::pin(exchange.pass(None, Reason::StoreDown)).await));
+        }
+        let shelf = shelf_of_identity(exchange, identity);
+        // An identity has no variants, so a warm one is found without making up its request.
+        let found = self.cache.find(shelf.primary, |_| shelf.primary);
+        let answer = match found.entry {
+            Some((entry, Validity::Valid)) if entry.is_fresh(wall_time()) => {
+                Answer::entry(Reason::Fresh, Held { key: found.key, entry })
+            }
+            _ => Box::pin(self.fetch_identity(exchange, identity, shelf)).await,
+        };
+        let status = answer.status();
+        match answer.only_header(&identity.header) {
+            Some(partition) if status.is_success() && !partition.is_empty() => {
+                Ok(Shelf::of(exchange, Some(partition.as_bytes())))
+            }
+            _ if status == StatusCode::UNAUTHORIZED || status == StatusCode::FORBIDDEN => {
+                Err(Box::new(Answer { reason: Reason::IdentityRefused, ..answer }))
+            }
+            _ => Err(Box::new(Box::pin(exchange.pass(None, Reason::NoIdentity)).await)),
+        }
+    }
+
+    async fn fetch_identity(&'static self, exchange: &Exchange, identity: &Identity, shelf: Shelf) -> Answer {
+        let mut headers: HeaderMap = exchange.scan.credentials.headers().cloned().collect();
+        headers.extend(exchange.headers.get(header::HOST).map(|host| (header::HOST, host.clone())));
+        let question = exchange.derive(identity.uri.clone(), headers);
+        let read = Read::new(&question, shelf);
+        match self.look_up(read, true) {
+            Lookup::Fresh(held) => Answer::entry(Reason::Fresh, held),
+            Lookup::Miss(miss) => self.miss(read, miss).await,
+        }
+    }
+}
+
+/// Routes that name the same endpoint share its answers, and no client's request has such a key.
+fn shelf_of_identity(exchange: &Exchange, identity: &Identity) -> Shelf {
+    let mut key = exchange.config().routes.find(identity.uri.path()).fingerprint.start();
+    key.part([Scope::Identity as u8, exchange.client.tls.into()]).part(exchange.host());
+    key.part(identity.uri.path()).part(identity.uri.query().unwrap_or_default());
+    exchange.scan.credentials.add_to_key(&mut key);
+    Shelf { scope: Scope::Identity, primary: key.finish() }
+}

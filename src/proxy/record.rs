@@ -1,0 +1,171 @@
+//! Reads a storable body at the origin's speed, copies it to the client that asked, and stores it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http_body::{Body as _, Frame};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
+
+use super::Proxy;
+use super::answer::{Answer, Held, Via};
+use super::draft::Draft;
+use super::flight::{Landing, Lead};
+use crate::body::{self, Body, BoxError};
+use crate::cache::Fill;
+use crate::entry::{Entry, wall_time};
+use crate::key::Key;
+use crate::rules::reason::Reason;
+use crate::stall::Stalled;
+
+/// Takes the pieces of a body. It holds no more than `cache.max_body` and one frame.
+pub struct Relay(mpsc::UnboundedSender<Body>);
+
+/// A body that is the pieces given to the relay, one after another.
+pub fn relay() -> (Relay, Body) {
+    let (sender, mut pieces) = mpsc::unbounded_channel();
+    let frames = stream::poll_fn(move |cx| pieces.poll_recv(cx)).flat_map(BodyStream::new);
+    (Relay(sender), body::stream(StreamBody::new(frames)))
+}
+
+impl Relay {
+    /// The client may have left, which does not stop the recording.
+    fn send(&self, piece: Body) {
+        let _ = self.0.send(piece);
+    }
+
+    fn send_frame(&self, frame: Result<Frame<Bytes>, BoxError>) {
+        self.send(body::stream(StreamBody::new(stream::iter([frame]))));
+    }
+}
+
+/// Bounds the memory of all the bodies that are being recorded.
+pub struct Buffers {
+    used: AtomicUsize,
+    limit: usize,
+}
+
+impl Buffers {
+    pub fn new(memory: u64, max_body: usize) -> Self {
+        Self { used: 0.into(), limit: (memory as usize / 4).max(max_body) }
+    }
+}
+
+struct Buffer<'a> {
+    bytes: Vec<u8>,
+    among: &'a Buffers,
+}
+
+impl Buffer<'_> {
+    /// False once all buffers together are past their limit.
+    fn extend(&mut self, chunk: &[u8]) -> bool {
+        self.bytes.extend_from_slice(chunk);
+        self.among.used.fetch_add(chunk.len(), Relaxed) + chunk.len() <= self.among.limit
+    }
+
+    fn take(&mut self) -> Bytes {
+        self.among.used.fetch_sub(self.bytes.len(), Relaxed);
+        std::mem::take(&mut self.bytes).into_boxed_slice().into()
+    }
+}
+
+impl Drop for Buffer<'_> {
+    fn drop(&mut self) {
+        self.among.used.fetch_sub(self.bytes.len(), Relaxed);
+    }
+}
+
+pub struct Recording {
+    pub proxy: &'static Proxy,
+    pub draft: Draft,
+    pub fill: Fill,
+    pub confirmed: Option<Arc<Entry>>,
+    /// Why the origin was asked.
+    pub reason: Reason,
+    pub lead: Option<Lead>,
+    pub flight: Key,
+    /// The key of the entry that this response supersedes.
+    pub replaces: Option<Key>,
+    /// Waiters are released after this, even if the body goes on.
+    pub time_limit: Duration,
+}
+
+impl Recording {
+    /// Fails with why nothing was stored. The relay then still gets the rest of the body, or its error.
+    pub async fn run(self, body: Body, relay: Relay) -> Result<Answer, Reason> {
+        let cache = self.proxy.cache;
+        let body = match self.read(body, &relay).await {
+            Ok(body) => body,
+            Err(reason @ (Reason::OriginBroken | Reason::OriginTimeout)) => {
+                self.lead.into_iter().for_each(|lead| lead.land(Landing::Failed(reason)));
+                return Err(reason);
+            }
+            Err(reason) => {
+                self.lead.into_iter().for_each(|lead| lead.land(Landing::Unshareable));
+                if let Some(key) = self.replaces {
+                    cache.remove(key).await;
+                }
+                return Err(reason);
+            }
+        };
+        let Self { draft: Draft { mut content, tags, place }, fill, reason, .. } = self;
+        content.body = body;
+        let entry = cache.finish_fill(fill, content, &tags, wall_time());
+        if let Some(confirmed) = &self.confirmed {
+            entry.adopt_forms(confirmed);
+        }
+        let stored = cache.insert(place, &entry).await;
+        let held = Held { key: place.key, entry };
+        if let Some(lead) = self.lead {
+            lead.land(Landing::Entry {
+                held: held.clone(),
+                as_of: fill.started,
+                reason,
+                via: Via::Collapsed,
+            });
+        }
+        Ok(Answer { via: if stored { Via::Stored } else { Via::Plain }, ..Answer::entry(reason, held) })
+    }
+
+    async fn read(&self, mut body: Body, relay: &Relay) -> Result<Bytes, Reason> {
+        if let (Body::Whole(_), Some(confirmed)) = (&body, &self.confirmed) {
+            relay.send(body);
+            return Ok(confirmed.content.body.clone());
+        }
+        let (max_body, deadline) = (self.proxy.cache.max_body(), Instant::now() + self.time_limit);
+        let expected = (body.size_hint().lower() as usize).min(max_body);
+        let mut buffer = Buffer { bytes: Vec::with_capacity(expected), among: &self.proxy.buffers };
+        let (reason, is_lasting) = loop {
+            let frame = match timeout_at(deadline, body.frame()).await {
+                Ok(Some(Ok(frame))) => frame,
+                Ok(None) => return Ok(buffer.take()),
+                Ok(Some(Err(error))) => {
+                    let reason =
+                        if error.is::<Stalled>() { Reason::OriginTimeout } else { Reason::OriginBroken };
+                    relay.send_frame(Err(error));
+                    return Err(reason);
+                }
+                Err(_) => break (Reason::Stream, true),
+            };
+            let Some(chunk) = frame.data_ref().cloned() else {
+                relay.send_frame(Ok(frame));
+                break (Reason::Stream, true);
+            };
+            let has_room = buffer.extend(&chunk);
+            relay.send(body::full(chunk));
+            if buffer.bytes.len() > max_body || !has_room {
+                break (Reason::TooLarge, buffer.bytes.len() > max_body);
+            }
+        };
+        if is_lasting {
+            self.proxy.flights.skip(self.flight, Instant::now());
+        }
+        // From here on the client's own speed sets the pace.
+        relay.send(body);
+        Err(reason)
+    }
+}

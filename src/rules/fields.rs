@@ -1,0 +1,91 @@
+//! The syntax that header fields share, and the fields that end at each hop.
+
+use std::time::UNIX_EPOCH;
+
+use http::header::{self, AsHeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::entry::{Millis, millis};
+
+pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
+pub const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-cache-control");
+pub const SURROGATE_CONTROL: HeaderName = HeaderName::from_static("surrogate-control");
+
+/// Splits at each `separator` outside double quotes, trims, and drops what is empty.
+pub fn split_unquoted(value: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+    let (mut quoted, mut escaped) = (false, false);
+    value
+        .split(move |&byte| {
+            if std::mem::take(&mut escaped) {
+                return false;
+            }
+            escaped = quoted && byte == b'\\';
+            quoted ^= byte == b'"';
+            !quoted && byte == separator
+        })
+        .map(<[u8]>::trim_ascii)
+        .filter(|member| !member.is_empty())
+}
+
+/// The members of a comma-separated field, over all its lines.
+pub fn members(headers: &HeaderMap, name: impl AsHeaderName) -> impl Iterator<Item = &[u8]> {
+    headers.get_all(name).into_iter().flat_map(|line| split_unquoted(line.as_bytes(), b','))
+}
+
+/// Splits at the first `separator` and trims both sides. The second is `None` without one.
+pub fn split_pair(text: &[u8], separator: u8) -> (&[u8], Option<&[u8]>) {
+    match text.iter().position(|&byte| byte == separator) {
+        Some(at) => (text[..at].trim_ascii(), Some(text[at + 1..].trim_ascii())),
+        None => (text.trim_ascii(), None),
+    }
+}
+
+/// Reads plain digits. A number too large to hold counts as the largest.
+pub fn digits(text: &[u8]) -> Option<u64> {
+    let add = |sum: u64, byte: &u8| {
+        byte.is_ascii_digit().then(|| sum.saturating_mul(10).saturating_add(u64::from(byte - b'0')))
+    };
+    text.first().and_then(|_| text.iter().try_fold(0, add))
+}
+
+pub fn date(value: Option<&HeaderValue>) -> Option<Millis> {
+    let time = httpdate::parse_http_date(value?.to_str().ok()?).ok()?;
+    time.duration_since(UNIX_EPOCH).ok().map(millis)
+}
+
+/// The `Content-Type` without its parameters, in lower case.
+pub fn media_type(headers: &HeaderMap) -> Vec<u8> {
+    let value = headers.get(header::CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+    split_pair(value, b';').0.to_ascii_lowercase()
+}
+
+pub fn is_event_stream(headers: &HeaderMap) -> bool {
+    media_type(headers) == b"text/event-stream"
+}
+
+pub fn is_hop_by_hop(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "proxy-authenticate"
+            | "proxy-authentication-info"
+            | "proxy-authorization"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade"
+    )
+}
+
+/// Removes the fields that end at this hop, and those that `Connection` names.
+pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    let named = members(headers, header::CONNECTION)
+        .filter(|name| !name.eq_ignore_ascii_case(b"keep-alive"))
+        .filter_map(|name| HeaderName::from_bytes(name).ok());
+    let fixed = headers.keys().filter(|name| is_hop_by_hop(name)).cloned();
+    let doomed: smallvec::SmallVec<[HeaderName; 4]> = named.chain(fixed).collect();
+    for name in doomed {
+        headers.remove(name);
+    }
+}

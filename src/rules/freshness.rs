@@ -1,0 +1,109 @@
+//! How long a response may be used (RFC 9111, section 4.2, and RFC 5861).
+
+use http::{HeaderMap, StatusCode, header};
+
+use super::directives::{Directives, Governing, MAX_SECONDS};
+use super::fields;
+use super::reason::Reason;
+use crate::entry::{Lifetime, Millis};
+
+/// The lifetimes that the settings give.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub route_ttl: Option<Millis>,
+    pub default_ttl: Millis,
+    pub max_ttl: Millis,
+    pub stale_if_unreachable: Millis,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    pub sent: Millis,
+    pub received: Millis,
+}
+
+/// RFC 9110, section 15.1.
+fn is_cacheable_by_default(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501)
+}
+
+/// The lifetime of a response that nothing forbids storing, or why it has none.
+pub fn lifetime(
+    status: StatusCode,
+    headers: &HeaderMap,
+    governing: &Governing,
+    tagged: bool,
+    limits: &Limits,
+    timing: Timing,
+) -> Result<Lifetime, Reason> {
+    let directives = &governing.directives;
+    let now = timing.received;
+    let born = now.saturating_sub(initial_age(headers, timing));
+    let by_default = is_cacheable_by_default(status);
+    let route_ttl = limits.route_ttl.filter(|_| by_default);
+    let no_cache = directives.no_cache && route_ttl.is_none();
+
+    // Lifetimes from the settings count from now, so an origin with a wrong clock cannot void them.
+    let fresh_until = match (route_ttl, explicit_lifetime(headers, governing, now)) {
+        (Some(ttl), _) => now + ttl.min(limits.max_ttl),
+        (None, explicit) if no_cache && (by_default || explicit.is_some()) => born,
+        (None, Some(explicit)) => born + explicit.min(limits.max_ttl),
+        (None, None) if !by_default => return Err(Reason::Status),
+        (None, None) if tagged => now + limits.default_ttl.min(limits.max_ttl),
+        (None, None) => return Err(Reason::NoLifetime),
+    };
+
+    let may_be_stale = !no_cache && !directives.must_revalidate;
+    let stale_for = |time: Millis| if may_be_stale { fresh_until + time } else { fresh_until };
+    let on_error = directives.stale_if_error.map(|seconds| seconds * 1000);
+    // `s-maxage` forbids serving stale unless the origin itself allows it, and so does a lifetime of zero.
+    let by_default_when_unreachable =
+        if directives.s_maxage.is_none() && fresh_until > now { limits.stale_if_unreachable } else { 0 };
+    let mut lifetime = Lifetime {
+        born,
+        fresh_until,
+        while_revalidating_until: stale_for(directives.stale_while_revalidate.unwrap_or(0) * 1000),
+        on_error_until: stale_for(on_error.unwrap_or(0)),
+        when_unreachable_until: stale_for(on_error.unwrap_or(by_default_when_unreachable)),
+        keep_until: Millis::MAX,
+    };
+    if !headers.contains_key(header::ETAG) && !headers.contains_key(header::LAST_MODIFIED) {
+        lifetime.keep_until = lifetime.while_revalidating_until.max(lifetime.when_unreachable_until);
+    }
+    lifetime.cap(now + limits.max_ttl);
+    match lifetime.keep_until > now {
+        true => Ok(lifetime),
+        false if no_cache => Err(Reason::NoCache),
+        false => Err(Reason::AlreadyStale),
+    }
+}
+
+fn explicit_lifetime(headers: &HeaderMap, governing: &Governing, now: Millis) -> Option<Millis> {
+    if let Some(seconds) = governing.directives.s_maxage.or(governing.directives.max_age) {
+        return Some(seconds * 1000);
+    }
+    let expires = headers.get(header::EXPIRES).filter(|_| governing.expires_applies)?;
+    let date = fields::date(headers.get(header::DATE)).unwrap_or(now);
+    // An unreadable date means a time in the past.
+    Some(fields::date(Some(expires)).unwrap_or(0).saturating_sub(date))
+}
+
+/// RFC 9111, section 4.2.3. Section 5.1 has an invalid `Age` ignored and the first of several used.
+fn initial_age(headers: &HeaderMap, timing: Timing) -> Millis {
+    let stated = fields::members(headers, header::AGE).next().and_then(fields::digits).unwrap_or(0);
+    let corrected = stated.min(MAX_SECONDS) * 1000 + timing.received.saturating_sub(timing.sent);
+    // `Date` is cut to the second and often kept for one, so its first second says nothing about age.
+    let apparent =
+        fields::date(headers.get(header::DATE)).map_or(0, |date| timing.received.saturating_sub(date + 1000));
+    corrected.max(apparent)
+}
+
+/// Whether a fresh entry meets the request's own demands (RFC 9111, section 5.2.1).
+pub fn satisfies(lifetime: &Lifetime, request: &HeaderMap, now: Millis) -> bool {
+    let asked = Directives::cache_control(request);
+    let pragma = !request.contains_key(header::CACHE_CONTROL)
+        && fields::members(request, header::PRAGMA).any(|member| member.eq_ignore_ascii_case(b"no-cache"));
+    !(asked.no_cache || pragma)
+        && asked.max_age.is_none_or(|seconds| now.saturating_sub(lifetime.born) < seconds * 1000)
+        && asked.min_fresh.is_none_or(|seconds| now + seconds * 1000 < lifetime.fresh_until)
+}

@@ -1,0 +1,16 @@
+//! HTTP decisions as pure functions. Whatever depends on the time is handed it.
+
+pub mod conditional;
+pub mod credentials;
+pub mod directives;
+pub mod encoding;
+pub mod fields;
+pub mod freshness;
+pub mod pattern;
+pub mod range;
+pub mod reason;
+pub mod request;
+pub mod storable;
+pub mod tags;
+pub mod vary;
+pub mod write;

@@ -1,0 +1,152 @@
+//! Why a request was answered the way it was. One vocabulary feeds `Cache-Status`, logs, metrics and explain.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Hit,
+    /// An expired entry, never an invalidated one.
+    Stale,
+    /// The origin was asked, and its answer may be stored.
+    Miss,
+    /// The origin was asked, and its answer may not be stored.
+    Pass,
+    Write,
+    Error,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 6] = [Self::Hit, Self::Stale, Self::Miss, Self::Pass, Self::Write, Self::Error];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hit => "hit",
+            Self::Stale => "stale",
+            Self::Miss => "miss",
+            Self::Pass => "pass",
+            Self::Write => "write",
+            Self::Error => "error",
+        }
+    }
+}
+
+macro_rules! reasons {
+    ($($variant:ident $outcome:ident $name:literal $explanation:literal $fix:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Reason {
+            $(#[doc = $explanation] $variant,)*
+        }
+
+        impl Reason {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            pub fn outcome(self) -> Outcome {
+                match self { $(Self::$variant => Outcome::$outcome,)* }
+            }
+
+            pub fn explanation(self) -> &'static str {
+                match self { $(Self::$variant => $explanation,)* }
+            }
+
+            /// What an operator can do about it, if anything needs doing.
+            pub fn fix(self) -> Option<&'static str> {
+                Some(match self { $(Self::$variant => $fix,)* }).filter(|fix| !fix.is_empty())
+            }
+        }
+    };
+}
+
+reasons! {
+    Fresh Hit "fresh" "A fresh entry is stored." "";
+    Revalidating Stale "stale-while-revalidate" "The entry has expired, and is served while it is refreshed." "";
+    StaleOnError Stale "stale-if-error" "The entry has expired, and is served because the origin failed." "";
+
+    Cold Miss "cold" "Nothing is stored for this request yet." "";
+    Variant Miss "variant" "Other variants are stored, but not the one that this request selects." "";
+    Expired Miss "expired" "The stored entry has expired." "";
+    Revalidated Miss "revalidated" "The stored entry had expired, and the origin confirmed it." "";
+    Invalidated Miss "invalidated" "The stored entry was invalidated." "";
+    Unverified Miss "unverified" "Invalidations were missed or forgotten, so the stored entry could not be trusted." "";
+    ClientAsked Miss "client-no-cache" "The client asked for a newer response." "";
+
+    NoLifetime Pass "no-lifetime" "The response has neither tags nor a lifetime."
+        "Send Cache-Tags or Cache-Control: max-age, or give the route a ttl.";
+    NoStore Pass "no-store" "The response says no-store."
+        "Remove no-store, or send CDN-Cache-Control: max-age to address this cache alone.";
+    NoCache Pass "no-cache" "The response says no-cache and has no validator."
+        "Remove no-cache, send an ETag, or give the route a ttl.";
+    AlreadyStale Pass "already-stale" "The response had expired when it arrived, and has no validator."
+        "Check its max-age, Expires, Age and Date, or give the route a ttl.";
+    Private Pass "private" "The response says private."
+        "Set credentials = \"partition\" on the route to store it for each credential.";
+    Credentials Pass "credentials" "The request carries a credential, and the response does not say that it may be shared."
+        "Set credentials = \"partition\" on the route, send Cache-Control: public, or list the header in credentials.exempt_headers.";
+    TokenExpired Pass "token-expired" "The request's JWT has expired." "";
+    NoIdentity Pass "no-identity" "The identity endpoint named no partition."
+        "Have it answer 2xx with the header that the route names.";
+    IdentityRefused Pass "identity-refused" "The identity endpoint refused the request's credentials." "";
+    SetCookie Pass "set-cookie" "The response sets a cookie." "Stop setting cookies on this endpoint.";
+    VaryStar Pass "vary-star" "The response's Vary is * or cannot be read." "Name the request headers that it depends on.";
+    Status Pass "status" "Responses with this status are not stored by default."
+        "Send Cache-Control: max-age to store one; a 206 or 304 is never stored.";
+    Stream Pass "stream" "The response is an event stream, has trailers, or took too long to end." "";
+    TooLarge Pass "too-large" "The body is past cache.max_body, or too many large bodies are arriving at once."
+        "Raise cache.max_body and cache.memory.";
+    BadTags Pass "bad-tags" "The tags are malformed, not UTF-8, or past 10,000 tags, 1 KiB each or 256 KiB in all."
+        "Send fewer and coarser tags, in UTF-8.";
+    Method Pass "method" "Only GET and HEAD are cached." "";
+    RequestBody Pass "request-body" "The request has a body." "";
+    RequestNoStore Pass "request-no-store" "The request says no-store." "";
+    Precondition Pass "precondition" "The request has If-Match or If-Unmodified-Since." "";
+    Upgrade Pass "upgrade" "The request opens a WebSocket." "";
+    Uncacheable Pass "uncacheable" "This URL's last response could not be stored, so HEAD and conditional requests go straight on." "";
+    RouteOff Pass "route-off" "The route has cache = false." "Remove that setting.";
+    Bypass Pass "bypass" "The bypass switch is on." "Run tagcache bypass off.";
+    StoreDown Pass "store-down" "Redis cannot be used." "The log names the cause.";
+
+    Acknowledged Write "invalidation-acknowledged" "The write's invalidation holds on every replica." "";
+    Pending Write "invalidation-pending" "The write's invalidation is queued until Redis is back." "The log names the cause.";
+    Refused Write "write-refused" "The origin refused the write, so nothing was invalidated." "";
+
+    OriginUnreachable Error "origin-unreachable" "The origin cannot be reached." "Check upstream.url; the log names the cause.";
+    OriginBroken Error "origin-broken" "The origin hung up or sent a malformed response." "Check the origin's log.";
+    OriginTimeout Error "origin-timeout" "The origin did not answer in time." "Raise upstream.response_timeout.";
+    Overloaded Error "overloaded" "Too many requests are waiting for the origin." "Raise upstream.max_in_flight.";
+    NotCached Error "only-if-cached" "The request says only-if-cached, and nothing is stored." "";
+    BadFraming Error "bad-framing" "The request has both Content-Length and Transfer-Encoding, or a transfer coding other than chunked." "";
+    BadTarget Error "bad-target" "The request needs a path and exactly one valid Host." "";
+    BrokenUpload Error "broken-upload" "The request's body was malformed, stalled or ended early." "";
+    UriTooLong Error "uri-too-long" "The URL is past proxy.max_uri." "Raise proxy.max_uri.";
+    UploadTooLarge Error "upload-too-large" "The request's body is past proxy.max_request_body." "Raise proxy.max_request_body.";
+}
+
+impl Reason {
+    /// The status with which the proxy itself answers for a reason of [`Outcome::Error`].
+    pub fn error_status(self) -> http::StatusCode {
+        use http::StatusCode;
+        match self {
+            Self::OriginTimeout | Self::NotCached => StatusCode::GATEWAY_TIMEOUT,
+            Self::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
+            Self::BadFraming | Self::BadTarget | Self::BrokenUpload => StatusCode::BAD_REQUEST,
+            Self::UriTooLong => StatusCode::URI_TOO_LONG,
+            Self::UploadTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            _ => StatusCode::BAD_GATEWAY,
+        }
+    }
+
+    /// The `fwd` parameter of RFC 9211.
+    pub fn forward_cause(self) -> &'static str {
+        match self {
+            Self::Variant => "vary-miss",
+            Self::Expired | Self::StaleOnError | Self::Revalidated | Self::Invalidated | Self::Unverified => {
+                "stale"
+            }
+            Self::ClientAsked | Self::RequestNoStore | Self::RequestBody | Self::Precondition => "request",
+            Self::Method | Self::Acknowledged | Self::Pending | Self::Refused => "method",
+            Self::Upgrade | Self::RouteOff | Self::Bypass | Self::StoreDown | Self::NoIdentity => "bypass",
+            _ => "uri-miss",
+        }
+    }
+}

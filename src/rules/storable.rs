@@ -1,0 +1,97 @@
+//! Whether a response may be stored, and for whom.
+
+use http::{HeaderMap, HeaderName, StatusCode, header};
+
+use super::credentials::Credentials;
+use super::directives::Directives;
+use super::freshness::{self, Limits, Timing};
+use super::reason::Reason;
+use super::{encoding, fields, vary};
+use crate::entry::Lifetime;
+
+/// Whose entries a request reads and writes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope {
+    Everyone,
+    /// Those who send the same credentials.
+    Credential,
+    /// Those whom the identity endpoint puts in the same partition.
+    Partition,
+    /// The identity endpoint's answer about one credential.
+    Identity,
+}
+
+pub struct Candidate<'a> {
+    pub status: StatusCode,
+    pub headers: &'a HeaderMap,
+    pub tagged: bool,
+    pub scope: Scope,
+    pub credentials: &'a Credentials,
+    pub timing: Timing,
+    pub compress: bool,
+}
+
+/// The terms on which a response is stored.
+#[derive(Debug)]
+pub struct Terms {
+    pub lifetime: Lifetime,
+    pub vary: Box<[HeaderName]>,
+    pub public: bool,
+    pub per_credential: bool,
+    /// Whether the cache may decode and encode the body.
+    pub transformable: bool,
+}
+
+pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Reason> {
+    let Candidate { status, headers, tagged, scope, credentials, timing, compress } = *candidate;
+    let keyed_by_credential = matches!(scope, Scope::Credential | Scope::Identity);
+    let governing = Directives::of_response(headers);
+    let directives = &governing.directives;
+    let refusals = [
+        (status.is_informational() || matches!(status.as_u16(), 206 | 304), Reason::Status),
+        (directives.must_understand && status.canonical_reason().is_none(), Reason::Status),
+        (directives.no_store, Reason::NoStore),
+        (directives.private && !keyed_by_credential, Reason::Private),
+        (headers.contains_key(header::SET_COOKIE), Reason::SetCookie),
+        (headers.contains_key(header::TRAILER) || fields::is_event_stream(headers), Reason::Stream),
+        // A refusal is about one caller, even where colleagues see the same data.
+        (scope == Scope::Partition && matches!(status.as_u16(), 401 | 403 | 429), Reason::Status),
+    ];
+    if let Some((_, reason)) = refusals.into_iter().find(|(applies, _)| *applies) {
+        return Err(reason);
+    }
+
+    let transformable = compress && !directives.no_transform && encoding::is_transformable(headers);
+    let mut vary = vary::names(headers, transformable).ok_or(Reason::VaryStar)?;
+    let varies_by_credential = !credentials.is_empty() && credentials.first_outside(&vary).is_none();
+    let per_credential = keyed_by_credential || varies_by_credential;
+    // What the key already holds need not select a variant, and it holds all of an identity request.
+    vary.retain(|name| scope != Scope::Identity && !(keyed_by_credential && credentials.has_header(name)));
+    if scope == Scope::Everyone && !credentials.is_empty() && !per_credential && !directives.public {
+        return Err(Reason::Credentials);
+    }
+
+    let mut lifetime = freshness::lifetime(status, headers, &governing, tagged, limits, timing)?;
+    if per_credential && let Some(expiry) = credentials.expiry() {
+        if expiry <= timing.received {
+            return Err(Reason::TokenExpired);
+        }
+        lifetime.cap(expiry);
+    }
+    if scope == Scope::Identity {
+        // Access is never granted on a stale answer.
+        (lifetime.while_revalidating_until, lifetime.on_error_until, lifetime.when_unreachable_until) =
+            (0, 0, 0);
+    }
+    Ok(Terms { lifetime, vary: vary.into(), public: directives.public, per_credential, transformable })
+}
+
+/// Whether an answer that cannot be stored shows that the entry it replaces is out of date.
+pub fn is_definite(status: StatusCode) -> bool {
+    !status.is_server_error() && !matches!(status.as_u16(), 206 | 304 | 408 | 416 | 429)
+}
+
+/// The answers that `stale-if-error` covers (RFC 5861, section 4).
+pub fn is_error(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 500 | 502 | 503 | 504)
+}

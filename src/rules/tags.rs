@@ -1,0 +1,49 @@
+//! Reading tags from a response's headers.
+
+use http::{HeaderMap, HeaderName};
+use sfv::{BareItem, List, ListEntry};
+
+use crate::tag::{MAX_TAG_BYTES, TagList};
+
+pub const MAX_TAGS: usize = 10_000;
+const MAX_TOTAL_BYTES: usize = 256 * 1024;
+
+pub const GROUP_INVALIDATION: HeaderName = HeaderName::from_static("cache-group-invalidation");
+
+/// The tags are past a limit or are not UTF-8. A list is never cut short, so none of it can be used.
+#[derive(Debug, PartialEq)]
+pub struct UnusableTags;
+
+pub fn read<'a>(
+    headers: &HeaderMap,
+    names: impl IntoIterator<Item = &'a HeaderName>,
+) -> Result<TagList, UnusableTags> {
+    let mut tags = TagList::default();
+    for name in names {
+        for line in headers.get_all(name) {
+            let line = str::from_utf8(line.as_bytes()).map_err(|_| UnusableTags)?;
+            if name == "cache-groups" || name == GROUP_INVALIDATION {
+                add_groups(&mut tags, line)?;
+            } else {
+                tags.add_text(line);
+            }
+        }
+    }
+    let within_limits = tags.len() <= MAX_TAGS
+        && tags.as_lines().len() - tags.len() <= MAX_TOTAL_BYTES
+        && tags.iter().all(|tag| tag.len() <= MAX_TAG_BYTES);
+    if within_limits { Ok(tags) } else { Err(UnusableTags) }
+}
+
+/// RFC 9875: a structured list of strings.
+fn add_groups(tags: &mut TagList, line: &str) -> Result<(), UnusableTags> {
+    for member in sfv::Parser::new(line).parse::<List>().map_err(|_| UnusableTags)? {
+        let ListEntry::Item(item) = member else { return Err(UnusableTags) };
+        match &item.bare_item {
+            BareItem::String(group) => tags.add_text(group.as_str()),
+            BareItem::Token(group) => tags.add_text(group.as_str()),
+            _ => return Err(UnusableTags),
+        }
+    }
+    Ok(())
+}

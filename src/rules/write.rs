@@ -1,0 +1,76 @@
+//! What a write invalidates.
+
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, Method, StatusCode, header};
+use url::Url;
+
+use super::credentials::Credentials;
+use super::tags::{self, GROUP_INVALIDATION};
+use crate::path::CanonicalPath;
+use crate::tag::TagList;
+
+/// How long the origin may still be applying a write whose outcome is open.
+pub const OPEN_SETTLE: Duration = Duration::from_secs(30);
+
+pub fn is_write(method: &Method) -> bool {
+    !matches!(method.as_str(), "GET" | "HEAD" | "OPTIONS" | "TRACE" | "QUERY")
+}
+
+pub struct Write<'a> {
+    pub method: &'a Method,
+    pub host: &'a str,
+    pub path: &'a str,
+    pub credentials: &'a Credentials,
+    /// The route's `invalidates`, filled in.
+    pub route_tags: &'a TagList,
+    pub tag_headers: &'a [HeaderName],
+    /// The name by which the origin may call itself in `Location`.
+    pub upstream_host: &'a str,
+}
+
+/// Whether the origin may apply the write after it has answered. `None` is no answer at all.
+pub fn is_open(status: Option<StatusCode>) -> bool {
+    status.is_none_or(|status| matches!(status.as_u16(), 202 | 502 | 504))
+}
+
+impl Write<'_> {
+    /// The tags to invalidate, given the origin's answer if there was one.
+    pub fn tags(&self, answer: Option<(StatusCode, &HeaderMap)>) -> TagList {
+        let mut doomed = TagList::default();
+        if let Some((_, headers)) = answer {
+            match tags::read(headers, self.tag_headers.iter().chain([&GROUP_INVALIDATION])) {
+                Ok(named) => doomed = named,
+                Err(_) => return TagList::everything(),
+            }
+        }
+        self.credentials.add_tags(&mut doomed);
+
+        let status = answer.map(|(status, _)| status);
+        if status.is_some_and(|status| status.is_client_error() || matches!(status.as_u16(), 501 | 503)) {
+            return doomed;
+        }
+        let path = CanonicalPath::new(self.path);
+        doomed.add_path_and_above(&path);
+        doomed.extend(self.route_tags.iter());
+        let may_have_deleted = is_open(status) || status.is_some_and(|status| status.is_success());
+        if self.method == Method::DELETE && may_have_deleted && !path.is_root() {
+            doomed.add_prefix(&path);
+        }
+        for name in [header::LOCATION, header::CONTENT_LOCATION] {
+            let reference = answer.and_then(|(_, headers)| headers.get(name));
+            if let Some(path) = reference.and_then(|value| self.on_same_host(value.as_bytes())) {
+                doomed.add_path(&path);
+            }
+        }
+        doomed
+    }
+
+    fn on_same_host(&self, reference: &[u8]) -> Option<CanonicalPath> {
+        let at = |host| Url::parse(&format!("http://{host}{}", self.path)).ok();
+        let bases = [at(self.host), at(self.upstream_host)];
+        let target = bases.iter().flatten().next()?.join(&String::from_utf8_lossy(reference)).ok()?;
+        let ours = bases.iter().flatten().any(|base| base.host() == target.host());
+        ours.then(|| CanonicalPath::new(target.path()))
+    }
+}

@@ -1,0 +1,105 @@
+//! Accepts connections and speaks HTTP/1.1, HTTP/2 and TLS, for the proxy and for the admin API.
+
+mod connection;
+mod stream;
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use http::{Request, Response};
+use hyper::body::Incoming;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::connection::Connection;
+use crate::body::Body;
+use crate::config::ProxySettings;
+
+const BACKLOG: u32 = 4096;
+
+/// What the connection knows about a request.
+#[derive(Clone, Copy, Debug)]
+pub struct Client {
+    pub ip: IpAddr,
+    pub tls: bool,
+    /// Whether another server might disagree on where its body ends.
+    pub is_ambiguous: bool,
+}
+
+pub trait Handler: Send + Sync + 'static {
+    /// The limits and the certificate for a new connection.
+    fn terms(&self) -> (ProxySettings, Option<Arc<rustls::ServerConfig>>);
+
+    fn handle(
+        &'static self,
+        request: Request<Incoming>,
+        client: Client,
+    ) -> impl Future<Output = Response<Body>> + Send + 'static;
+}
+
+/// A place among the open connections.
+struct Slot {
+    _permit: OwnedSemaphorePermit,
+    open: metrics::Gauge,
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.open.decrement(1);
+    }
+}
+
+pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+pub struct Server<H: 'static> {
+    pub handler: &'static H,
+    pub max_connections: usize,
+    pub open: metrics::Gauge,
+    /// While set, each response ends its connection.
+    pub draining: &'static AtomicBool,
+}
+
+impl<H: Handler> Server<H> {
+    /// Serves until `stop`, and returns when the requests in flight have been answered.
+    pub async fn run(self, listener: TcpListener, stop: CancellationToken) {
+        let (slots, connections) = (Arc::new(Semaphore::new(self.max_connections)), TaskTracker::new());
+        let accept = || async {
+            let Ok(permit) = slots.clone().acquire_owned().await else { return };
+            match listener.accept().await {
+                Ok((socket, peer)) => {
+                    self.open.increment(1);
+                    let connection = Connection {
+                        handler: self.handler,
+                        draining: self.draining,
+                        // A token of its own, or polling it would take a lock that all connections share.
+                        stop: stop.child_token(),
+                        ip: peer.ip().to_canonical(),
+                        slot: Slot { _permit: permit, open: self.open.clone() },
+                    };
+                    connections.spawn(connection.serve(socket));
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        };
+        while stop.run_until_cancelled(accept()).await.is_some() {}
+        // Connections that the kernel has already accepted would be reset by closing the listener.
+        while accept().now_or_never().is_some() {}
+        drop(listener);
+        connections.close();
+        connections.wait().await;
+    }
+}

@@ -1,0 +1,142 @@
+//! Where entries are kept: this process's memory, and the store that replicas share.
+
+pub mod memory;
+pub mod redis;
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::BoxFuture;
+use http::HeaderName;
+
+use crate::entry::{Clock, Entry, Millis};
+use crate::key::Key;
+use crate::tag::TagList;
+
+/// What a key holds.
+#[derive(Clone, Debug)]
+pub enum Item {
+    Entry(Arc<Entry>),
+    Variants(Arc<Variants>),
+}
+
+impl Item {
+    pub fn into_entry(self) -> Option<Arc<Entry>> {
+        match self {
+            Self::Entry(entry) => Some(entry),
+            Self::Variants(_) => None,
+        }
+    }
+}
+
+/// Stands under the key of a URL that has variants. It proves nothing about freshness.
+#[derive(Debug, Default)]
+pub struct Variants {
+    /// The request headers that select one.
+    pub names: Box<[HeaderName]>,
+    /// The variants that this replica stored, oldest first.
+    pub stored: Box<[Key]>,
+}
+
+/// How far a replica has followed the log.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Position {
+    /// The clock at which the epoch began; 0 before the first sync.
+    pub epoch: Clock,
+    pub cursor: Clock,
+}
+
+#[derive(Clone, Debug)]
+pub struct Invalidation {
+    pub tags: TagList,
+    pub settle: Duration,
+    pub source: String,
+}
+
+/// An invalidation as the log holds it.
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub clock: Clock,
+    /// By the store's wall clock.
+    pub time: Millis,
+    pub invalidation: Invalidation,
+}
+
+impl Record {
+    pub fn when(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_millis(self.time)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SyncReply {
+    pub epoch: Clock,
+    pub clock: Clock,
+    /// The store's wall clock, against which the other times here are read.
+    pub now: Millis,
+    /// The records after the caller's cursor, oldest first.
+    pub records: Vec<Record>,
+    /// False when the batch was cut short.
+    pub complete: bool,
+    /// Until when records that have left the log are settling.
+    pub lost_settling_until: Millis,
+    pub largest_window: Duration,
+    pub bypass: bool,
+    /// Sent with a heartbeat.
+    pub fleet: Option<Fleet>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Fleet {
+    pub members: Vec<Member>,
+    /// Whether the store has no room for entries.
+    pub full: bool,
+}
+
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Member {
+    pub id: String,
+    pub window_ms: f64,
+    pub silent_ms: Millis,
+    pub this: bool,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    /// May pass by itself. The call may still have run.
+    #[error("{0}")]
+    Unavailable(String),
+    /// Will not pass until someone changes the set-up.
+    #[error("{0}")]
+    Misconfigured(String),
+}
+
+pub type Reply<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
+
+/// The store that replicas share, as one replica sees it. Each call is atomic and safe to repeat.
+///
+/// Every epoch that a caller is shown begins above that caller's cursor, so its clock never runs back.
+pub trait SharedStore: Send + Sync {
+    /// Follows the log. A heartbeat also registers this replica and strikes off silent ones.
+    fn sync(&self, at: Position, heartbeat: bool) -> Reply<'_, SyncReply>;
+
+    /// Moves the clock by one and logs why. Returns the largest window of any replica.
+    fn invalidate<'a>(&'a self, at: Position, invalidation: &'a Invalidation) -> Reply<'a, Duration>;
+
+    /// Returns an item none of whose tags has been invalidated. An entry is stamped with the caller's cursor.
+    fn read(&self, at: Position, key: Key) -> Reply<'_, Option<Item>>;
+
+    /// Stores an item, or returns false if one of its tags may have been invalidated since its stamp.
+    fn write<'a>(&'a self, at: Position, key: Key, item: &'a Item) -> Reply<'a, bool>;
+
+    /// Checks and re-arms an entry's tags as `write` does, without storing it.
+    fn verify<'a>(&'a self, at: Position, entry: &'a Entry) -> Reply<'a, bool>;
+
+    /// Housekeeping only: it does not stop a fill that is under way.
+    fn remove(&self, key: Key) -> Reply<'_, ()>;
+
+    fn set_bypass(&self, bypass: bool) -> Reply<'_, ()>;
+
+    /// Says that this replica leaves without owing an invalidation.
+    fn deregister(&self) -> Reply<'_, ()>;
+}

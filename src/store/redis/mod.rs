@@ -1,0 +1,198 @@
+//! The shared store on Redis. Each step is one of the Lua scripts beside this file.
+
+mod codec;
+mod connect;
+mod link;
+mod script;
+mod sentinel;
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
+use self::link::Link;
+use self::script::{BYPASS, INVALIDATE, PROBE, READ, SYNC, WRITE};
+use super::{Fleet, Invalidation, Item, Member, Position, Record, Reply, SharedStore, StoreError, SyncReply};
+use crate::config::{Secret, Settings};
+use crate::entry::{Clock, Entry, Millis, millis, wall_time};
+use crate::key::Key;
+use crate::tag::{EVERYTHING, TagList};
+
+type RawRecord = (Clock, String, Millis, Millis, String);
+type RawMember = (String, u64, Millis);
+type RawSync = (Clock, Clock, Millis, Vec<RawRecord>, bool, Millis, u64, bool, Vec<RawMember>, bool);
+
+pub struct RedisStore {
+    link: Link,
+    /// The clock, the state and the log, which every script declares.
+    core_keys: [String; 3],
+    /// What scripts that move the clock also declare.
+    log_keys: [String; 2],
+    registry_key: String,
+    entry_prefix: String,
+    tag_prefix: String,
+    id: String,
+    window_micros: u64,
+    budget: u64,
+    max_ttl: Millis,
+    default_settle: Millis,
+}
+
+impl RedisStore {
+    /// Fails only on a set-up that would never work. A server that is merely down is connected to later.
+    pub async fn open(url: &Secret, settings: &Settings) -> Result<Self, StoreError> {
+        let key = |suffix: &str| format!("{}:{suffix}", settings.redis.prefix);
+        let link = Link::new(&settings.redis, url, PROBE.call(1, key("x"), key("t:"))).await;
+        if let Err(error @ StoreError::Misconfigured(_)) = link.check().await {
+            return Err(error);
+        }
+        Ok(Self {
+            link,
+            core_keys: ["c", "s", "l"].map(key),
+            log_keys: [key("t:") + EVERYTHING, key("x")],
+            registry_key: key("r"),
+            entry_prefix: key("e:"),
+            tag_prefix: key("t:"),
+            id: format!("{:016x}", fastrand::u64(..)),
+            window_micros: settings.redis.window.as_micros() as u64,
+            budget: settings.redis.budget.as_u64(),
+            max_ttl: millis(settings.cache.max_ttl),
+            default_settle: millis(settings.invalidation.settle),
+        })
+    }
+
+    fn entry_key(&self, key: Key) -> String {
+        format!("{}{key}", self.entry_prefix)
+    }
+
+    fn tag_keys(&self, tags: &TagList) -> Vec<String> {
+        tags.iter().map(|tag| [&self.tag_prefix, tag].concat()).collect()
+    }
+
+    /// The arguments that every script starts with.
+    fn caller(&self, at: Position, detection: &'static str) -> (Clock, Clock, Millis, &'static str) {
+        (at.epoch, at.cursor, self.max_ttl, detection)
+    }
+
+    async fn put(
+        &self,
+        at: Position,
+        key: &str,
+        proof: (&TagList, Clock),
+        ttl: Millis,
+        value: &[u8],
+    ) -> Result<bool, StoreError> {
+        let (tags, stamp) = proof;
+        let json = serde_json::Value::from_iter(tags.iter()).to_string();
+        let keys = (&self.core_keys, key, self.tag_keys(tags));
+        let call = |detection| {
+            WRITE.call(4 + tags.len(), keys, (self.caller(at, detection), stamp, json, ttl, value))
+        };
+        self.link.data(&WRITE, call).await
+    }
+
+    fn sync_reply(&self, raw: RawSync) -> SyncReply {
+        let (epoch, clock, now, records, complete, lost_settling_until, window, bypass, members, full) = raw;
+        let record = |(clock, lines, time, settle, source): RawRecord| {
+            let (tags, settle) = (lines.split_terminator('\n').collect(), Duration::from_millis(settle));
+            Record { clock, time, invalidation: Invalidation { tags, settle, source } }
+        };
+        let member = |(id, window, silent_ms): RawMember| Member {
+            this: id == self.id,
+            id,
+            window_ms: window as f64 / 1000.0,
+            silent_ms,
+        };
+        SyncReply {
+            epoch,
+            clock,
+            now,
+            records: records.into_iter().map(record).collect(),
+            complete,
+            lost_settling_until,
+            largest_window: Duration::from_micros(window),
+            bypass,
+            fleet: (!members.is_empty())
+                .then(|| Fleet { members: members.into_iter().map(member).collect(), full }),
+        }
+    }
+}
+
+impl SharedStore for RedisStore {
+    fn sync(&self, at: Position, heartbeat: bool) -> Reply<'_, SyncReply> {
+        let call = move |detection| {
+            let own = (&self.id, self.window_micros, heartbeat, self.budget, format!("{EVERYTHING}\n"));
+            let keys = (&self.core_keys, &self.log_keys, &self.registry_key);
+            SYNC.call(6, keys, (self.caller(at, detection), self.default_settle, own))
+        };
+        async move { Ok(self.sync_reply(self.link.control(&SYNC, call).await?)) }.boxed()
+    }
+
+    fn invalidate<'a>(&'a self, at: Position, invalidation: &'a Invalidation) -> Reply<'a, Duration> {
+        let Invalidation { tags, settle, source } = invalidation;
+        let call = move |detection| {
+            let keys = (&self.core_keys, &self.log_keys, self.tag_keys(tags));
+            let own = (tags.as_lines(), millis(*settle), source);
+            INVALIDATE.call(5 + tags.len(), keys, (self.caller(at, detection), self.default_settle, own))
+        };
+        async move { self.link.control(&INVALIDATE, call).await.map(Duration::from_micros) }.boxed()
+    }
+
+    fn read(&self, at: Position, key: Key) -> Reply<'_, Option<Item>> {
+        let call = move |detection| {
+            READ.call(
+                4,
+                (&self.core_keys, self.entry_key(key)),
+                (self.caller(at, detection), &self.tag_prefix),
+            )
+        };
+        async move {
+            let found: Option<(Vec<u8>, Vec<u8>, i64)> = self.link.data(&READ, call).await?;
+            Ok(found.and_then(|(json, value, ttl)| {
+                let tags: Vec<String> = serde_json::from_slice(&json).ok()?;
+                let expires = wall_time() + u64::try_from(ttl).ok()?;
+                codec::decode(&value, &tags.iter().map(String::as_str).collect(), at.cursor, expires)
+            }))
+        }
+        .boxed()
+    }
+
+    fn write<'a>(&'a self, at: Position, key: Key, item: &'a Item) -> Reply<'a, bool> {
+        async move {
+            let untagged = TagList::default();
+            let (proof, ttl) = match item {
+                Item::Variants(_) => ((&untagged, at.cursor), self.max_ttl),
+                Item::Entry(entry) => (
+                    (entry.tags(), entry.stamp()),
+                    entry.content.lifetime.keep_until.saturating_sub(wall_time()),
+                ),
+            };
+            match codec::encode(item) {
+                Some(value) if ttl > 0 => self.put(at, &self.entry_key(key), proof, ttl, &value).await,
+                _ => Ok(false),
+            }
+        }
+        .boxed()
+    }
+
+    fn verify<'a>(&'a self, at: Position, entry: &'a Entry) -> Reply<'a, bool> {
+        // With no value the entry's key is not touched, so one that always exists stands in for it.
+        self.put(at, &self.core_keys[0], (entry.tags(), entry.stamp()), self.max_ttl, b"").boxed()
+    }
+
+    fn remove(&self, key: Key) -> Reply<'_, ()> {
+        async move { self.link.command("drop", redis::cmd("DEL").arg(self.entry_key(key))).await }.boxed()
+    }
+
+    fn set_bypass(&self, bypass: bool) -> Reply<'_, ()> {
+        let keys = (&self.core_keys[1], &self.log_keys[1]);
+        self.link.data(&BYPASS, move |_| BYPASS.call(2, keys, bypass)).boxed()
+    }
+
+    fn deregister(&self) -> Reply<'_, ()> {
+        async {
+            self.link.command("deregister", redis::cmd("HDEL").arg(&self.registry_key).arg(&self.id)).await
+        }
+        .boxed()
+    }
+}

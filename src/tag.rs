@@ -1,0 +1,140 @@
+//! Tags: the users' own, and the built-in ones that every entry carries.
+//!
+//! Users' text is split on whitespace, and every built-in tag contains a space, so the two never meet.
+
+use std::hash::BuildHasher;
+use std::sync::LazyLock;
+
+use crate::key::Key;
+use crate::path::{CanonicalPath, MAX_DEPTH};
+
+pub const EVERYTHING: &str = "all entries";
+pub const MAX_TAG_BYTES: usize = 1024;
+
+/// Splits a header value, a webhook string or a filled-in template into tags.
+pub fn split(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c == ',' || c.is_ascii_whitespace()).filter(|tag| !tag.is_empty())
+}
+
+pub fn is_built_in(tag: &str) -> bool {
+    tag.contains(' ')
+}
+
+/// A tag's hash in this process. A collision can only invalidate too much.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TagId(pub u64);
+
+impl TagId {
+    pub fn of(tag: &str) -> Self {
+        static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
+        Self(HASHER.hash_one(tag))
+    }
+}
+
+/// Tags, one a line, which is also their form in the Redis log.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TagList {
+    lines: String,
+    len: usize,
+}
+
+impl TagList {
+    pub fn everything() -> Self {
+        Self::from_iter([EVERYTHING])
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn as_lines(&self) -> &str {
+        &self.lines
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.lines.split_terminator('\n')
+    }
+
+    /// Adds the tags in a user's text.
+    pub fn add_text(&mut self, text: &str) {
+        self.extend(split(text));
+    }
+
+    /// Adds the built-in tags of an entry stored for `path`.
+    pub fn add_location(&mut self, path: &CanonicalPath) {
+        self.extend([EVERYTHING]);
+        self.add_path(path);
+        for ancestor in path.ancestors().take(MAX_DEPTH) {
+            self.add_built_in("below", ancestor);
+        }
+    }
+
+    /// Names the entries of exactly this path, with any host and query.
+    pub fn add_path(&mut self, path: &CanonicalPath) {
+        self.add_built_in("path", path.as_str());
+    }
+
+    /// Names the entries of this path and of each path above it.
+    pub fn add_path_and_above(&mut self, path: &CanonicalPath) {
+        self.add_path(path);
+        self.add_built_in("path", "/");
+        for ancestor in path.ancestors().take(MAX_DEPTH) {
+            self.add_built_in("path", ancestor);
+        }
+        if path.ancestors().nth(MAX_DEPTH).is_some() {
+            self.add_prefix(path);
+        }
+    }
+
+    /// Names the entries of this path and of everything below it.
+    pub fn add_prefix(&mut self, path: &CanonicalPath) {
+        if path.is_root() {
+            return self.extend([EVERYTHING]);
+        }
+        self.add_path(path);
+        self.add_built_in("below", path.ancestors().nth(MAX_DEPTH - 1).unwrap_or(path.as_str()));
+    }
+
+    pub fn add_credential(&mut self, digest: Key) {
+        self.add_built_in("credential", &digest.to_string()[..32]);
+    }
+
+    fn add_built_in(&mut self, kind: &str, name: &str) {
+        if kind.len() + name.len() >= MAX_TAG_BYTES {
+            return self.add_built_in(kind, &Key::of(name).to_string());
+        }
+        self.lines.extend([kind, " ", name, "\n"]);
+        self.len += 1;
+    }
+
+    /// The same tags in their first order, each once.
+    pub fn deduplicated(&self) -> Self {
+        let mut seen = foldhash::HashSet::with_capacity_and_hasher(self.len, Default::default());
+        let mut unique = Self { lines: String::with_capacity(self.lines.len()), len: 0 };
+        unique.extend(self.iter().filter(|tag| seen.insert(*tag)));
+        unique
+    }
+}
+
+/// Takes whole tags, such as those of another list. Users' text goes through [`TagList::add_text`].
+impl<'a> Extend<&'a str> for TagList {
+    fn extend<I: IntoIterator<Item = &'a str>>(&mut self, tags: I) {
+        for tag in tags {
+            self.lines.push_str(tag);
+            self.lines.push('\n');
+            self.len += 1;
+        }
+    }
+}
+
+impl<'a> FromIterator<&'a str> for TagList {
+    fn from_iter<I: IntoIterator<Item = &'a str>>(tags: I) -> Self {
+        let mut list = Self::default();
+        list.extend(tags);
+        list
+    }
+}

@@ -1,0 +1,48 @@
+//! Every metric, with its help text. `docs/metrics.md` lists them, and a test keeps the two in step.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Counter,
+    Gauge,
+    Histogram,
+}
+
+macro_rules! catalogue {
+    ($($kind:ident $constant:ident $name:literal $help:literal;)*) => {
+        $(#[doc = $help] pub const $constant: &str = $name;)*
+        pub const ALL: &[(Kind, &str, &str)] = &[$((Kind::$kind, $name, $help),)*];
+    };
+}
+
+catalogue! {
+    Counter REQUESTS "tagcache_requests_total"
+        "Requests answered, by route pattern, outcome (hit, stale, miss, pass, write, error) and reason.";
+    Histogram REQUEST_DURATION "tagcache_request_duration_seconds"
+        "Time from a request's arrival to its response head, by outcome.";
+    Counter HITS "tagcache_hits_total" "Hits, by the tier that held the entry (memory, redis).";
+    Counter ORIGIN_REQUESTS "tagcache_origin_requests_total" "Requests sent to the origin.";
+    Gauge CONNECTIONS "tagcache_connections" "Open client connections.";
+    Gauge ENTRIES "tagcache_entries" "Entries in this replica's memory.";
+    Gauge MEMORY "tagcache_memory_bytes" "Bytes that entries take in this replica's memory.";
+    Gauge MEMORY_LIMIT "tagcache_memory_limit_bytes" "The cache.memory setting.";
+    Counter INVALIDATIONS "tagcache_invalidations_total"
+        "Invalidations asked of this replica, by source and result (acknowledged, pending).";
+    Histogram INVALIDATION_DURATION "tagcache_invalidation_duration_seconds"
+        "Time until an invalidation is acknowledged.";
+    Gauge PENDING "tagcache_pending_invalidations" "Tags that wait to be invalidated in Redis.";
+    Gauge STORE_UP "tagcache_store_up" "1 while the store can be used, 0 while requests go to the origin.";
+    Gauge STORE_FULL "tagcache_store_full" "1 while Redis has no room for new entries.";
+    Counter STORE_ERRORS "tagcache_store_errors_total" "Failed Redis calls, by operation.";
+    Counter SYNCS "tagcache_syncs_total" "Syncs with Redis.";
+    Gauge SYNC_AGE "tagcache_sync_age_seconds" "Time since the last complete sync was sent.";
+    Counter GAPS "tagcache_gaps_total" "Stretches of the clock that the log did not explain.";
+    Counter EPOCHS "tagcache_epochs_total" "Changes of epoch seen; each voids the whole cache.";
+    Gauge REPLICAS "tagcache_replicas" "Replicas registered in the store.";
+    Gauge BYPASS "tagcache_bypass" "1 while the fleet neither serves nor stores.";
+    Counter UNMAPPED_ROWS "tagcache_unmapped_rows_total" "Row changes for tables that have no mapping.";
+    Gauge OUTBOX_UP "tagcache_outbox_up" "1 while the Postgres outbox is being drained; absent without postgres.url.";
+    Gauge OUTBOX_BACKLOG "tagcache_outbox_backlog" "Rows in the Postgres outbox.";
+    Gauge OUTBOX_AGE "tagcache_outbox_age_seconds" "Age of the oldest row in the Postgres outbox.";
+    Counter AUDITS "tagcache_audits_total" "Audited hits, by route pattern and result (same, differs, skipped).";
+    Counter RELOADS "tagcache_reloads_total" "Reloads of the settings, by result (applied, refused).";
+}
