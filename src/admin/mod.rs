@@ -65,10 +65,10 @@ impl Admin {
             .route("/readyz", get(ready))
             .merge(dashboard::routes())
             .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such admin endpoint"))
+            .layer(RequestBodyTimeoutLayer::new(limits.client_timeout))
             .layer(from_fn_with_state(state, invalidate::purge_methods))
             .layer(from_fn_with_state(state, auth::guard))
             .layer(DefaultBodyLimit::max(MAX_BODY))
-            .layer(RequestBodyTimeoutLayer::new(limits.client_timeout))
             .layer(SetResponseHeaderLayer::overriding(
                 header::CACHE_CONTROL,
                 HeaderValue::from_static("no-store"),

@@ -35,7 +35,11 @@ impl Proxy {
             if let Some(replacement) = &exchange.route().client_cache_control
                 && matches!(reason.outcome(), Outcome::Hit | Outcome::Stale | Outcome::Miss)
             {
-                replace_cache_control(response.headers_mut(), replacement);
+                replace_cache_control(
+                    response.headers_mut(),
+                    replacement,
+                    !exchange.scan.credentials.is_empty(),
+                );
             }
             if exchange.scan.conditional {
                 apply_conditions(&exchange.headers, &mut response, is_head);
@@ -122,9 +126,10 @@ fn from_error(reason: Reason) -> Response<Body> {
     response
 }
 
-/// A route's `Cache-Control` replaces the origin's, but cannot make a private response shareable.
-fn replace_cache_control(headers: &mut HeaderMap, replacement: &HeaderValue) {
-    let was_private = Directives::cache_control(headers).private;
+/// A route's `Cache-Control` replaces the origin's, but cannot make one user's response shareable.
+fn replace_cache_control(headers: &mut HeaderMap, replacement: &HeaderValue, has_credentials: bool) {
+    let original = Directives::of_response(headers).directives;
+    let was_private = original.private || (has_credentials && !original.public);
     headers.remove(header::EXPIRES);
     headers.insert(header::CACHE_CONTROL, replacement.clone());
     if was_private && !Directives::cache_control(headers).private {

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -73,9 +73,9 @@ impl<H: Handler> Connection<H> {
             _slot: slot,
         });
         let max_head = limits.max_head.as_u64() as usize;
-        let was_used = Arc::new(AtomicBool::new(false));
+        let requests = Arc::new(AtomicU64::new(0));
         let client = Client { ip, tls, is_ambiguous: false };
-        let service = service(handler, client, raw_head, was_used.clone(), draining);
+        let service = service(handler, client, raw_head, requests.clone(), draining);
 
         if is_http2 {
             let mut builder = http2::Builder::new(TokioExecutor::new());
@@ -85,15 +85,16 @@ impl<H: Handler> Connection<H> {
                 .max_header_list_size(max_head as u32);
             let mut connection = pin!(builder.serve_connection(stream, service));
             let idle = async {
-                sleep(limits.idle_timeout).await;
-                while was_used.swap(false, Relaxed) {
+                let mut before = None;
+                while before.replace(requests.load(Relaxed)) != before {
                     sleep(limits.idle_timeout).await;
                 }
             };
-            if run_until(connection.as_mut(), unless_stopped(&stop, idle)).await {
+            // One that has carried no request may not have finished its preface, and is simply dropped.
+            if run_until(connection.as_mut(), unless_stopped(&stop, idle)).await && requests.load(Relaxed) > 0
+            {
                 connection.as_mut().graceful_shutdown();
-                // A client that never finished its preface would otherwise be waited for for ever.
-                let _ = timeout(Duration::from_secs(3600).max(limits.idle_timeout), connection).await;
+                let _ = connection.await;
             }
         } else {
             let mut builder = http1::Builder::new();
@@ -115,12 +116,12 @@ fn service<H: Handler>(
     handler: &'static H,
     client: Client,
     raw_head: Arc<RawHead>,
-    was_used: Arc<AtomicBool>,
+    requests: Arc<AtomicU64>,
     draining: &'static AtomicBool,
 ) -> impl Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: Send + 'static> + Send
 {
     service_fn(move |request: Request<Incoming>| {
-        was_used.store(true, Relaxed);
+        requests.fetch_add(1, Relaxed);
         let mut codings = request.headers().get_all(header::TRANSFER_ENCODING).iter();
         let is_ambiguous = codings.next().is_some_and(|coding| {
             !coding.as_bytes().eq_ignore_ascii_case(b"chunked")

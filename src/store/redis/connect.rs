@@ -116,7 +116,7 @@ pub async fn within<T>(
 impl From<RedisError> for StoreError {
     fn from(error: RedisError) -> Self {
         // Errors inside a script or a Cluster's handshake keep their cause only as text.
-        const LASTING: [(&str, &str); 13] = [
+        const LASTING: [(&str, &str); 12] = [
             ("NOAUTH", "Redis needs a password"),
             ("WRONGPASS", "Redis refused the password"),
             ("uthentication", "Redis refused the password"),
@@ -124,7 +124,6 @@ impl From<RedisError> for StoreError {
             ("The user executing the script", "the Redis user lacks a permission"),
             ("ACL failure", "the Redis user lacks a permission"),
             ("read only", "redis.url points to a read-only replica"),
-            ("same slot", "this is a Cluster, so set redis.cluster = true"),
             ("cluster support disabled", "this is not a Cluster, so unset redis.cluster"),
             ("unknown command", "this server lacks a command that tagcache needs"),
             ("undeclared key", "this server must let scripts read undeclared keys"),
@@ -133,7 +132,7 @@ impl From<RedisError> for StoreError {
         ];
         let message = error.to_string();
         let cause = match error.kind() {
-            ErrorKind::Server(ServerErrorKind::Moved) => {
+            ErrorKind::Server(ServerErrorKind::Moved | ServerErrorKind::CrossSlot) => {
                 Some("this is a Cluster, so set redis.cluster = true")
             }
             ErrorKind::Server(ServerErrorKind::NoPerm) => Some("the Redis user lacks a permission"),

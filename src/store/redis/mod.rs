@@ -42,7 +42,8 @@ impl RedisStore {
     /// Fails only on a set-up that would never work. A server that is merely down is connected to later.
     pub async fn open(url: &Secret, settings: &Settings) -> Result<Self, StoreError> {
         let key = |suffix: &str| format!("{}:{suffix}", settings.redis.prefix);
-        let link = Link::new(&settings.redis, url, PROBE.call(1, key("x"), key("t:"))).await;
+        let link =
+            Link::new(&settings.redis, url, PROBE.call(2, ["x", "y"].map(key).to_vec(), key("t:"))).await;
         if let Err(error @ StoreError::Misconfigured(_)) = link.check().await {
             return Err(error);
         }

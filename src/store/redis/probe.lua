@@ -1,5 +1,5 @@
 -- Tries each command that the other scripts use, and an undeclared key. Returns 1 if INFO is allowed.
--- KEYS[1]: a key that never exists. ARGV[1]: another such key.
+-- KEYS: two keys that never exist, which a Cluster refuses without a hash tag. ARGV[1]: a third.
 
 if redis.replicate_commands then redis.replicate_commands() end
 

@@ -1,0 +1,114 @@
+//! Gives one input to every parser and checks what must hold for any. The fuzzer and the tests share it.
+
+use std::sync::LazyLock;
+
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use tagcache::config::Table;
+use tagcache::invalidation::{purge, webhook};
+use tagcache::path::CanonicalPath;
+use tagcache::rules::credentials::CredentialRules;
+use tagcache::rules::freshness::{Limits, Timing};
+use tagcache::rules::pattern::Patterns;
+use tagcache::rules::range::{self, Selection};
+use tagcache::rules::request::{self, RequestRules};
+use tagcache::rules::storable::{self, Candidate, Scope};
+use tagcache::rules::write::Write;
+use tagcache::rules::{conditional, encoding, tags, vary};
+use tagcache::tag::{self, TagList};
+use tagcache::template::Template;
+
+const NAMES: &str = "cache-control cdn-cache-control surrogate-control age expires date vary etag \
+    last-modified content-encoding accept-encoding accept-language if-none-match if-modified-since if-range \
+    cookie authorization forwarded connection cache-tags cache-groups location apiplatform-ban-regex x-cache-tags";
+const NOW: u64 = 1_800_000_000_000;
+const LIMITS: Limits =
+    Limits { route_ttl: None, default_ttl: 60_000, max_ttl: 3_600_000, stale_if_unreachable: 60_000 };
+
+pub fn check(input: &[u8]) {
+    if let Selection::Part(part) = range::select(input, 100) {
+        assert!(part.start < part.end && part.end <= 100);
+    }
+    check_text(&String::from_utf8_lossy(input));
+    check_bodies(input);
+    let lines = input.split(|&byte| byte == b'\n').filter_map(|line| HeaderValue::from_bytes(line).ok());
+    let values: Vec<_> = lines.take(4).collect();
+    for name in NAMES.split_whitespace().map(HeaderName::from_static) {
+        check_headers(values.iter().map(|value| (name.clone(), value.clone())).collect());
+    }
+}
+
+fn assert_well_formed(tags: &TagList) {
+    assert_eq!(tags.iter().count(), tags.len());
+    assert!(tags.iter().all(|tag| !tag.is_empty()));
+}
+
+fn check_text(text: &str) {
+    let (mut tags, path) = (TagList::default(), CanonicalPath::new(text));
+    tags.add_text(text);
+    assert!(!tags.iter().any(tag::is_built_in));
+    tags.add_location(&path);
+    tags.add_path_and_above(&path);
+    tags.add_prefix(&path);
+    assert_well_formed(&tags);
+    if let Ok(template) = Template::parse(text) {
+        assert_eq!(template.fill(|field| Ok::<_, ()>(format!("{{{field}}}"))).as_deref(), Ok(text));
+    }
+    assert!(request::keyed_query(text, &Patterns::new([text]), true).len() <= text.len());
+}
+
+fn check_bodies(body: &[u8]) {
+    let tables =
+        [Table { schema: None, name: "t".into(), tags: Template::parse("t:{id}").into_iter().collect() }];
+    let called = webhook::parse(body, &tables).map(|call| call.tags);
+    for tags in [called, purge::cloudflare(body), purge::fastly(None, &HeaderMap::new(), body)] {
+        assert_well_formed(&tags.unwrap_or_default());
+    }
+}
+
+fn check_headers(mut headers: HeaderMap) {
+    static RULES: LazyLock<RequestRules> =
+        LazyLock::new(|| RequestRules::new(CredentialRules::new(&[], &[], &[], &[]), &[]));
+    let scan = RULES.scan(&mut headers);
+    let (credentials, names) = (&scan.credentials, Vec::from_iter(headers.keys().cloned()));
+    assert!(scan.keyed.iter().all(|(name, value)| request::keyed_value(name, value).len() <= value.len()));
+    vary::variant_key(tagcache::key::Key::of(""), &names, &headers, credentials);
+
+    let (status, timing) = (StatusCode::OK, Timing { sent: NOW, received: NOW });
+    let candidate = Candidate {
+        status,
+        headers: &headers,
+        tagged: true,
+        scope: Scope::Credential,
+        credentials,
+        timing,
+        compress: true,
+    };
+    if let Ok(terms) = storable::terms(&candidate, &LIMITS) {
+        assert!(
+            terms.lifetime.fresh_until <= terms.lifetime.keep_until
+                && terms.lifetime.keep_until <= NOW + LIMITS.max_ttl
+        );
+    }
+    let write = Write {
+        method: &Method::DELETE,
+        host: "api",
+        path: "/a/b",
+        credentials,
+        route_tags: &tags::read(&headers, &names).unwrap_or_default(),
+        tag_headers: &names,
+        upstream_host: "origin",
+    };
+    assert_well_formed(&write.tags(Some((status, &headers))));
+    if let Ok(ban) = Method::from_bytes(b"BAN") {
+        assert_well_formed(&purge::by_method(&ban, &http::Uri::default(), &headers).unwrap_or_default());
+    }
+    conditional::is_not_modified(&headers, status, &headers);
+    conditional::range_applies(&headers, &headers);
+    assert!(conditional::updated(headers.clone(), &headers).is_some());
+
+    let best = encoding::Accepted::of(&headers).best();
+    encoding::restrict_to_decodable(&mut headers);
+    assert!(best.is_some() || encoding::Accepted::of(&headers).best().is_none());
+    encoding::relabel(&mut headers, best);
+    encoding::restore_etags(&mut headers);
+}

@@ -1,0 +1,171 @@
+//! Sharing entries among the callers whom the API puts in one partition.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use http::Response;
+use parking_lot::Mutex;
+use tagcache::body::Body;
+
+use crate::support::origin::Seen;
+use crate::support::proxy::NO_SETTLE;
+use crate::support::{Origin, Proxy, Redis, respond};
+
+const ROUTES: &str = "
+[[routes]]
+path = '/org/{*rest}'
+identity = { path = '/whoami', header = 'X-Org' }
+[[routes]]
+path = '/me/{*rest}'
+credentials = 'partition'
+";
+
+/// Which organisation each valid key belongs to.
+type Keys = Arc<Mutex<HashMap<String, usize>>>;
+
+/// The status and body that a caller is entitled to. The last segment says how the API labels it.
+fn entitlement(keys: &Keys, url: &str, key: Option<&str>) -> (u16, String) {
+    let organisation = key.and_then(|key| keys.lock().get(key).copied());
+    match (url.rsplit('/').next().unwrap(), organisation) {
+        ("public", _) if !url.starts_with("/org") => (200, "for all".into()),
+        ("optional", None) if key.is_none() => (200, "for strangers".into()),
+        (_, None) => (401, "refused".into()),
+        ("private" | "vary", _) => (200, format!("for {}", key.unwrap())),
+        (_, Some(organisation)) if url.starts_with("/org") => {
+            (200, format!("for organisation {organisation}"))
+        }
+        _ => (200, format!("for {}", key.unwrap())),
+    }
+}
+
+fn caller(seen: &Seen) -> Option<&str> {
+    seen.header("authorization")
+        .or(seen.header("x-api-key"))
+        .or_else(|| seen.header("cookie")?.strip_prefix("sid="))
+}
+
+fn api(keys: &Keys, seen: &Seen) -> Response<Body> {
+    let key = caller(seen);
+    let tags = format!("key:{}", key.unwrap_or_default());
+    if seen.url == "/whoami" {
+        return match key.and_then(|key| keys.lock().get(key).copied()) {
+            Some(organisation) => {
+                respond(200, &[("cache-tags", &tags), ("x-org", &organisation.to_string())], "")
+            }
+            None => respond(401, &[("www-authenticate", "Key")], "refused"),
+        };
+    }
+    let (status, body) = entitlement(keys, &seen.url, key);
+    let label = match seen.url.rsplit('/').next().unwrap() {
+        "private" => ("cache-control", "private"),
+        "public" => ("cache-control", "public"),
+        "vary" => ("vary", "authorization, x-api-key, cookie"),
+        _ => ("x-org", "shown by mistake"),
+    };
+    let is_personal = key.is_some_and(|key| body == format!("for {key}"));
+    respond(status, &[("cache-tags", if is_personal { &tags } else { "shared" }), label], body)
+}
+
+async fn start(users: usize) -> (Keys, Origin, Redis, [Proxy; 2]) {
+    let keys: Keys = Arc::new(Mutex::new((0..users).map(|user| (format!("user{user}"), user / 2)).collect()));
+    let known = keys.clone();
+    let (origin, redis) = (Origin::new(move |seen| api(&known, seen)).await, Redis::start().await);
+    let settings = format!("{NO_SETTLE}{ROUTES}");
+    let replicas = [
+        Proxy::on(Some(&redis), &origin, &settings).await,
+        Proxy::on(Some(&redis), &origin, &settings).await,
+    ];
+    (keys, origin, redis, replicas)
+}
+
+#[tokio::test]
+async fn colleagues_share_entries_and_a_revoked_key_is_refused_everywhere() {
+    let (keys, origin, _redis, replicas) = start(4).await;
+    let get = async |replica: usize, user| {
+        replicas[replica]
+            .get_with("/org/list", &[("x-api-key", user), ("x-org", "1"), ("accept", "a/b")])
+            .await
+    };
+    assert_eq!(get(0, "user0").await.text(), "for organisation 0");
+    let question = &origin.seen()[0];
+    assert_eq!((question.url.as_str(), caller(question)), ("/whoami", Some("user0")));
+    assert_eq!((question.header("accept"), question.header("x-org")), (None, None));
+    assert_eq!(get(0, "user2").await.text(), "for organisation 1");
+    assert!(get(0, "user1").await.is_hit());
+
+    let warm = origin.count();
+    for (replica, user) in [(0, "user0"), (1, "user0"), (1, "user1")] {
+        let reply = get(replica, user).await;
+        assert_eq!((reply.reason(), reply.header("x-org")), ("hit", None));
+    }
+    assert_eq!(origin.count(), warm);
+    assert_eq!(replicas[0].get_with("/whoami", &[("x-api-key", "user0")]).await.header("x-org"), None);
+
+    keys.lock().remove("user0");
+    replicas[0].invalidate(r#"{"tags": ["key:user0"]}"#).await;
+    for replica in 0..2 {
+        let refused = get(replica, "user0").await;
+        assert_eq!((refused.status, refused.header("www-authenticate")), (401, Some("Key")));
+        assert!(get(replica, "user1").await.is_hit());
+    }
+}
+
+#[tokio::test]
+async fn any_other_identity_answer_goes_past_the_cache() {
+    let origin = Origin::new(|seen| match (seen.url.as_str(), caller(seen).unwrap()) {
+        ("/whoami", "failing") => respond(500, &[("x-org", "1")], ""),
+        ("/whoami", "empty") => respond(200, &[("x-org", "")], ""),
+        ("/whoami", "twice") => respond(200, &[("x-org", "1"), ("x-org", "2")], ""),
+        ("/whoami", _) => respond(200, &[], ""),
+        _ => respond(200, &[("cache-tags", "a")], "data"),
+    })
+    .await;
+    let proxy = Proxy::start(&origin, ROUTES).await;
+    for key in ["failing", "empty", "twice", "unnamed"].repeat(2) {
+        let reply = proxy.get_with("/org/list", &[("x-api-key", key)]).await;
+        assert_eq!((reply.text(), reply.reason()), ("data", "no-identity"), "{key}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nobody_gets_what_the_origin_would_not_give_them() {
+    const USERS: usize = 12;
+    let (keys, _origin, _redis, replicas) = start(USERS).await;
+    let mut hits = 0;
+    for seed in 0..40 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let requests = (0..100).map(|_| {
+            let mode = random.choice(["/org", "/me", "/plain"]).unwrap();
+            let url = format!(
+                "{mode}/{}",
+                random.choice(["list", "optional", "private", "public", "vary"]).unwrap()
+            );
+            let key = (random.u8(..6) > 0).then(|| format!("user{}", random.usize(..USERS + 1)));
+            let header = key.as_ref().map(|key| match random.u8(..3) {
+                0 => ("authorization", key.clone()),
+                1 => ("x-api-key", key.clone()),
+                _ => ("cookie", format!("sid={key}")),
+            });
+            let headers: Vec<_> = header.iter().map(|(name, value)| (*name, value.as_str())).collect();
+            let reply = replicas[random.usize(..2)].spawn("GET", &url, &headers);
+            async move { (reply.await.unwrap(), url, key) }
+        });
+        for (reply, url, key) in join_all(requests.collect::<Vec<_>>()).await {
+            let expected = entitlement(&keys, &url, key.as_deref());
+            assert_eq!(
+                (reply.status, reply.text().to_owned()),
+                expected,
+                "seed {seed}: {key:?} on {url}: {reply:?}"
+            );
+            hits += usize::from(reply.is_hit());
+        }
+        let key = format!("user{}", random.usize(..USERS));
+        match random.usize(..8) {
+            0..=1 => keys.lock().remove(&key),
+            organisation => keys.lock().insert(key.clone(), organisation),
+        };
+        replicas[random.usize(..2)].invalidate(&format!(r#"{{"tags": ["key:{key}"]}}"#)).await;
+    }
+    assert!(hits > 1000, "only {hits} hits, which proves little");
+}

@@ -1,0 +1,22 @@
+//! Scenarios against the real binary, real Redis, real Postgres and a real browser.
+
+mod admin;
+mod cli;
+mod contract;
+mod credentials;
+mod docs;
+mod faults;
+mod http_rules;
+mod identity;
+mod insight;
+mod invalidation;
+mod outbox;
+mod outside_clients;
+mod parsers;
+mod redis_setups;
+mod replicas;
+mod senders;
+mod simulation;
+mod storing;
+mod support;
+mod transport;

@@ -1,0 +1,97 @@
+//! Redis as people run it, and the set-ups that are refused at start-up.
+
+use crate::support::process::free_port;
+use crate::support::{Certificates, Origin, Proxy, Redis, eventually};
+
+async fn caches_with(settings: &str) -> Proxy {
+    let origin = Origin::with(&[("cache-tags", "a")]).await;
+    let proxy = Proxy::start(&origin, settings).await;
+    proxy.warm(&["/"], &[]).await;
+    proxy.invalidate(r#"{"tags": ["a"], "settle": "0s"}"#).await;
+    assert_eq!(proxy.get("/").await.reason(), "invalidated");
+    proxy
+}
+
+async fn is_refused(settings: &str, cause: &str) {
+    let log =
+        Proxy::launch(&["serve", "--upstream", "http://127.0.0.1:1"], settings).await.err().expect(cause);
+    assert!(log.contains(cause) && !log.contains("hunter"), "expected {cause:?} in: {log}");
+}
+
+#[tokio::test]
+async fn tls_needs_the_right_authority() {
+    let (files, port) = (Certificates::new(), free_port());
+    let (cert, key, ca) = (files.path("cert"), files.path("key"), files.path("ca"));
+    let _redis = Redis::with(
+        &format!("tls-port {port}\ntls-cert-file {cert}\ntls-key-file {key}\ntls-auth-clients no\n"),
+        &[],
+    )
+    .await;
+    let url = format!("redis.url = 'rediss://127.0.0.1:{port}'\n");
+    caches_with(&format!("{url}redis.ca_file = '{ca}'")).await;
+    is_refused(&url, "not trusted").await;
+}
+
+#[tokio::test]
+async fn an_acl_user_logs_in_with_a_password_file() {
+    let users = "user cache on >hunter%2 ~tagcache:* +@all -@dangerous +info\n\
+                 user no-streams on >hunter2 ~* +@all -@stream\n\
+                 user elsewhere on >hunter2 ~other:* +@all\nrequirepass hunter3\n";
+    let redis = Redis::with(users, &[]).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "hunter%2\r\n").unwrap();
+    let url = |login: &str| format!("redis.url = 'redis://{login}127.0.0.1:{}'\n", redis.port);
+    caches_with(&format!("{}redis.password_file = '{}'", url("cache@"), file.path().display())).await;
+    is_refused(&url("cache:hunter4@"), "refused the password").await;
+    is_refused(&url(""), "needs a password").await;
+    is_refused(&url("no-streams:hunter2@"), "XADD").await;
+    is_refused(&url("elsewhere:hunter2@"), "lacks a permission").await;
+}
+
+#[tokio::test]
+async fn without_info_a_closed_connection_starts_an_epoch_but_a_timeout_does_not() {
+    let redis = Redis::with("user cache on >p ~* +@all -@dangerous\n", &[]).await;
+    let proxy = caches_with(&format!("redis.url = 'redis://cache:p@127.0.0.1:{}'", redis.port)).await;
+    assert!(proxy.log().contains("refuses INFO"));
+    redis.process.signal("STOP");
+    proxy.wait_until_store_is(false).await;
+    redis.process.signal("CONT");
+    proxy.wait_until_store_is(true).await;
+    assert!(proxy.get("/").await.is_hit());
+    redis.run("CLIENT KILL USER cache").await;
+    eventually("an epoch begins", async || proxy.metric("tagcache_epochs_total").await >= 1.0).await;
+    assert!(!proxy.get("/").await.is_hit());
+}
+
+#[tokio::test]
+async fn a_fenced_primary_counts_as_down() {
+    let redis = Redis::start().await;
+    let proxy = caches_with(&format!("redis.url = '{}'", redis.url())).await;
+    redis.run("CONFIG SET min-replicas-to-write 1").await;
+    proxy.wait_until_store_is(false).await;
+    assert_eq!(proxy.get("/").await.reason(), "store-down");
+}
+
+#[tokio::test]
+async fn a_server_of_the_wrong_kind_is_refused() {
+    let primary = Redis::start().await;
+    let replica = Redis::with(&format!("replicaof 127.0.0.1 {}\n", primary.port), &[]).await;
+    let sentinel = Redis::with("", &["--sentinel"]).await;
+    let cluster = Redis::with("cluster-enabled yes\n", &[]).await;
+    let slots: Vec<_> = (0..16_384).map(|slot| slot.to_string()).collect();
+    cluster.run(&format!("CLUSTER ADDSLOTS {}", slots.join(" "))).await;
+    cluster.wait_for_info("CLUSTER INFO", "cluster_state:ok").await;
+
+    let url = |redis: &Redis| format!("redis.url = '{}'\n", redis.url());
+    is_refused(&url(&replica), "read-only replica").await;
+    is_refused(&url(&sentinel), "lacks a command").await;
+    is_refused(&url(&cluster), "set redis.cluster = true").await;
+    is_refused(&(url(&cluster) + "redis.cluster = true"), "hash tag").await;
+    is_refused(&(url(&primary) + "redis.cluster = true\nredis.prefix = '{a}'"), "not a Cluster").await;
+    is_refused(&format!("redis.url = '{}/99'", primary.url()), "database").await;
+    is_refused(
+        &format!("redis.url = 'redis://typo'\nredis.sentinels = ['{}']", sentinel.url()),
+        "no primary called typo",
+    )
+    .await;
+}

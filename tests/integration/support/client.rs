@@ -1,0 +1,113 @@
+//! An HTTP/1.1 client that adds nothing of its own.
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Request, Response};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper_util::rt::TokioIo;
+use tagcache::body::{self, Body, BoxError};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::PATIENCE;
+
+pub type Headers<'a> = &'a [(&'a str, &'a str)];
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+impl Reply {
+    pub fn text(&self) -> &str {
+        str::from_utf8(&self.body).unwrap()
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_slice(&self.body).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name).map(|value| value.to_str().unwrap())
+    }
+
+    /// The `detail` of `Cache-Status`, or `hit` for a fresh hit.
+    pub fn reason(&self) -> &str {
+        let status = self.headers.get_all("cache-status").iter().next_back().unwrap().to_str().unwrap();
+        status.split_once("detail=").map_or_else(|| status.split("; ").nth(1).unwrap(), |(_, detail)| detail)
+    }
+
+    pub fn is_hit(&self) -> bool {
+        self.reason() == "hit"
+    }
+
+    pub fn ttl(&self) -> i64 {
+        let after =
+            self.header("cache-status").unwrap().split_once("ttl=").unwrap_or_else(|| panic!("{self:?}")).1;
+        after.split(';').next().unwrap().parse().unwrap()
+    }
+}
+
+pub struct Connection {
+    sender: SendRequest<Body>,
+    host: &'static str,
+}
+
+impl Connection {
+    /// Requests name `host` unless they have a `Host` of their own.
+    pub async fn open(address: SocketAddr, host: &'static str) -> Result<Self, BoxError> {
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        let (sender, driver) =
+            http1::Builder::new().max_buf_size(1 << 20).handshake(TokioIo::new(socket)).await?;
+        tokio::spawn(driver);
+        Ok(Self { sender, host })
+    }
+
+    /// Returns as soon as the response's head has arrived.
+    pub async fn start(
+        &mut self,
+        method: &str,
+        url: &str,
+        headers: Headers<'_>,
+        body: Body,
+    ) -> Result<Response<Incoming>, BoxError> {
+        let mut request = Request::builder().method(method).uri(url);
+        for (name, value) in headers {
+            request = request.header(*name, value.as_bytes());
+        }
+        let mut request = request.body(body)?;
+        request.headers_mut().entry("host").or_insert(HeaderValue::from_static(self.host));
+        self.sender.ready().await?;
+        Ok(tokio::time::timeout(PATIENCE, self.sender.send_request(request)).await??)
+    }
+
+    pub async fn send(
+        &mut self,
+        method: &str,
+        url: &str,
+        headers: Headers<'_>,
+        body: &[u8],
+    ) -> Result<Reply, BoxError> {
+        let (head, body) = self.start(method, url, headers, body::full(body.to_vec())).await?.into_parts();
+        let body = tokio::time::timeout(PATIENCE, body.collect()).await??.to_bytes();
+        Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
+    }
+}
+
+/// Sends bytes as they are, and returns all that comes back until the server closes.
+pub async fn raw(address: SocketAddr, request: &str) -> String {
+    let mut socket = TcpStream::connect(address).await.unwrap();
+    socket.write_all(request.as_bytes()).await.unwrap();
+    let mut reply = Vec::new();
+    // A server that refuses a request may reset the connection after its answer.
+    let _ = tokio::time::timeout(PATIENCE, socket.read_to_end(&mut reply))
+        .await
+        .expect("the server never closed");
+    String::from_utf8_lossy(&reply).into_owned()
+}

@@ -1,0 +1,66 @@
+//! What the scenarios are built from. Every server is a child process on loopback that ends with its test.
+
+pub mod client;
+pub mod origin;
+pub mod postgres;
+pub mod process;
+pub mod proxy;
+pub mod redis;
+pub mod relay;
+
+use std::time::{Duration, Instant};
+
+pub use self::client::{Connection, Reply};
+pub use self::origin::{Origin, respond};
+pub use self::proxy::Proxy;
+pub use self::redis::Redis;
+
+/// Only a broken test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Polls until something that happens in the background has happened.
+pub async fn eventually(what: &str, mut has_happened: impl AsyncFnMut() -> bool) {
+    let started = Instant::now();
+    while !has_happened().await {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+/// A self-signed authority, and a certificate from it for loopback, as files.
+pub struct Certificates(tempfile::TempDir);
+
+impl Certificates {
+    pub fn new() -> Self {
+        use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+        let mut authority = CertificateParams::default();
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        authority.distinguished_name.push(DnType::CommonName, "test authority");
+        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+        let key = KeyPair::generate().unwrap();
+        let names = CertificateParams::new(["localhost".to_owned(), "127.0.0.1".to_owned()]).unwrap();
+        let files = Self(tempfile::tempdir().unwrap());
+        std::fs::write(files.path("ca"), authority.pem()).unwrap();
+        std::fs::write(files.path("cert"), names.signed_by(&key, &authority).unwrap().pem()).unwrap();
+        std::fs::write(files.path("key"), key.serialize_pem()).unwrap();
+        files
+    }
+
+    /// `name` is `ca`, `cert` or `key`.
+    pub fn path(&self, name: &str) -> String {
+        format!("{}/{name}.pem", self.0.path().display())
+    }
+}
+
+/// Runs a scenario, which takes `Option<&Redis>`, once on each store.
+#[macro_export]
+macro_rules! on_both_stores {
+    ($($scenario:ident),+ $(,)?) => {
+        mod embedded {
+            $(#[tokio::test] async fn $scenario() { super::$scenario(None).await })+
+        }
+        mod on_redis {
+            $(#[tokio::test] async fn $scenario() { super::$scenario(Some(&$crate::support::Redis::start().await)).await })+
+        }
+    };
+}
