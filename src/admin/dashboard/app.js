@@ -2,6 +2,8 @@
 
 import { Chart, SPAN_MS, fractionScale, linearScale, logScale, parseMetrics, quantile, sumBy } from "./charts.js";
 
+/** @import { Format, Metrics, Point, Sums } from "./charts.js" */
+
 const POLL_MS = 2000;
 const TIMEOUT_MS = 10_000;
 const TOKEN_KEY = "tagcache.token";
@@ -14,10 +16,13 @@ const FROM_ORIGIN = ["miss", "pass"];
 
 // Formatting
 
-const orDash = (format) => (value) => (Number.isFinite(value) ? format(value) : "–");
+/** @type {(format: (value: number) => string) => Format} */
+const orDash = (format) => (value) => (value != null && Number.isFinite(value) ? format(value) : "–");
+/** @param {number} value */
 const rounded = (value) => Number(value.toPrecision(value < 100 ? 2 : 3));
 const count = orDash(new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format);
 const percent = orDash((value) => `${Math.floor(value * 1000 + 1e-9) / 10}%`);
+/** @type {(number: number, noun: string) => string} */
 const plural = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
 const duration = orDash((seconds) => {
@@ -35,21 +40,48 @@ const bytes = orDash((value) => {
 
 // Building the page
 
-const byId = (id) => document.getElementById(id);
+/**
+ * @typedef {false | "" | null | undefined} Nothing
+ * @typedef {Node | string | Nothing} Child
+ */
 
-/** Builds an element from "name.class.class" and children, which are nodes or text; falsy ones are skipped. */
+/**
+ * @template {Element} T
+ * @param {string} selector
+ * @param {new () => T} type
+ */
+function find(selector, type) {
+  const node = document.querySelector(selector);
+  if (node instanceof type) return node;
+  throw new TypeError(`${selector} is not an ${type.name}`);
+}
+
+/** @param {string} id */
+const byId = (id) => find(`#${id}`, HTMLElement);
+/** @param {string} id */
+const input = (id) => find(`#${id}`, HTMLInputElement);
+
+/**
+ * Builds an element from "name.class.class" and children, which are nodes or text; falsy ones are skipped.
+ * @param {string} selector
+ * @param {...(Child | Child[])} children
+ */
 function element(selector, ...children) {
   const [name, ...classes] = selector.split(".");
   const node = document.createElement(name);
   if (classes.length > 0) node.className = classes.join(" ");
-  for (const child of children.flat().filter(Boolean)) {
+  for (const child of children.flat()) {
     if (child instanceof Node) node.append(child);
-    else node.appendChild(document.createTextNode("")).textContent = child;
+    else if (child) node.appendChild(document.createTextNode("")).textContent = child;
   }
   return node;
 }
 
-/** Replaces an element's children only if they changed, so that a poll leaves focus and selections alone. */
+/**
+ * Replaces an element's children only if they changed, so that a poll leaves focus and selections alone.
+ * @param {string} id
+ * @param {...(Child | Child[])} children
+ */
 function show(id, ...children) {
   const [target, fresh] = [byId(id), [...element("div", ...children).childNodes]];
   const old = target.childNodes;
@@ -58,19 +90,30 @@ function show(id, ...children) {
   }
 }
 
-function table(headings, rows, whenEmpty) {
+/**
+ * @param {string[]} headings
+ * @param {(Child | Child[])[][]} rows
+ */
+function table(headings, rows, whenEmpty = "") {
   if (rows.length === 0) return element("p.empty", whenEmpty);
+  /** @type {(name: string) => (cells: (Child | Child[])[]) => HTMLElement} */
   const row = (name) => (cells) => element("tr", cells.map((cell) => element(name, cell)));
   return element("table", element("thead", row("th")(headings)), element("tbody", rows.map(row("td"))));
 }
 
-const facts = (pairs) => pairs.filter(Boolean).flatMap(([name, value]) => [element("dt", name), element("dd", value)]);
+/** @param {([string, Child] | Nothing)[]} pairs */
+const facts = (pairs) => pairs.flatMap((pair) => (pair ? [element("dt", pair[0]), element("dd", pair[1])] : []));
 
+/**
+ * @param {number | null} fraction
+ * @param {string} label
+ */
 function meter(fraction, label) {
   const bar = Object.assign(element("progress"), { value: fraction || 0, ariaHidden: "true" });
   return element("span.meter", bar, label);
 }
 
+/** @param {string} text */
 function time(text) {
   const date = new Date(text);
   const today = date.toDateString() === new Date().toDateString();
@@ -78,19 +121,28 @@ function time(text) {
   return Object.assign(node, { dateTime: text, title: text });
 }
 
-/** A tag that searches the history when clicked. Built-in tags, which contain a space, look different. */
+/**
+ * A tag that searches the history when clicked. Built-in tags, which contain a space, look different.
+ * @param {string} tag
+ */
 function tagChip(tag) {
   const chip = element(tag.includes(" ") ? "button.chip.built-in" : "button.chip", tag);
   chip.addEventListener("click", () => {
-    byId("history-tag").value = tag;
+    input("history-tag").value = tag;
     byId("history-tag").focus();
     refreshHistory();
   });
   return Object.assign(chip, { type: "button", title: "Find in the history" });
 }
 
+/**
+ * @param {string} title
+ * @param {string} text
+ * @param {string} action
+ * @returns {Promise<boolean>}
+ */
 function confirmed(title, text, action) {
-  const dialog = byId("confirm");
+  const dialog = find("#confirm", HTMLDialogElement);
   show("confirm-title", title);
   show("confirm-text", text);
   show("confirm-yes", action);
@@ -101,6 +153,10 @@ function confirmed(title, text, action) {
   });
 }
 
+/**
+ * @param {string} id
+ * @param {() => Promise<void>} action
+ */
 function onSubmit(id, action) {
   const form = byId(id);
   form.addEventListener("submit", async (event) => {
@@ -113,8 +169,43 @@ function onSubmit(id, action) {
 
 // The admin API
 
+/**
+ * @typedef {{ id: string, this: boolean, window_ms: number, silent_ms: number }} Replica
+ * @typedef {{
+ *   version: string, store: string, up: boolean, bypass: boolean, full: boolean, pending: number,
+ *   sync_age_ms: number | null, entries: number, memory_bytes: number, memory_limit_bytes: number,
+ *   replicas: Replica[], audit_sample: number,
+ * }} Status
+ * @typedef {{ time: string, source: string, settle_ms: number, tag_count: number, tags: string[] }} Invalidation
+ * @typedef {{ time: string, route: string, url: string, difference: string }} Finding
+ * @typedef {{ name: string, value: string }} KeyPart
+ * @typedef {{ tag: string, last_invalidation: { time: string, source: string } | null }} TagReport
+ * @typedef {{
+ *   url: string, route: string | null, key: KeyPart[], cached: boolean, tier: string | null, age: number | null,
+ *   ttl: number | null, reason: string, explanation: string, fix: string | null, tags: TagReport[],
+ * }} Explanation
+ * @typedef {{
+ *   status: Status, history: { invalidations: Invalidation[] }, audit: { findings: Finding[] },
+ *   explain: Explanation, invalidate: { store: string, tags: number }, bypass: { bypass: boolean },
+ * }} Answers
+ */
+
+/** @param {unknown} error */
+const messageOf = (error) => (error instanceof Error ? error.message : String(error));
+/** @param {unknown} error */
+const needsToken = (error) => error instanceof Error && "status" in error && error.status === 401;
+
+/**
+ * @type {{
+ *   locked: boolean, status: Status | null, metrics: Metrics, pollError: string | null, bypassError: string | null,
+ * }}
+ */
 const state = { locked: false, status: null, metrics: new Map(), pollError: null, bypassError: null };
 
+/**
+ * @param {string} path
+ * @param {RequestInit} options
+ */
 async function request(path, options = {}) {
   let response;
   try {
@@ -127,9 +218,16 @@ async function request(path, options = {}) {
   throw Object.assign(new Error(error), { status: response.status });
 }
 
-/** GETs JSON, or POSTs `body`. A 401 brings up the token form. */
+/**
+ * GETs JSON, or POSTs `body`. A 401 brings up the token form.
+ * @template {keyof Answers} Endpoint
+ * @param {Endpoint | `${Endpoint}?${string}`} path
+ * @param {object} [body]
+ * @returns {Promise<Answers[Endpoint]>}
+ */
 async function api(path, body) {
   const token = sessionStorage.getItem(TOKEN_KEY);
+  /** @type {Record<string, string>} */
   const headers = token ? { Authorization: `Bearer ${token}` } : {};
   const post = body && {
     method: "POST",
@@ -139,26 +237,27 @@ async function api(path, body) {
   try {
     return await (await request(path, post ?? { headers })).json();
   } catch (error) {
-    if (error.status === 401 && token === sessionStorage.getItem(TOKEN_KEY)) {
+    if (needsToken(error) && token === sessionStorage.getItem(TOKEN_KEY)) {
       lock(token ? "That token was refused." : "");
     }
     throw error;
   }
 }
 
+/** @param {string} message */
 function lock(message) {
   sessionStorage.removeItem(TOKEN_KEY);
   Object.assign(state, { locked: true, status: null });
   for (const id of ["history", "audit", "explanation", "invalidate-result"]) show(id);
-  byId("explain").reset();
+  find("#explain", HTMLFormElement).reset();
   show("login-error", message);
   renderStatus();
   byId("token").focus();
 }
 
 onSubmit("login", async () => {
-  const token = byId("token").value.trim();
-  byId("login").reset();
+  const token = input("token").value.trim();
+  find("#login", HTMLFormElement).reset();
   if (!/^[ -~]+$/.test(token)) return lock("A token is printable ASCII.");
   sessionStorage.setItem(TOKEN_KEY, token);
   state.locked = false;
@@ -168,6 +267,8 @@ onSubmit("login", async () => {
 byId("forget").addEventListener("click", () => lock(""));
 
 // Traffic
+
+/** @typedef {{ time: number, outcomes: Sums, hit: Sums, miss: Sums }} Scrape */
 
 const charts = [
   new Chart(byId("ratio-chart"), {
@@ -200,23 +301,38 @@ const charts = [
   }),
 ];
 
+/** @type {Point[]} */
 let points = [];
+/** @type {Scrape | null} */
 let lastScrape = null;
 
+/** @type {(sums: Sums, keys?: string[]) => number} */
 const total = (sums, keys = [...sums.keys()]) => keys.reduce((sum, key) => sum + (sums.get(key) ?? 0), 0);
+/** @type {(hits: number, misses: number) => number | null} */
 const ratio = (hits, misses) => (hits + misses > 0 ? hits / (hits + misses) : null);
 
+/**
+ * @param {Metrics} metrics
+ * @returns {Scrape}
+ */
 function summarise(metrics) {
+  /** @param {string[]} outcomes */
   const buckets = (outcomes) => sumBy(metrics, "tagcache_request_duration_seconds_bucket", "le", outcomes);
   const outcomes = sumBy(metrics, "tagcache_requests_total", "outcome");
   return { time: Date.now(), outcomes, hit: buckets(FROM_CACHE), miss: buckets(FROM_ORIGIN) };
 }
 
-/** What happened between two scrapes. A restart, or a stretch without scrapes, leaves a gap. */
+/**
+ * What happened between two scrapes. A restart, or a stretch without scrapes, leaves a gap.
+ * @param {Scrape} before
+ * @param {Scrape} after
+ * @returns {Point}
+ */
 function between(before, after) {
   const elapsed = after.time - before.time;
   const restarted = [...before.outcomes].some(([outcome, value]) => value > (after.outcomes.get(outcome) ?? 0));
   if (restarted || elapsed <= 0 || elapsed > TIMEOUT_MS) return { time: after.time };
+  /** @param {string[]} [keys] */
   const rate = (keys) => ((total(after.outcomes, keys) - total(before.outcomes, keys)) * 1000) / elapsed;
   return {
     time: after.time,
@@ -240,20 +356,21 @@ function renderTraffic() {
   lastScrape = scrape;
   for (const chart of charts) chart.update(points);
 
-  const latest = points.at(-1) ?? {};
+  const latest = points.at(-1);
   const overall = ratio(total(scrape.outcomes, FROM_CACHE), total(scrape.outcomes, FROM_ORIGIN));
-  show("ratio", percent(latest.ratio));
+  show("ratio", percent(latest?.ratio));
   show("ratio-note", overall === null ? "no reads yet" : `${percent(overall)} since start`);
-  show("latency", duration(latest.hit50));
-  show("rate", count(latest.all));
+  show("latency", duration(latest?.hit50));
+  show("rate", count(latest?.all));
 }
 
 function renderRoutes() {
+  /** @type {Map<string, { all: number, hits: number, misses: number, reasons: Sums }>} */
   const routes = new Map();
   for (const { labels, value } of state.metrics.get("tagcache_requests_total") ?? []) {
     if (value === 0) continue;
-    if (!routes.has(labels.route)) routes.set(labels.route, { all: 0, hits: 0, misses: 0, reasons: new Map() });
-    const route = routes.get(labels.route);
+    const route = routes.get(labels.route) ?? { all: 0, hits: 0, misses: 0, reasons: new Map() };
+    routes.set(labels.route, route);
     route.all += value;
     if (FROM_CACHE.includes(labels.outcome)) route.hits += value;
     else if (labels.outcome !== "write") {
@@ -262,6 +379,7 @@ function renderRoutes() {
       route.reasons.set(reason, (route.reasons.get(reason) ?? 0) + value);
     }
   }
+  /** @param {Sums} reasons */
   const reasonChips = (reasons) =>
     [...reasons].sort((a, b) => b[1] - a[1]).map(([name, n]) => element("span.chip", name, element("b", count(n))));
   const rows = [...routes]
@@ -281,16 +399,18 @@ function renderRoutes() {
 /** What needs attention, worst first, as [tone, label, explanation]. */
 function problems() {
   if (state.pollError) return [["bad", "Offline", `${state.pollError}. The figures below are old; retrying.`]];
-  const { up = true, bypass, pending, full } = state.status ?? {};
+  const { up = true, bypass, pending = 0, full } = state.status ?? {};
   const outboxDown = state.metrics.get("tagcache_outbox_up")?.[0].value === 0;
-  return [
+  /** @type {(string[] | Nothing)[]} */
+  const candidates = [
     state.bypassError && ["bad", "Bypass unchanged", state.bypassError],
     !up && ["bad", "Store down", "Redis cannot be used, so this replica sends every request to the origin."],
     outboxDown && ["bad", "Outbox down", "Row changes in Postgres are not being turned into invalidations."],
     bypass && ["warn", "Bypassed", "No replica serves or stores entries. Invalidations still apply."],
     pending > 0 && ["warn", "Invalidations pending", `${plural(pending, "tag")} will be retried until Redis answers.`],
     full && ["warn", "Store full", "Redis has no room for new entries. Invalidations still apply."],
-  ].filter(Boolean);
+  ];
+  return candidates.filter((problem) => Array.isArray(problem));
 }
 
 function renderStatus() {
@@ -303,8 +423,8 @@ function renderStatus() {
 
   byId("login").hidden = !locked;
   byId("forget").hidden = !sessionStorage.getItem(TOKEN_KEY);
-  byId("bypass").disabled = !status;
-  for (const section of document.querySelectorAll("[data-private]")) section.hidden = !status;
+  find("#bypass", HTMLButtonElement).disabled = !status;
+  for (const section of document.querySelectorAll("[data-private]")) section.toggleAttribute("hidden", !status);
   if (!status) return;
 
   byId("bypass").ariaChecked = String(status.bypass);
@@ -312,9 +432,11 @@ function renderStatus() {
   renderStore(status);
 }
 
+/** @param {Status} status */
 function renderStore(status) {
   const redis = status.store === "redis";
   const { memory_bytes: used, memory_limit_bytes: limit } = status;
+  /** @param {string} name */
   const outbox = (name) => state.metrics.get(`tagcache_outbox_${name}`)?.[0].value;
   const backlog = outbox("backlog");
   show("store", facts([
@@ -327,7 +449,7 @@ function renderStore(status) {
   ]));
 
   const rows = status.replicas
-    .toSorted((a, b) => b.this - a.this || a.id.localeCompare(b.id))
+    .toSorted((a, b) => Number(b.this) - Number(a.this) || a.id.localeCompare(b.id))
     .map((replica) => [
       [element("code", replica.id), replica.this && element("span.muted", " this one")],
       duration(replica.window_ms / 1000),
@@ -338,14 +460,14 @@ function renderStore(status) {
 }
 
 byId("bypass").addEventListener("click", async () => {
-  const enabled = !state.status.bypass;
+  const enabled = !state.status?.bypass;
   const warning = "Every replica stops serving and storing, so the origin takes the full load.";
   if (enabled && !(await confirmed("Bypass the cache?", warning, "Bypass"))) return;
   try {
     const { bypass } = await api("bypass", { enabled });
     Object.assign(state, { bypassError: null, status: state.status && { ...state.status, bypass } });
   } catch (error) {
-    state.bypassError = error.message;
+    state.bypassError = messageOf(error);
     setTimeout(() => (state.bypassError = null), TIMEOUT_MS);
   }
   renderStatus();
@@ -353,16 +475,20 @@ byId("bypass").addEventListener("click", async () => {
 
 // History and audit
 
+/**
+ * @param {Invalidation} invalidation
+ * @param {string} wanted
+ */
 function historyRow({ time: at, source, settle_ms: settle, tag_count: tagCount, tags }, wanted) {
-  const shown = tags.toSorted((a, b) => (b === wanted) - (a === wanted)).slice(0, TAGS_SHOWN);
+  const shown = tags.toSorted((a, b) => Number(b === wanted) - Number(a === wanted)).slice(0, TAGS_SHOWN);
   const more = tagCount > shown.length && element("span.muted", `and ${count(tagCount - shown.length)} more`);
   return [time(at), source, duration(settle / 1000), element("div.chips", shown.map(tagChip), more)];
 }
 
 async function refreshHistory() {
-  const wanted = () => byId("history-tag").value.trim();
+  const wanted = () => input("history-tag").value.trim();
   const tag = wanted();
-  const query = new URLSearchParams({ limit: HISTORY_LIMIT, ...(tag && { tag }) });
+  const query = new URLSearchParams({ limit: String(HISTORY_LIMIT), ...(tag && { tag }) });
   const content = await api(`history?${query}`).then(
     ({ invalidations }) => table(
       ["Time", "Source", "Settle", "Tags"],
@@ -374,17 +500,20 @@ async function refreshHistory() {
   if (tag === wanted() && !state.locked) show("history", content);
 }
 
+/** @type {number | undefined} */
 let searchTimer;
 byId("history-tag").addEventListener("input", () => {
   clearTimeout(searchTimer);
   searchTimer = setTimeout(refreshHistory, 200);
 });
 
+/** @param {number} sample */
 async function refreshAudit(sample) {
   const results = sumBy(state.metrics, "tagcache_audits_total", "result");
   show("audit-note", sample > 0
     ? `Fetches ${rounded(sample * 100)}% of hits again; ${count(total(results, ["same", "differs"]))} compared so far.`
     : "Off. Set audit.sample to compare a share of hits with the origin.");
+  /** @param {Finding} finding */
   const finding = ({ time: at, route, url, difference }) => element(
     "li",
     element("div.row", element("code", url), element("span.badge.warn", `${difference} differs`)),
@@ -401,8 +530,11 @@ async function refreshAudit(sample) {
 
 // Explain
 
+/** @param {Explanation} answer */
 function explanation(answer) {
+  /** @param {KeyPart} part */
   const keyPart = ({ name, value }) => element("span.chip", name, element("b", value));
+  /** @param {TagReport} report */
   const tagRow = ({ tag, last_invalidation: last }) => [
     tagChip(tag),
     last ? [time(last.time), ` by ${last.source}`] : element("span.muted", "not recently"),
@@ -428,17 +560,19 @@ function explanation(answer) {
 }
 
 onSubmit("explain", async () => {
-  const url = byId("explain-url").value.trim();
-  const headers = byId("explain-headers").value.split("\n").map((line) => line.trim()).filter(Boolean);
+  const url = input("explain-url").value.trim();
+  const lines = find("#explain-headers", HTMLTextAreaElement).value.split("\n");
+  const headers = lines.map((line) => line.trim()).filter(Boolean);
   try {
     show("explanation", explanation(await api("explain", { url, headers })));
   } catch (error) {
-    if (!state.locked) show("explanation", element("p.result.bad", error.message));
+    if (!state.locked) show("explanation", element("p.result.bad", messageOf(error)));
   }
 });
 
 // Invalidate
 
+/** @type {Record<string, { example: string, separator?: RegExp }>} */
 const KINDS = {
   tags: { example: "book:1 books", separator: /[\s,]+/ },
   urls: { example: "/books/1 /books/2", separator: /\s+/ },
@@ -446,7 +580,7 @@ const KINDS = {
   all: { example: "Every entry" },
 };
 
-const chosenKind = () => byId("invalidate").elements.kind.value;
+const chosenKind = () => find("#invalidate-kind :checked", HTMLInputElement).value;
 
 function renderKind() {
   const kind = chosenKind();
@@ -460,7 +594,8 @@ onSubmit("invalidate", async () => {
   const kind = chosenKind();
   const warning = "The cache starts cold, so the origin takes the full load until it fills again.";
   if (kind === "all" && !(await confirmed("Invalidate everything?", warning, "Invalidate"))) return;
-  const values = kind === "all" || byId("invalidate-values").value.split(KINDS[kind].separator).filter(Boolean);
+  const { separator } = KINDS[kind];
+  const values = !separator || input("invalidate-values").value.split(separator).filter(Boolean);
   show("invalidate-result");
   try {
     const { store, tags } = await api("invalidate", { [kind]: values });
@@ -468,19 +603,22 @@ onSubmit("invalidate", async () => {
     show("invalidate-result", element("span.good", `Invalidated ${what} in the ${store} store.`));
     await refreshHistory();
   } catch (error) {
-    if (!state.locked) show("invalidate-result", element("span.bad", error.message));
+    if (!state.locked) show("invalidate-result", element("span.bad", messageOf(error)));
   }
 });
 
 // Polling
 
-/** Runs one step of a poll, and shows its failure unless that only asks for the token. */
+/**
+ * Runs one step of a poll, and shows its failure unless that only asks for the token.
+ * @param {() => Promise<void>} step
+ */
 async function attempt(step) {
   try {
     await step();
     state.pollError = null;
   } catch (error) {
-    state.pollError = error.status === 401 ? null : error.message;
+    state.pollError = needsToken(error) ? null : messageOf(error);
   }
 }
 

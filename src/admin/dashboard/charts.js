@@ -1,5 +1,15 @@
 // Turns scrapes of /metrics into figures, and draws them as SVG.
 
+/**
+ * @typedef {Map<string, { labels: Record<string, string>, value: number }[]>} Metrics
+ * @typedef {Map<string, number>} Sums
+ * @typedef {number | null | undefined} Figure
+ * @typedef {{ time: number, [series: string]: Figure }} Point
+ * @typedef {{ key: string, label: string, style: string, filled?: boolean }} Series
+ * @typedef {(value: Figure) => string} Format
+ * @typedef {(values: number[]) => { ticks: number[], place: (value: number) => number }} Scale
+ */
+
 export const SPAN_MS = 5 * 60_000;
 const MIN_SPAN_MS = 60_000;
 const HEIGHT = 136;
@@ -8,24 +18,36 @@ const MARGIN = { top: 8, right: 4, bottom: 20, left: 48 };
 const SAMPLE = /^([\w:]+)(?:\{(.*)\})? (\S+)/s;
 const LABEL = /(\w+)="((?:[^"\\]|\\.)*)"/g;
 
-/** Parses Prometheus text into a map from a metric's name to its samples. */
+/**
+ * Parses Prometheus text into a map from a metric's name to its samples.
+ * @param {string} text
+ */
 export function parseMetrics(text) {
+  /** @type {Metrics} */
   const metrics = new Map();
   for (const line of text.split("\n")) {
     const [, name, pairs = "", value] = SAMPLE.exec(line) ?? [];
     if (!name) continue;
+    /** @type {Record<string, string>} */
     const labels = {};
     for (const [, key, escaped] of pairs.matchAll(LABEL)) {
       labels[key] = escaped.replace(/\\(.)/g, (_, character) => (character === "n" ? "\n" : character));
     }
     if (!metrics.has(name)) metrics.set(name, []);
-    metrics.get(name).push({ labels, value: Number(value) });
+    metrics.get(name)?.push({ labels, value: Number(value) });
   }
   return metrics;
 }
 
-/** Sums a metric by one label, over the given outcomes or all of them. */
+/**
+ * Sums a metric by one label, over the given outcomes or all of them.
+ * @param {Metrics} metrics
+ * @param {string} name
+ * @param {string} label
+ * @param {string[]} [outcomes]
+ */
 export function sumBy(metrics, name, label, outcomes) {
+  /** @type {Sums} */
   const sums = new Map();
   for (const { labels, value } of metrics.get(name) ?? []) {
     if (outcomes && !outcomes.includes(labels.outcome)) continue;
@@ -34,7 +56,12 @@ export function sumBy(metrics, name, label, outcomes) {
   return sums;
 }
 
-/** Estimates a quantile of what a histogram saw between two scrapes, as Prometheus would; null if nothing. */
+/**
+ * Estimates a quantile of what a histogram saw between two scrapes, as Prometheus would; null if nothing.
+ * @param {number} q
+ * @param {Sums} before
+ * @param {Sums} after
+ */
 export function quantile(q, before, after) {
   const buckets = [...after]
     .map(([le, count]) => ({ bound: le === "+Inf" ? Infinity : Number(le), count: count - (before.get(le) ?? 0) }))
@@ -49,15 +76,18 @@ export function quantile(q, before, after) {
 
 // A scale takes the values on show, and returns its ticks and each value's place from 0 to 1.
 
+/** @type {Scale} */
 export const fractionScale = () => ({ ticks: [0, 0.5, 1], place: (value) => value });
 
+/** @type {Scale} */
 export function linearScale(values) {
   const largest = Math.max(1, ...values);
   const magnitude = 10 ** Math.floor(Math.log10(largest));
-  const top = magnitude * [1, 2, 3, 4, 6, 8, 10].find((step) => step * magnitude >= largest);
+  const top = magnitude * ([1, 2, 3, 4, 6, 8].find((step) => step * magnitude >= largest) ?? 10);
   return { ticks: [0, top / 2, top], place: (value) => value / top };
 }
 
+/** @type {Scale} */
 export function logScale(values) {
   const powers = values.filter((value) => value > 0).map(Math.log10);
   const low = Math.floor(Math.min(-4, ...powers));
@@ -67,19 +97,29 @@ export function logScale(values) {
   return { ticks, place: (value) => Math.max(0, (Math.log10(value) - low) / (high - low)) };
 }
 
+/**
+ * @param {string} name
+ * @param {Record<string, string | number>} attributes
+ */
 function shape(name, attributes, text = "") {
   const node = document.createElementNS("http://www.w3.org/2000/svg", name);
-  for (const [key, value] of Object.entries(attributes)) node.setAttribute(key, value);
+  for (const [key, value] of Object.entries(attributes)) node.setAttribute(key, String(value));
   node.textContent = text;
   return node;
 }
 
-/** Splits points into stretches that have a value, so that a gap is drawn as a gap. */
+/**
+ * Splits points into stretches that have a value, so that a gap is drawn as a gap.
+ * @param {Point[]} points
+ * @param {string} key
+ */
 function stretches(points, key) {
+  /** @type {{ time: number, value: number }[][]} */
   const all = [[]];
   for (const point of points) {
-    if (point[key] == null) all.push([]);
-    else all.at(-1).push(point);
+    const value = point[key];
+    if (value == null) all.push([]);
+    else all[all.length - 1].push({ time: point.time, value });
   }
   return all.filter((stretch) => stretch.length > 0);
 }
@@ -89,9 +129,15 @@ export class Chart {
   #options;
   #svg;
   #readouts;
+  /** @type {Point[]} */
   #points = [];
+  /** @type {number | null} */
   #pointerX = null;
 
+  /**
+   * @param {HTMLElement} container
+   * @param {{ title: string, scale: Scale, format: Format, series: Series[] }} options
+   */
   constructor(container, options) {
     this.#options = options;
     this.#svg = shape("svg", { height: HEIGHT, role: "img", "aria-label": options.title });
@@ -111,12 +157,16 @@ export class Chart {
     new ResizeObserver(() => this.#draw()).observe(container);
   }
 
-  /** Shows `points`, oldest first: each has a `time` in milliseconds and a value or null for each series. */
+  /**
+   * Shows `points`, oldest first: each has a `time` in milliseconds and a value or null for each series.
+   * @param {Point[]} points
+   */
   update(points) {
     this.#points = points;
     this.#draw();
   }
 
+  /** @param {number | null} x */
   #point(x) {
     this.#pointerX = x;
     this.#draw();
@@ -130,7 +180,9 @@ export class Chart {
     const end = points.at(-1)?.time ?? 0;
     const span = Math.max(1, Math.ceil((end - (points[0]?.time ?? 0)) / MIN_SPAN_MS)) * MIN_SPAN_MS;
     const { ticks, place } = scale(points.flatMap((point) => series.map(({ key }) => point[key] ?? 0)));
+    /** @param {{ time: number }} point */
     const x = (point) => right - ((end - point.time) / span) * (right - left);
+    /** @param {number} value */
     const y = (value) => bottom - place(value) * (bottom - top);
 
     const shapes = ticks.flatMap((tick) => [
@@ -141,7 +193,7 @@ export class Chart {
 
     for (const { key, style, filled } of series) {
       for (const stretch of stretches(points, key)) {
-        const line = `M${stretch.map((point) => `${x(point).toFixed(1)},${y(point[key]).toFixed(1)}`).join("L")}h0`;
+        const line = `M${stretch.map((point) => `${x(point).toFixed(1)},${y(point.value).toFixed(1)}`).join("L")}h0`;
         if (filled) shapes.push(shape("path", { class: `area ${style}`, d: `${line}V${bottom}H${x(stretch[0])}Z` }));
         shapes.push(shape("path", { class: `line ${style}`, d: line }));
       }
@@ -149,8 +201,10 @@ export class Chart {
 
     let shown = points.at(-1);
     let caption = "now";
-    if (shown && this.#pointerX !== null) {
-      const distance = (point) => Math.abs(x(point) - this.#pointerX);
+    const pointerX = this.#pointerX;
+    if (shown && pointerX !== null) {
+      /** @param {Point} point */
+      const distance = (point) => Math.abs(x(point) - pointerX);
       shown = points.reduce((best, point) => (distance(point) < distance(best) ? point : best));
       caption = new Date(shown.time).toLocaleTimeString();
       shapes.push(shape("line", { class: "cursor", x1: x(shown), x2: x(shown), y1: top, y2: bottom }));
