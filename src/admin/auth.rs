@@ -20,6 +20,7 @@ pub async fn guard(State(state): Shared, request: Request, next: Next) -> Result
     let (path, is_read) = (request.uri().path(), matches!(*request.method(), Method::GET | Method::HEAD));
     let is_open = is_read && (matches!(path, "/healthz" | "/readyz") || dashboard::is_static(path));
     if !is_open {
+        let is_scrape = is_read && path == "/metrics";
         let live = state.proxy.live();
         if live.config.tokens.is_empty() {
             if could_be_another_site(&request, is_read) {
@@ -27,7 +28,7 @@ pub async fn guard(State(state): Shared, request: Request, next: Next) -> Result
                     "without admin.token, requests from other sites and to other host names are refused";
                 return Err(ApiError::new(StatusCode::FORBIDDEN, message));
             }
-        } else if !(is_read && path == "/metrics") && !has_token(request.headers(), &live.config.tokens) {
+        } else if !(is_scrape || has_token(request.headers(), &live.config.tokens)) {
             return Err(ApiError::new(
                 StatusCode::UNAUTHORIZED,
                 "send the admin token as Authorization: Bearer",

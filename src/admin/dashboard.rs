@@ -4,12 +4,14 @@ use axum::Router;
 use axum::routing::get;
 use http::header;
 
-const FILES: [(&str, &str, &str); 5] = [
+const FILES: [(&str, &str, &str); 7] = [
     // Browsers ask for it unbidden, and would log a refusal as an error.
     ("/favicon.ico", "image/x-icon", ""),
     ("/", "text/html; charset=utf-8", include_str!("dashboard/index.html")),
     ("/app.js", "text/javascript; charset=utf-8", include_str!("dashboard/app.js")),
     ("/charts.js", "text/javascript; charset=utf-8", include_str!("dashboard/charts.js")),
+    ("/dom.js", "text/javascript; charset=utf-8", include_str!("dashboard/dom.js")),
+    ("/traffic.js", "text/javascript; charset=utf-8", include_str!("dashboard/traffic.js")),
     ("/style.css", "text/css; charset=utf-8", include_str!("dashboard/style.css")),
 ];
 

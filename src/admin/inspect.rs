@@ -14,6 +14,7 @@ use super::error::ApiError;
 use crate::entry::millis;
 use crate::proxy::Explanation;
 use crate::store::Record;
+use crate::tag::EVERYTHING;
 
 const TAGS_SHOWN: usize = 100;
 const MAX_HEADERS: usize = 100;
@@ -51,8 +52,10 @@ pub async fn history(
     let describe = |record: &Record| {
         let tags = &record.invalidation.tags;
         // The tag that was searched for comes first, so that it is never among those cut off.
-        let shown: Vec<_> = wanted
-            .into_iter()
+        let shown: Vec<_> = tags
+            .iter()
+            .filter(|tag| Some(*tag) == wanted)
+            .take(1)
             .chain(tags.iter().filter(|tag| Some(*tag) != wanted))
             .take(TAGS_SHOWN)
             .collect();
@@ -66,7 +69,9 @@ pub async fn history(
     };
     let records = state.proxy.cache.history().await;
     let found = records.iter().filter(|record| {
-        wanted.is_none_or(|wanted| record.invalidation.tags.iter().any(|tag| tag == wanted))
+        wanted.is_none_or(|wanted| {
+            record.invalidation.tags.iter().any(|tag| tag == wanted || tag == EVERYTHING)
+        })
     });
     let found: Vec<_> = found.take(limit.unwrap_or(100).min(1000)).map(|record| describe(record)).collect();
     Ok(Json(json!({ "invalidations": found })))

@@ -6,9 +6,10 @@ use axum::extract::rejection::BytesRejection;
 use axum::extract::{Path, Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, StatusCode, Uri};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::error::ApiError;
 use super::{AdminState, Shared};
@@ -17,6 +18,9 @@ use crate::tag::{EVERYTHING, TagList};
 
 /// A larger body is parsed on another thread, so that hits go on meanwhile.
 const PARSE_IN_PLACE: usize = 64 << 10;
+
+/// Parsing takes several times a body's size, so large ones take turns.
+static LARGE_PARSES: Semaphore = Semaphore::const_new(1);
 
 type Reply = Result<Json<Value>, ApiError>;
 type Payload = Result<Bytes, BytesRejection>;
@@ -28,6 +32,7 @@ pub async fn webhook(State(state): Shared, body: Payload) -> Reply {
     let call = if is_small {
         parse()?
     } else {
+        let _turn = LARGE_PARSES.acquire().await;
         tokio::task::spawn_blocking(parse)
             .await
             .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))??
@@ -99,8 +104,8 @@ pub async fn fastly_all(State(state): Shared) -> Reply {
     apply_and_confirm(state, TagList::everything()).await
 }
 
-pub async fn fastly_url(State(state): Shared, Path(url): Path<String>) -> Reply {
-    apply_and_confirm(state, purge::fastly_url(&url)?).await
+pub async fn fastly_url(State(state): Shared, uri: Uri) -> Reply {
+    apply_and_confirm(state, purge::fastly_url(uri.path().trim_start_matches("/purge/"))?).await
 }
 
 pub async fn cloudflare(State(state): Shared, body: Payload) -> Response {

@@ -82,7 +82,7 @@ impl<'a> Follower<'a> {
             let Some(batch) = batch else { return Ok(()) };
             match replica.store.invalidate(at, &batch.invalidation).await {
                 Ok(window) => {
-                    let acknowledge_from = Instant::now() + replica.window_to_wait(window);
+                    let acknowledge_from = Instant::now() + window.max(replica.window);
                     batch.waiters.into_iter().for_each(|waiter| _ = waiter.send(acknowledge_from));
                     Ok(())
                 }
@@ -179,8 +179,8 @@ impl<'a> Follower<'a> {
         }
 
         cache.bypass.store(reply.bypass, Ordering::Relaxed);
-        replica.window_to_wait(reply.largest_window);
         let mut progress = replica.progress.lock();
+        progress.largest_window = reply.largest_window;
         progress.position = Position { epoch: reply.epoch, cursor: ledger.cursor() };
         if let Some(fleet) = reply.fleet {
             progress.members = fleet.members;

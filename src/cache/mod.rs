@@ -154,10 +154,10 @@ impl Cache {
         match &self.replica {
             Some(replica) => {
                 replica.store.set_bypass(bypass).await?;
-                tokio::time::sleep(replica.window).await;
-                // This sync brings the switch here, and the window of any replica that has just joined.
-                self.synced(Instant::now()).await;
-                tokio::time::sleep(replica.window_to_wait(Duration::ZERO)).await;
+                // A sync from after the switch also brings the window of any replica that has just joined.
+                self.synced(Instant::now() + replica.window).await;
+                let largest_window = replica.progress.lock().largest_window;
+                tokio::time::sleep(largest_window).await;
             }
             None => self.bypass.store(bypass, Ordering::Relaxed),
         }

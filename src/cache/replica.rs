@@ -33,8 +33,7 @@ pub struct Progress {
     /// When the last complete sync was sent.
     pub synced: Option<Instant>,
     pub members: Vec<Member>,
-    /// The largest window in the fleet, and when it was last confirmed.
-    pub largest_window: Option<(Duration, Instant)>,
+    pub largest_window: Duration,
 }
 
 impl Replica {
@@ -65,18 +64,6 @@ impl Replica {
 
     pub async fn wait_for_sync(&self, arrived: Instant) -> bool {
         tokio::time::timeout(self.patience, self.lease.wait(arrived, &self.work)).await.unwrap_or(false)
-    }
-
-    /// How long to wait after the store has answered, until every lease from before has run out.
-    /// A larger window is remembered for a while, because the store can lose its registry.
-    pub fn window_to_wait(&self, reported: Duration) -> Duration {
-        const REMEMBERED_FOR: Duration = Duration::from_secs(2);
-        let reported = reported.max(self.window);
-        let largest = &mut self.progress.lock().largest_window;
-        match *largest {
-            Some((window, seen)) if window > reported && seen.elapsed() < REMEMBERED_FOR => window,
-            _ => largest.insert((reported, Instant::now())).0,
-        }
     }
 
     /// Queues the invalidation when first polled; from then on it is applied even if this is dropped.

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use http::{Request, header};
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
@@ -51,6 +51,9 @@ impl AdminClient {
         let status = response.status();
         let body = response.into_body().collect().await.map_err(|_| no_answer())?.to_bytes();
         let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
+        if status == http::StatusCode::UNAUTHORIZED {
+            bail!("{status}: set the admin token in TAGCACHE_ADMIN__TOKEN, or pass --config");
+        }
         if !status.is_success() {
             bail!("{status}: {}", reply["error"].as_str().unwrap_or("is this the admin listener?"));
         }
@@ -69,6 +72,7 @@ impl AdminClient {
             .await?;
         let store =
             reply["store"].as_str().context("the answer names no store; is this the admin listener?")?;
+        ensure!(reply["tags"] != 0, "nothing was invalidated, since every argument is empty");
         Ok(format!("Invalidated on the {store} store.\n"))
     }
 

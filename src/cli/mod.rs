@@ -75,8 +75,9 @@ enum Command {
 enum PgCommand {
     /// Print idempotent SQL for the outbox and the triggers of [[tables]]
     Sql {
-        #[command(flatten)]
-        file: FileFlag,
+        /// The TOML file with [[tables]]. The SQL drops the triggers of tables that it does not name
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
         /// Print the SQL that removes it all instead
         #[arg(long)]
         remove: bool,
@@ -188,8 +189,11 @@ async fn execute(command: Command) -> anyhow::Result<String> {
         }
         Command::Explain { url, headers, admin } => admin.client()?.explain(&url, &headers).await,
         Command::Bypass { state, admin } => admin.client()?.bypass(state == "on").await,
-        Command::Pg(PgCommand::Sql { file, remove }) => {
-            let (schema, tables) = Config::load_tables(&file.sources())?;
+        Command::Pg(PgCommand::Sql { config, remove }) => {
+            let (schema, tables) = Config::load_tables(&FileFlag { config: Some(config) }.sources())?;
+            if tables.is_empty() && !remove {
+                eprintln!("note: there are no [[tables]], so this SQL leaves no triggers");
+            }
             Ok(if remove { sql::remove(&schema) } else { sql::install(&schema, &tables) })
         }
         Command::Completions { shell } => {

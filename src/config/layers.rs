@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
+use figment::error::Kind;
 use figment::providers::Serialized;
 use figment::value::{Dict, Map, Value};
 use figment::{Figment, Metadata, Profile, Provider};
@@ -82,7 +83,17 @@ pub(super) struct Layers(Figment);
 
 impl Layers {
     pub fn settings(&self) -> anyhow::Result<Settings> {
-        self.0.extract_lossy().map_err(|error| self.blame(&Invalid::new(error.path.join("."), &error.kind)))
+        self.0.extract_lossy().map_err(|error| {
+            let problem = match &error.kind {
+                // The usual message quotes the value, which may be a secret in the wrong place.
+                Kind::InvalidType(_, expected) if expected.starts_with("struct") => {
+                    "must be a table of settings".into()
+                }
+                Kind::InvalidType(_, expected) => format!("must be {expected}"),
+                other => other.to_string(),
+            };
+            self.blame(&Invalid::new(error.path.join("."), problem))
+        })
     }
 
     pub fn blame(&self, invalid: &Invalid) -> anyhow::Error {

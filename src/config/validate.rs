@@ -109,7 +109,8 @@ pub(super) fn check(settings: &Settings) -> Result<(), Invalid> {
     require(
         "postgres.url",
         postgres.url.is_none() || postgres.connection().is_some(),
-        "must be a URL such as postgres://user:password@host/database?sslmode=require",
+        "must be a URL such as postgres://user:password@host/database?sslmode=require, without parameters \
+         that only other clients know; sslrootcert goes in postgres.ca_file",
     )?;
     check_redis(redis)
 }

@@ -39,8 +39,16 @@ pub fn by_method(method: &Method, uri: &Uri, headers: &HeaderMap) -> Result<TagL
     if method == "BAN" {
         return ban(headers);
     }
-    let mut named = Named::default();
-    if method == "PURGE" && !LIST_HEADERS.iter().any(|name| headers.contains_key(*name)) {
+    // How FOSHttpCache's Symfony client and Souin's clients clear the cache.
+    if headers.contains_key("clear-cache") || uri.path() == "/souin-api/souin/flush" {
+        return Ok(TagList::everything());
+    }
+    // A client may send its ban under another method. A bar may also be part of a tag, so both count.
+    let mut named = Named { tags: ban(headers).unwrap_or_default(), count: 0 };
+    if method == "PURGE"
+        && named.tags.is_empty()
+        && !LIST_HEADERS.iter().any(|name| headers.contains_key(*name))
+    {
         named.add_url(uri.path())?;
     }
     for line in LIST_HEADERS.iter().flat_map(|name| lines(headers, name)) {
@@ -111,10 +119,11 @@ pub fn fastly(key: Option<&str>, headers: &HeaderMap, body: &[u8]) -> Result<Tag
     non_empty(named, "name the keys in surrogate_keys or Surrogate-Key")
 }
 
-/// Fastly's purge of a URL, which it writes without a scheme.
+/// Fastly's purge of a URL, which has no scheme. Some of its clients percent-encode all of it.
 pub fn fastly_url(url: &str) -> Result<TagList, BadCall> {
     let mut named = Named::default();
-    named.add_url(&with_scheme(url))?;
+    let decoded = percent_encoding::percent_decode_str(url).decode_utf8_lossy();
+    named.add_url(&with_scheme(if url.contains('/') { url } else { &decoded }))?;
     Ok(named.tags)
 }
 

@@ -14,7 +14,7 @@ use crate::telemetry::catalogue::UNMAPPED_ROWS;
 /// A body with any of these fields is a row change.
 pub const MARKS: [&str; 5] = ["record", "old_record", "event", "op", "payload"];
 /// What Debezium sends for a large value that did not change.
-const UNAVAILABLE: &str = "__debezium_unavailable_value";
+const UNAVAILABLE: &str = "\"__debezium_unavailable_value\"";
 const MAX_UNMAPPED_NAMES: usize = 20;
 
 type Row<'a> = BTreeMap<String, &'a RawValue>;
@@ -74,19 +74,22 @@ struct DebeziumSource {
 
 struct Change<'a> {
     table: TableName,
-    /// The rows that the operation involves. `None` is one that the sender left out.
-    rows: Vec<Option<Row<'a>>>,
-    /// Debezium pads the old row of a delete with empty values where it knows only the key.
-    may_be_padded: bool,
+    /// The rows that the operation involves, with only the values that are known.
+    rows: Vec<Row<'a>>,
 }
 
 impl<'a> Change<'a> {
     /// `None` for a Debezium tombstone, which follows a delete and adds nothing to it.
     fn parse(mut json: &'a RawValue) -> Result<Option<Self>, BadCall> {
-        let unknown = || malformed("this is not a row change from Supabase, Hasura or Debezium");
+        let unknown = || {
+            malformed(
+                r#"this is not a row change from Supabase, Hasura or Debezium; tags go in {"tags": […]}"#,
+            )
+        };
         let fields_of =
             |json: &'a RawValue| serde_json::from_str::<Option<Row<'a>>>(json.get()).map_err(|_| unknown());
         let mut fields = fields_of(json)?;
+        let schema = fields.as_ref().and_then(|fields| fields.get("schema").copied());
         if let Some(payload) = fields.as_ref().and_then(|fields| fields.get("payload")) {
             json = payload;
             fields = fields_of(json)?;
@@ -98,8 +101,16 @@ impl<'a> Change<'a> {
             let Hasura { table, event } = serde_json::from_str(json.get()).map_err(broken("Hasura"))?;
             (table, event.op, event.data.old, event.data.new)
         } else if fields.contains_key("op") {
-            let Debezium { op, source, before, after } =
+            let Debezium { op, source, mut before, mut after } =
                 serde_json::from_str(json.get()).map_err(broken("Debezium"))?;
+            // Where Debezium knows only the key of an old row, it pads the rest with empty values.
+            before.iter_mut().for_each(|row| {
+                row.retain(|_, value| !["null", "0", "\"\"", "false"].contains(&value.get()))
+            });
+            let encoded = schema.map(encoded_columns).unwrap_or_default();
+            for row in before.iter_mut().chain(&mut after) {
+                row.retain(|column, value| !encoded.contains(column) && value.get() != UNAVAILABLE);
+            }
             (TableName { schema: source.schema, name: source.table }, op, before, after)
         } else if fields.contains_key("record") || fields.contains_key("old_record") {
             let change: Supabase<'_> = serde_json::from_str(json.get()).map_err(broken("Supabase"))?;
@@ -117,19 +128,41 @@ impl<'a> Change<'a> {
             "UPDATE" | "u" => vec![old, new],
             "DELETE" | "d" => vec![old],
             "TRUNCATE" | "t" => vec![None],
-            other => return Err(malformed(format_args!("{other:.40} is not a known operation"))),
+            other => {
+                let known = "INSERT, UPDATE, DELETE, TRUNCATE, MANUAL, c, r, u, d or t";
+                return Err(malformed(format_args!("the operation \"{other:.40}\" is not {known}")));
+            }
         };
-        Ok(Some(Self { table, rows, may_be_padded: operation == "d" }))
+        Ok(Some(Self { table, rows: rows.into_iter().map(Option::unwrap_or_default).collect() }))
     }
+}
 
-    fn value(&self, row: Option<&Row<'_>>, column: &str) -> Result<String, NoValue> {
-        let raw = row.and_then(|row| row.get(column)).ok_or(NoValue::Unknown)?;
-        match raw.get() {
-            "null" | "0" | "\"\"" | "false" if self.may_be_padded => Err(NoValue::Unknown),
-            "null" => Err(NoValue::Null),
-            truth @ ("true" | "false") => Ok(truth.to_owned()),
-            _ => scalar_text(raw).filter(|text| text != UNAVAILABLE).ok_or(NoValue::Unknown),
-        }
+/// The columns that a Debezium schema says are not in their usual text, such as decimals and dates.
+fn encoded_columns(schema: &RawValue) -> BTreeSet<String> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Field {
+        field: String,
+        #[serde(rename = "type")]
+        wire_type: String,
+        /// The logical type.
+        name: Option<String>,
+        fields: Vec<Field>,
+    }
+    let envelope: Field = serde_json::from_str(schema.get()).unwrap_or_default();
+    let rows = envelope.fields.into_iter().filter(|part| part.field == "before" || part.field == "after");
+    let is_encoded = |column: &Field| {
+        column.wire_type == "bytes" || (column.name.is_some() && column.wire_type != "string")
+    };
+    rows.flat_map(|row| row.fields).filter(is_encoded).map(|column| column.field).collect()
+}
+
+fn value(row: &Row<'_>, column: &str) -> Result<String, NoValue> {
+    let raw = row.get(column).ok_or(NoValue::Unknown)?;
+    match raw.get() {
+        "null" => Err(NoValue::Null),
+        truth @ ("true" | "false") => Ok(truth.to_owned()),
+        _ => scalar_text(raw).ok_or(NoValue::Unknown),
     }
 }
 
@@ -143,8 +176,10 @@ enum NoValue {
 pub fn parse(payloads: Vec<&RawValue>, tables: &[Table]) -> Result<Call, BadCall> {
     let (mut tags, mut unmapped, mut unmapped_rows, mut is_exact) =
         (TagList::default(), BTreeSet::new(), 0, true);
-    for payload in payloads {
-        let Some(change) = Change::parse(payload)? else { continue };
+    for (index, payload) in payloads.into_iter().enumerate() {
+        let change =
+            Change::parse(payload).map_err(|cause| malformed(format_args!("item {index}: {cause}")))?;
+        let Some(change) = change else { continue };
         let TableName { schema, name } = &change.table;
         let mut mappings = tables.iter().filter(|table| table.matches(schema.as_deref(), name)).peekable();
         if mappings.peek().is_none() {
@@ -157,7 +192,7 @@ pub fn parse(payloads: Vec<&RawValue>, tables: &[Table]) -> Result<Call, BadCall
         }
         for template in mappings.flat_map(|table| &table.tags) {
             for row in &change.rows {
-                match template.fill(|column| change.value(row.as_ref(), column)) {
+                match template.fill(|column| value(row, column)) {
                     Ok(filled) => tags.add_text(&filled),
                     Err(NoValue::Null) => {}
                     Err(NoValue::Unknown) => is_exact = false,

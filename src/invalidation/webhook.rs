@@ -1,13 +1,14 @@
 //! The body of `POST /invalidate`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{IgnoredAny, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::{BadCall, Named, Source, malformed, rows};
+use super::{BadCall, MAX_TAGS_PER_CALL, Named, Source, malformed, rows};
 use crate::config::{MAX_SETTLE, Table};
 use crate::tag::TagList;
 
@@ -31,16 +32,44 @@ struct Fields<'a> {
     settle: Option<&'a RawValue>,
 }
 
+/// A list that keeps no more items than a call may have.
+struct Items<'a>(Result<Vec<&'a RawValue>, BadCall>);
+
+impl<'de> Deserialize<'de> for Items<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Items(Ok(Vec::new())))
+    }
+}
+
+impl<'de> Visitor<'de> for Items<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while let Some(item) = list.next_element()? {
+            match &mut self.0 {
+                Ok(items) if items.len() < MAX_TAGS_PER_CALL => items.push(item),
+                _ => self.0 = Err(BadCall::TooMany),
+            }
+        }
+        Ok(self)
+    }
+}
+
 pub fn parse(body: &[u8], tables: &[Table]) -> Result<Call, BadCall> {
     let text =
         str::from_utf8(body).map_err(|error| malformed(format_args!("the body is not UTF-8: {error}")))?;
     let text = text.trim_start_matches('\u{feff}');
     let not_json = |error| malformed(format_args!("the body must be a JSON object: {error}"));
     if text.trim_start().starts_with('[') {
-        return rows::parse(serde_json::from_str(text).map_err(not_json)?, tables);
+        return rows::parse(serde_json::from_str::<Items<'_>>(text).map_err(not_json)?.0?, tables);
     }
     let keys: BTreeMap<String, IgnoredAny> = serde_json::from_str(text).map_err(not_json)?;
-    if rows::MARKS.iter().any(|mark| keys.contains_key(*mark)) {
+    let has_any = |names: &[&str]| names.iter().any(|name| keys.contains_key(*name));
+    if has_any(&rows::MARKS) && !has_any(&["tags", "urls", "prefixes", "all"]) {
         return rows::parse(vec![serde_json::from_str(text).map_err(not_json)?], tables);
     }
 
@@ -81,7 +110,7 @@ fn each_text(
     mut visit: impl FnMut(&str) -> Result<(), BadCall>,
 ) -> Result<(), BadCall> {
     let Some(value) = value else { return Ok(()) };
-    let items: Vec<&RawValue> = serde_json::from_str(value.get()).unwrap_or_else(|_| vec![value]);
+    let items = serde_json::from_str(value.get()).map_or_else(|_| Ok(vec![value]), |Items(items)| items)?;
     for (index, item) in items.into_iter().enumerate() {
         let text = scalar_text(item)
             .ok_or_else(|| malformed(format_args!("{field}[{index}] must be a string or a number")))?;

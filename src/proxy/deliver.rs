@@ -9,13 +9,13 @@ use super::answer::{Answer, Held, Payload, Via};
 use super::exchange::Exchange;
 use super::{Proxy, codec};
 use crate::body::{self, Body};
-use crate::entry::{Entry, Millis, wall_time};
+use crate::entry::{Millis, wall_time};
 use crate::rules::directives::Directives;
 use crate::rules::encoding::{self, Accepted, Coding};
 use crate::rules::fields::CACHE_STATUS;
 use crate::rules::range::{self, Selection};
 use crate::rules::reason::{Outcome, Reason};
-use crate::rules::{conditional, request, tags};
+use crate::rules::{conditional, request, tags, vary};
 
 /// A smaller body is compressed only once it has been asked for twice.
 const COMPRESS_AT_ONCE: usize = 16 << 10;
@@ -23,12 +23,11 @@ const COMPRESS_AT_ONCE: usize = 16 << 10;
 impl Proxy {
     pub(super) fn deliver(&'static self, exchange: &mut Exchange, answer: Answer) -> Response<Body> {
         let (now, Answer { reason, via, payload }) = (wall_time(), answer);
-        let entry = if let Payload::Entry(held) = &payload { Some(&*held.entry) } else { None };
-        let cache_status = cache_status(exchange, reason, via, entry, now);
+        let cache_status = cache_status(exchange, reason, via, &payload, now);
         let mut response = match payload {
-            Payload::Entry(held) => self.from_entry(exchange, &held, reason, now),
-            Payload::Origin(response) => from_origin(exchange, *response),
-            Payload::Error(reason) => from_error(reason),
+            Payload::Entry(held) => self.entry_response(exchange, &held, reason, now),
+            Payload::Origin(response) => origin_response(exchange, *response),
+            Payload::Error(reason) => error_response(reason),
         };
         let is_head = exchange.method == Method::HEAD;
         if is_head || exchange.method == Method::GET {
@@ -53,7 +52,7 @@ impl Proxy {
         response
     }
 
-    fn from_entry(
+    fn entry_response(
         &'static self,
         exchange: &mut Exchange,
         held: &Held,
@@ -70,6 +69,9 @@ impl Proxy {
             None
         };
         let compressed = coding.and_then(|coding| self.compressed(held, coding));
+        // Only a body that the cache does not transform is stored in the origin's coding, and varies on it.
+        let accepted =
+            content.vary.contains(&header::ACCEPT_ENCODING).then(|| Accepted::of(&exchange.headers));
 
         // Unless its conditions are still needed, the request's map is reused, which saves allocating one.
         let mut headers =
@@ -88,11 +90,14 @@ impl Proxy {
         }
         let mut response = Response::new(body::full(compressed.unwrap_or_else(|| content.body.clone())));
         (*response.status_mut(), *response.headers_mut()) = (content.status, headers);
+        if let Some(accepted) = accepted {
+            decode_unless_accepted(&mut response, &accepted);
+        }
         response
     }
 }
 
-fn from_origin(exchange: &Exchange, mut response: Response<Body>) -> Response<Body> {
+fn origin_response(exchange: &Exchange, mut response: Response<Body>) -> Response<Body> {
     let config = exchange.config();
     let headers = response.headers_mut();
     let is_hidden = |name: &&http::HeaderName| {
@@ -102,18 +107,25 @@ fn from_origin(exchange: &Exchange, mut response: Response<Body>) -> Response<Bo
     while let Some(name) = headers.keys().find(is_hidden).cloned() {
         headers.remove(name);
     }
-    if let Some(coding) = Coding::of(headers)
-        && !Accepted::of(&exchange.headers).includes(coding)
-        && encoding::is_transformable(headers)
-        && !Directives::cache_control(headers).no_transform
-        && response.status() != StatusCode::PARTIAL_CONTENT
-    {
-        codec::decode(&mut response, coding);
+    if headers.contains_key(header::CONTENT_ENCODING) {
+        decode_unless_accepted(&mut response, &Accepted::of(&exchange.headers));
     }
     response
 }
 
-fn from_error(reason: Reason) -> Response<Body> {
+fn decode_unless_accepted(response: &mut Response<Body>, accepted: &Accepted) {
+    let headers = response.headers();
+    if let Some(coding) = Coding::of(headers)
+        && !accepted.includes(coding)
+        && encoding::is_transformable(headers)
+        && !Directives::cache_control(headers).no_transform
+        && response.status() != StatusCode::PARTIAL_CONTENT
+    {
+        codec::decode(response, coding);
+    }
+}
+
+fn error_response(reason: Reason) -> Response<Body> {
     let text = serde_json::json!({ "error": reason.name(), "detail": reason.explanation() });
     let mut response = Response::new(body::full(format!("{text}\n")));
     *response.status_mut() = reason.error_status();
@@ -179,7 +191,7 @@ fn cache_status(
     exchange: &Exchange,
     reason: Reason,
     via: Via,
-    entry: Option<&Entry>,
+    payload: &Payload,
     now: Millis,
 ) -> HeaderValue {
     let mut text = String::with_capacity(32);
@@ -194,14 +206,17 @@ fn cache_status(
             Via::Plain | Via::Redis => "",
         });
     }
-    if let Some(entry) = entry.filter(|_| matches!(reason.outcome(), Outcome::Hit | Outcome::Stale)) {
+    if let (Payload::Entry(Held { entry, .. }), Outcome::Hit | Outcome::Stale) = (payload, reason.outcome()) {
         text.extend(["; ttl=", itoa::Buffer::new().format(entry.content.lifetime.seconds_left(now))]);
     }
     if reason != Reason::Fresh {
         text.extend(["; detail=", reason.name()]);
     }
-    if let Some((name, _)) =
-        exchange.scan.credentials.headers().next().filter(|_| reason == Reason::Credentials)
+    if let (Reason::Credentials, Payload::Origin(response)) = (reason, payload)
+        && let Some(name) = exchange
+            .scan
+            .credentials
+            .first_outside(&vary::names(response.headers(), false).unwrap_or_default())
     {
         let _ = write!(text, ":{name}");
     }

@@ -5,7 +5,9 @@ use std::time::SystemTime;
 
 use foldhash::HashMap;
 use http::{HeaderMap, HeaderValue, Request, Uri, header};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 
 use super::Proxy;
 use super::draft::Draft;
@@ -162,7 +164,14 @@ impl Proxy {
             Timing { sent, received: wall_time() },
             self.cache.max_body(),
         )?;
-        Ok((miss.reason, draft.tags))
+        // A body of unknown length shows only by being read whether it fits.
+        let body = Limited::new(response.into_body(), self.cache.max_body()).collect();
+        match timeout(exchange.upstream().response_timeout(), body).await {
+            Ok(Ok(body)) if body.trailers().is_none() => Ok((miss.reason, draft.tags)),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Reason::TooLarge),
+            Ok(Err(_)) => Err(Reason::OriginBroken),
+            Ok(Ok(_)) | Err(_) => Err(Reason::Stream),
+        }
     }
 
     async fn last_invalidations(&self, tags: &TagList) -> Vec<TagReport> {

@@ -48,9 +48,10 @@ impl Fetch<'_> {
                 return Answer::error(reason);
             }
         };
-        let is_partial = self.read.exchange.method == Method::HEAD
-            || matches!(fetched.response.status().as_u16(), 206 | 304);
-        if self.skips_queue && is_partial {
+        let exchange = self.read.exchange;
+        let is_for_this_client = exchange.method == Method::HEAD
+            || (exchange.scan.conditional && fetched.response.status() != StatusCode::OK);
+        if self.skips_queue && is_for_this_client {
             return Answer::origin(Reason::Uncacheable, fetched.response);
         }
         let max_body = self.proxy.cache.max_body();

@@ -1,6 +1,6 @@
 //! Asks the API who is calling, so that callers who see the same data share entries.
 
-use http::{HeaderMap, StatusCode, header};
+use http::{HeaderMap, HeaderName, StatusCode, header};
 
 use super::Proxy;
 use super::answer::{Answer, Held};
@@ -41,23 +41,42 @@ impl Proxy {
             Some(partition) if status.is_success() && !partition.is_empty() => {
                 Ok(Shelf::of(exchange, Some(partition.as_bytes())))
             }
-            _ if status == StatusCode::UNAUTHORIZED || status == StatusCode::FORBIDDEN => {
-                Err(Box::new(Answer { reason: Reason::IdentityRefused, ..answer }))
-            }
+            _ if is_refusal(status) => Err(Box::new(Box::pin(refuse(exchange, identity, answer)).await)),
             _ => Err(Box::new(Box::pin(exchange.pass(None, Reason::NoIdentity)).await)),
         }
     }
 
     async fn fetch_identity(&'static self, exchange: &Exchange, identity: &Identity, shelf: Shelf) -> Answer {
-        let mut headers: HeaderMap = exchange.scan.credentials.headers().cloned().collect();
-        headers.extend(exchange.headers.get(header::HOST).map(|host| (header::HOST, host.clone())));
-        let question = exchange.derive(identity.uri.clone(), headers);
+        let question = question(exchange, identity, &[header::HOST]);
         let read = Read::new(&question, shelf);
         match self.look_up(read, true) {
             Lookup::Fresh(held) => Answer::entry(Reason::Fresh, held),
             Lookup::Miss(miss) => self.miss(read, miss).await,
         }
     }
+}
+
+/// The request to the identity endpoint: the client's credentials, and of its other headers only `also`.
+fn question(exchange: &Exchange, identity: &Identity, also: &[HeaderName]) -> Exchange {
+    let mut headers: HeaderMap = exchange.scan.credentials.headers().cloned().collect();
+    headers.extend(also.iter().filter_map(|name| Some((name.clone(), exchange.headers.get(name)?.clone()))));
+    exchange.derive(identity.uri.clone(), headers)
+}
+
+fn is_refusal(status: StatusCode) -> bool {
+    status == StatusCode::UNAUTHORIZED || status == StatusCode::FORBIDDEN
+}
+
+/// A page on another origin can read a refusal only with the CORS headers that its `Origin` brings.
+async fn refuse(exchange: &Exchange, identity: &Identity, mut refusal: Answer) -> Answer {
+    if exchange.headers.contains_key(header::ORIGIN) {
+        let again =
+            question(exchange, identity, &[header::HOST, header::ORIGIN]).pass(None, refusal.reason).await;
+        if is_refusal(again.status()) {
+            refusal = again;
+        }
+    }
+    Answer { reason: Reason::IdentityRefused, ..refusal }
 }
 
 /// Routes that name the same endpoint share its answers, and no client's request has such a key.

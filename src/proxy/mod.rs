@@ -2,6 +2,7 @@
 
 mod answer;
 mod audit;
+mod budget;
 mod codec;
 mod compress;
 mod deliver;
@@ -29,13 +30,13 @@ use tokio_util::task::TaskTracker;
 use self::answer::Answer;
 use self::audit::Audit;
 pub use self::audit::Finding;
+use self::budget::Budget;
 use self::compress::Compressor;
 use self::exchange::{Exchange, Intent};
 pub use self::explain::Explanation;
 use self::flight::Flights;
 pub use self::live::Live;
 use self::lookup::{Lookup, Read};
-use self::record::Buffers;
 use crate::body::Body;
 use crate::cache::Cache;
 use crate::config::{Config, ProxySettings};
@@ -48,7 +49,7 @@ pub struct Proxy {
     pub invalidator: &'static Invalidator,
     live: ArcSwap<Live>,
     flights: Flights,
-    buffers: Buffers,
+    budget: Budget,
     compressor: Compressor,
     audit: Audit,
     /// Writes outlive their clients, and shutdown waits for them.
@@ -86,7 +87,7 @@ impl Proxy {
             cache,
             invalidator,
             flights: Flights::default(),
-            buffers: Buffers::new(config.settings.cache.memory.as_u64(), cache.max_body()),
+            budget: Budget::new(config.settings.cache.memory.as_u64(), cache.max_body()),
             compressor: Compressor::default(),
             audit: Audit::default(),
             writes: TaskTracker::new(),

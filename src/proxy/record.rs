@@ -1,7 +1,6 @@
 //! Reads a storable body at the origin's speed, copies it to the client that asked, and stores it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,6 +12,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Proxy;
 use super::answer::{Answer, Held, Via};
+use super::budget::UNCOUNTED;
 use super::draft::Draft;
 use super::flight::{Landing, Lead};
 use crate::body::{self, Body, BoxError};
@@ -40,42 +40,6 @@ impl Relay {
 
     fn send_frame(&self, frame: Result<Frame<Bytes>, BoxError>) {
         self.send(body::stream(StreamBody::new(stream::iter([frame]))));
-    }
-}
-
-/// Bounds the memory of all the bodies that are being recorded.
-pub struct Buffers {
-    used: AtomicUsize,
-    limit: usize,
-}
-
-impl Buffers {
-    pub fn new(memory: u64, max_body: usize) -> Self {
-        Self { used: 0.into(), limit: (memory as usize / 4).max(max_body) }
-    }
-}
-
-struct Buffer<'a> {
-    bytes: Vec<u8>,
-    among: &'a Buffers,
-}
-
-impl Buffer<'_> {
-    /// False once all buffers together are past their limit.
-    fn extend(&mut self, chunk: &[u8]) -> bool {
-        self.bytes.extend_from_slice(chunk);
-        self.among.used.fetch_add(chunk.len(), Relaxed) + chunk.len() <= self.among.limit
-    }
-
-    fn take(&mut self) -> Bytes {
-        self.among.used.fetch_sub(self.bytes.len(), Relaxed);
-        std::mem::take(&mut self.bytes).into_boxed_slice().into()
-    }
-}
-
-impl Drop for Buffer<'_> {
-    fn drop(&mut self) {
-        self.among.used.fetch_sub(self.bytes.len(), Relaxed);
     }
 }
 
@@ -138,11 +102,15 @@ impl Recording {
         }
         let (max_body, deadline) = (self.proxy.cache.max_body(), Instant::now() + self.time_limit);
         let expected = (body.size_hint().lower() as usize).min(max_body);
-        let mut buffer = Buffer { bytes: Vec::with_capacity(expected), among: &self.proxy.buffers };
+        let budget = &self.proxy.budget;
+        let (mut buffer, mut charge) = (Vec::with_capacity(expected), budget.charge());
         let (reason, is_lasting) = loop {
             let frame = match timeout_at(deadline, body.frame()).await {
                 Ok(Some(Ok(frame))) => frame,
-                Ok(None) => return Ok(buffer.take()),
+                Ok(None) => {
+                    let whole = Bytes::from(buffer.into_boxed_slice());
+                    return Ok(if whole.len() > UNCOUNTED { charge.attach(whole) } else { whole });
+                }
                 Ok(Some(Err(error))) => {
                     let reason =
                         if error.is::<Stalled>() { Reason::OriginTimeout } else { Reason::OriginBroken };
@@ -155,10 +123,14 @@ impl Recording {
                 relay.send_frame(Ok(frame));
                 break (Reason::Stream, true);
             };
-            let has_room = buffer.extend(&chunk);
-            relay.send(body::full(chunk));
-            if buffer.bytes.len() > max_body || !has_room {
-                break (Reason::TooLarge, buffer.bytes.len() > max_body);
+            buffer.extend_from_slice(&chunk);
+            let is_counted = buffer.len() > UNCOUNTED;
+            if is_counted {
+                charge.raise_to(buffer.len());
+            }
+            relay.send(body::full(if is_counted { budget.charge().attach(chunk) } else { chunk }));
+            if buffer.len() > max_body || (is_counted && budget.is_spent()) {
+                break (Reason::TooLarge, buffer.len() > max_body);
             }
         };
         if is_lasting {

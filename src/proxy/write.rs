@@ -11,6 +11,7 @@ use crate::body::Body;
 use crate::invalidation::Source;
 use crate::rules::reason::Reason;
 use crate::rules::write::{self, OPEN_SETTLE, Write};
+use crate::tag::TagList;
 
 impl Proxy {
     /// The work is a task of its own, so that a client that leaves cannot cancel the invalidation.
@@ -40,7 +41,7 @@ impl Proxy {
         let method = exchange.scan.method_override.as_ref().filter(|_| exchange.method != Method::DELETE);
         let method = method.unwrap_or(&exchange.method);
         match reply {
-            Ok(_) | Err(Reason::OriginBroken | Reason::OriginTimeout) => {}
+            Ok(_) | Err(Reason::OriginBroken | Reason::OriginUnreadable | Reason::OriginTimeout) => {}
             // An origin need not read a DELETE's body before it acts.
             Err(Reason::BrokenUpload | Reason::UploadTooLarge) if method == Method::DELETE => {}
             Err(never_fully_sent) => return Answer::error(never_fully_sent),
@@ -55,7 +56,8 @@ impl Proxy {
             upstream_host: exchange.upstream().url.authority.as_str(),
         };
         let head = reply.as_ref().ok().map(|response| (response.status(), response.headers()));
-        let tags = write.tags(head);
+        let has_lost_tags = matches!(reply, Err(Reason::OriginUnreadable));
+        let tags = if has_lost_tags { TagList::everything() } else { write.tags(head) };
         let reason = if tags.is_empty() { Reason::Refused } else { Reason::Acknowledged };
         let is_open = write::is_open(head.map(|(status, _)| status));
         let settle = is_open.then(|| OPEN_SETTLE.max(config.settings.invalidation.settle));

@@ -140,30 +140,39 @@ fn cookies(line: &HeaderValue) -> impl Iterator<Item = &[u8]> {
 
 /// The credential headers of one request. It has no `Debug`, so that it cannot reach a log.
 #[derive(Clone, Default)]
-pub struct Credentials(SmallVec<[(HeaderName, HeaderValue); 1]>);
+pub struct Credentials {
+    headers: SmallVec<[(HeaderName, HeaderValue); 1]>,
+    /// Those that `cache.key_headers` names, which is as good as a `Vary` on them.
+    keyed: Vec<HeaderName>,
+}
 
 impl Credentials {
     pub fn push(&mut self, name: HeaderName, value: HeaderValue) {
         // Sorted by name, and stable within one, so that the order of headers does not split entries.
-        let at = self.0.partition_point(|(other, _)| other.as_str() <= name.as_str());
-        self.0.insert(at, (name, value));
+        let at = self.headers.partition_point(|(other, _)| other.as_str() <= name.as_str());
+        self.headers.insert(at, (name, value));
+    }
+
+    pub fn push_keyed(&mut self, name: HeaderName, value: HeaderValue) {
+        self.keyed.push(name.clone());
+        self.push(name, value);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.headers.is_empty()
     }
 
     pub fn headers(&self) -> impl Iterator<Item = &(HeaderName, HeaderValue)> {
-        self.0.iter()
+        self.headers.iter()
     }
 
     pub fn has_header(&self, wanted: &HeaderName) -> bool {
         self.headers().any(|(name, _)| name == wanted)
     }
 
-    /// The first credential header that `vary` does not name.
+    /// The first credential header that neither `vary` nor the key keeps apart.
     pub fn first_outside(&self, vary: &[HeaderName]) -> Option<&HeaderName> {
-        self.headers().map(|(name, _)| name).find(|name| !vary.contains(name))
+        self.headers().map(|(name, _)| name).find(|name| !vary.contains(name) && !self.keyed.contains(name))
     }
 
     pub fn add_to_key(&self, key: &mut KeyBuilder) {

@@ -88,9 +88,9 @@ reasons! {
         "Have it answer 2xx with the header that the route names.";
     IdentityRefused Pass "identity-refused" "The identity endpoint refused the request's credentials." "";
     SetCookie Pass "set-cookie" "The response sets a cookie." "Stop setting cookies on this endpoint.";
-    VaryStar Pass "vary-star" "The response's Vary is * or cannot be read." "Name the request headers that it depends on.";
+    VaryStar Pass "vary-star" "The response's Vary is *, names X-Forwarded-For, or cannot be read." "Name the request headers that it depends on.";
     Status Pass "status" "Responses with this status are not stored by default."
-        "Send Cache-Control: max-age to store one; a 206 or 304 is never stored.";
+        "Send Cache-Control: max-age to store one; a 206, 304, 412 or 416 is never stored.";
     Stream Pass "stream" "The response is an event stream, has trailers, or took too long to end." "";
     TooLarge Pass "too-large" "The body is past cache.max_body, or too many large bodies are arriving at once."
         "Raise cache.max_body and cache.memory.";
@@ -111,7 +111,8 @@ reasons! {
     Refused Write "write-refused" "The origin refused the write, so nothing was invalidated." "";
 
     OriginUnreachable Error "origin-unreachable" "The origin cannot be reached." "Check upstream.url; the log names the cause.";
-    OriginBroken Error "origin-broken" "The origin hung up or sent a malformed response." "Check the origin's log.";
+    OriginBroken Error "origin-broken" "The origin hung up or sent a broken body." "Check the origin's log.";
+    OriginUnreadable Error "origin-unreadable" "The origin's response has a malformed or oversized head, or a compressing transfer coding." "The log names the cause.";
     OriginTimeout Error "origin-timeout" "The origin did not answer in time." "Raise upstream.response_timeout.";
     Overloaded Error "overloaded" "Too many requests are waiting for the origin." "Raise upstream.max_in_flight.";
     NotCached Error "only-if-cached" "The request says only-if-cached, and nothing is stored." "";

@@ -84,8 +84,10 @@ enum Role {
     HopByHop,
     Keyed,
     Credential,
-    /// Such as `X-Forwarded-User`.
+    /// A credential that `cache.key_headers` names.
     KeyedCredential,
+    /// Such as `X-Forwarded-User`.
+    RoutingCredential,
     MethodOverride,
     /// Answered from a stored response: a validator or a range.
     Conditional,
@@ -132,11 +134,14 @@ impl RequestRules {
             "if-none-match" | "if-modified-since" | "range" => Role::Conditional,
             "if-match" | "if-unmodified-since" => Role::Precondition,
             name if METHOD_OVERRIDES.contains(&name) => Role::MethodOverride,
-            _ if self.key_headers.contains(&name) => Role::Keyed,
+            _ if self.key_headers.contains(&name) => match self.credentials.is_credential(&name) {
+                true => Role::KeyedCredential,
+                false => Role::Keyed,
+            },
             name => {
                 let routing = name != "x-forwarded-for" && self.routing.matches(name.as_bytes());
                 match (routing, self.credentials.is_credential(name)) {
-                    (true, true) => Role::KeyedCredential,
+                    (true, true) => Role::RoutingCredential,
                     (true, false) => Role::Keyed,
                     (false, true) => Role::Credential,
                     (false, false) => Role::Plain,
@@ -160,6 +165,10 @@ impl RequestRules {
                 Role::Credential if name == header::COOKIE => has_cookies = true,
                 Role::Credential => scan.credentials.push(name.clone(), value.clone()),
                 Role::KeyedCredential => {
+                    scan.keyed.push((name.clone(), value.clone()));
+                    scan.credentials.push_keyed(name.clone(), value.clone());
+                }
+                Role::RoutingCredential => {
                     scan.keyed.push((name.clone(), value.clone()));
                     scan.credentials.push(name.clone(), value.clone());
                 }

@@ -48,7 +48,7 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Reason
     let governing = Directives::of_response(headers);
     let directives = &governing.directives;
     let refusals = [
-        (status.is_informational() || matches!(status.as_u16(), 206 | 304), Reason::Status),
+        (status.is_informational() || matches!(status.as_u16(), 206 | 304 | 412 | 416), Reason::Status),
         (directives.must_understand && status.canonical_reason().is_none(), Reason::Status),
         (directives.no_store, Reason::NoStore),
         (directives.private && !keyed_by_credential, Reason::Private),
@@ -88,7 +88,7 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Reason
 
 /// Whether an answer that cannot be stored shows that the entry it replaces is out of date.
 pub fn is_definite(status: StatusCode) -> bool {
-    !status.is_server_error() && !matches!(status.as_u16(), 206 | 304 | 408 | 416 | 429)
+    !status.is_server_error() && !matches!(status.as_u16(), 206 | 304 | 408 | 412 | 416 | 429)
 }
 
 /// The answers that `stale-if-error` covers (RFC 5861, section 4).

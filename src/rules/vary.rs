@@ -10,7 +10,10 @@ use crate::key::Key;
 pub fn names(response: &HeaderMap, transformable: bool) -> Option<Vec<HeaderName>> {
     let mut names = Vec::new();
     for member in fields::members(response, header::VARY) {
-        names.push(HeaderName::from_bytes(member).ok().filter(|name| name != "*")?);
+        // The proxy adds each client's own address to `X-Forwarded-For`.
+        names.push(
+            HeaderName::from_bytes(member).ok().filter(|name| name != "*" && name != "x-forwarded-for")?,
+        );
     }
     // `Origin` is part of every key, and a transformable body is stored decoded.
     names.retain(|name| name != header::ORIGIN && !(transformable && name == header::ACCEPT_ENCODING));

@@ -8,22 +8,22 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use http::{HeaderValue, Request, Response, StatusCode, Version, header};
+use http::{HeaderValue, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::stream::{ClientStream, RawHead};
+use super::framing::Framing;
+use super::stream::{ClientStream, Transport};
+use super::watch::Downloads;
 use super::{Client, Handler, Slot};
 use crate::body::Body;
 use crate::config::ProxySettings;
-use crate::stall::Stall;
 
 /// At shutdown, a request that is already on the wire gets this long to arrive.
 const LAST_CALL: Duration = Duration::from_millis(250);
@@ -47,94 +47,114 @@ impl<H: Handler> Connection<H> {
                 let handshake = timeout(limits.client_timeout, TlsAcceptor::from(tls).accept(socket));
                 if let Some(Ok(Ok(stream))) = unless_stopped(&stop, Box::pin(handshake)).await {
                     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-                    Box::pin(self.speak(stream, &limits, true, is_http2)).await;
+                    self.speak(stream, &limits, true, is_http2).await;
                 }
             }
             None => {
                 let mut start = [0; 4];
                 let first_bytes = timeout(limits.idle_timeout, socket.peek(&mut start));
                 if let Some(Ok(Ok(_))) = unless_stopped(&stop, first_bytes).await {
-                    Box::pin(self.speak(socket, &limits, false, &start == b"PRI ")).await;
+                    self.speak(socket, &limits, false, &start == b"PRI ").await;
                 }
             }
         }
     }
 
-    async fn speak<S>(self, stream: S, limits: &ProxySettings, tls: bool, is_http2: bool)
-    where
-        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    {
-        let Self { handler, draining, stop, ip, slot } = self;
-        let raw_head = Arc::new(RawHead::default());
-        let stream = TokioIo::new(ClientStream {
-            stream,
-            stall: Stall::new(limits.client_timeout),
-            raw_head: (!is_http2).then(|| raw_head.clone()),
-            _slot: slot,
-        });
-        let max_head = limits.max_head.as_u64() as usize;
-        let requests = Arc::new(AtomicU64::new(0));
-        let client = Client { ip, tls, is_ambiguous: false };
-        let service = service(handler, client, raw_head, requests.clone(), draining);
-
-        if is_http2 {
-            let mut builder = http2::Builder::new(TokioExecutor::new());
-            builder
-                .timer(TokioTimer::new())
-                .keep_alive_interval(HTTP2_PING)
-                .max_header_list_size(max_head as u32);
-            let mut connection = pin!(builder.serve_connection(stream, service));
-            let idle = async {
-                let mut before = None;
-                while before.replace(requests.load(Relaxed)) != before {
-                    sleep(limits.idle_timeout).await;
-                }
-            };
-            // One that has carried no request may not have finished its preface, and is simply dropped.
-            if run_until(connection.as_mut(), unless_stopped(&stop, idle)).await && requests.load(Relaxed) > 0
-            {
-                connection.as_mut().graceful_shutdown();
-                let _ = connection.await;
-            }
-        } else {
-            let mut builder = http1::Builder::new();
-            builder
-                .timer(TokioTimer::new())
-                .header_read_timeout(limits.idle_timeout)
-                .max_header_size(max_head);
-            builder.max_buf_size(max_head.max(256 << 10));
-            let mut connection = pin!(builder.serve_connection(stream, service).with_upgrades());
-            if run_until(connection.as_mut(), unless_stopped(&stop, std::future::pending::<()>())).await {
-                connection.as_mut().graceful_shutdown();
-                let _ = connection.await;
-            }
+    async fn speak(self, stream: impl Transport, limits: &ProxySettings, tls: bool, is_http2: bool) {
+        let client = Client { ip: self.ip, tls, is_ambiguous: false };
+        match is_http2 {
+            true => Box::pin(self.speak_http2(stream, limits, client)).await,
+            false => Box::pin(self.speak_http1(stream, limits, client)).await,
         }
+    }
+
+    async fn speak_http1(self, stream: impl Transport, limits: &ProxySettings, client: Client) {
+        let framing = Arc::new(Framing::default());
+        let stream = ClientStream::new(stream, limits.client_timeout, Some(framing.clone()), self.slot);
+        let service = http1_service(self.handler, client, framing, self.draining);
+        let max_head = limits.max_head.as_u64() as usize;
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(limits.idle_timeout);
+        builder.max_header_size(max_head).max_buf_size(max_head.max(256 << 10));
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
+        if run_until(connection.as_mut(), unless_stopped(&self.stop, std::future::pending::<()>())).await {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
+    }
+
+    async fn speak_http2(self, stream: impl Transport, limits: &ProxySettings, client: Client) {
+        let stream = ClientStream::new(stream, limits.client_timeout, None, self.slot);
+        let activity = Arc::new(Activity::default());
+        let service = http2_service(self.handler, client, activity.clone());
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        builder.timer(TokioTimer::new()).keep_alive_interval(HTTP2_PING);
+        builder.max_header_list_size(limits.max_head.as_u64() as u32);
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+        let requests = || activity.requests.load(Relaxed);
+        let idle = async {
+            let mut before = None;
+            while before.replace(requests()) != before {
+                sleep(limits.idle_timeout).await;
+            }
+        };
+        let serve = pin!(async {
+            // One that has carried no request may not have finished its preface, and is simply dropped.
+            if run_until(connection.as_mut(), unless_stopped(&self.stop, idle)).await && requests() > 0 {
+                connection.as_mut().graceful_shutdown();
+                let _ = connection.await;
+            }
+        });
+        run_until(serve, activity.downloads.stalled(limits.client_timeout)).await;
     }
 }
 
-fn service<H: Handler>(
+#[derive(Default)]
+struct Activity {
+    requests: AtomicU64,
+    downloads: Downloads,
+}
+
+/// Naming the bounds here is what lets the compiler see that a connection can be sent to a task.
+trait HttpService:
+    Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: Send + 'static> + Send
+{
+}
+
+impl<S> HttpService for S where
+    S: Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: Send + 'static>
+        + Send
+{
+}
+
+fn http1_service<H: Handler>(
     handler: &'static H,
     client: Client,
-    raw_head: Arc<RawHead>,
-    requests: Arc<AtomicU64>,
+    framing: Arc<Framing>,
     draining: &'static AtomicBool,
-) -> impl Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: Send + 'static> + Send
-{
+) -> impl HttpService {
     service_fn(move |request: Request<Incoming>| {
-        requests.fetch_add(1, Relaxed);
-        let mut codings = request.headers().get_all(header::TRANSFER_ENCODING).iter();
-        let is_ambiguous = codings.next().is_some_and(|coding| {
-            !coding.as_bytes().eq_ignore_ascii_case(b"chunked")
-                || codings.next().is_some()
-                || raw_head.had_content_length(request.method())
-        });
-        let can_close = request.version() != Version::HTTP_2;
+        let is_ambiguous = framing.on_request(&request);
         handler.handle(request, Client { is_ambiguous, ..client }).map(move |mut response| {
-            if is_ambiguous || (can_close && draining.load(Relaxed)) {
+            if is_ambiguous || draining.load(Relaxed) {
                 close_after(&mut response);
             }
             Ok(response)
         })
+    })
+}
+
+fn http2_service<H: Handler>(
+    handler: &'static H,
+    client: Client,
+    activity: Arc<Activity>,
+) -> impl HttpService {
+    service_fn(move |request: Request<Incoming>| {
+        activity.requests.fetch_add(1, Relaxed);
+        let activity = activity.clone();
+        handler
+            .handle(request, client)
+            .map(move |response| Ok(response.map(|body| activity.downloads.watch(body))))
     })
 }
 

@@ -1,7 +1,9 @@
 //! Accepts connections and speaks HTTP/1.1, HTTP/2 and TLS, for the proxy and for the admin API.
 
 mod connection;
+mod framing;
 mod stream;
+mod watch;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};

@@ -4,45 +4,56 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
-use http::Method;
-use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::server::TlsStream;
 
 use super::Slot;
-use crate::rules::fields;
+use super::framing::Framing;
 use crate::stall::Stall;
 
-/// The first bytes read since the last write, which start with a request's head.
-///
-/// The library drops a `Content-Length` that stands beside `Transfer-Encoding` and tells nobody. That is
-/// safe, but such a request is a sign of smuggling and should be refused, so the head is kept to look at.
-#[derive(Default)]
-pub struct RawHead(Mutex<Vec<u8>>);
+pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
+    fn socket(&self) -> &TcpStream;
+}
 
-impl RawHead {
-    const MAX_KEPT: usize = 16 << 10;
+impl Transport for TcpStream {
+    fn socket(&self) -> &TcpStream {
+        self
+    }
+}
 
-    pub fn had_content_length(&self, method: &Method) -> bool {
-        let raw = self.0.lock();
-        let lines = raw.split(|&byte| byte == b'\n').take_while(|line| !line.trim_ascii().is_empty());
-        let mut names = lines.map(|line| fields::split_pair(line, b':').0);
-        raw.starts_with(method.as_str().as_bytes())
-            && names.any(|name| name.eq_ignore_ascii_case(b"content-length"))
+impl Transport for TlsStream<TcpStream> {
+    fn socket(&self) -> &TcpStream {
+        self.get_ref().0
     }
 }
 
 /// Fails a write that the client does not take in time.
-pub struct ClientStream<S> {
-    pub stream: S,
-    pub stall: Stall,
-    /// Absent on HTTP/2.
-    pub raw_head: Option<Arc<RawHead>>,
+pub struct ClientStream<S: Transport> {
+    stream: S,
+    stall: Stall,
+    /// Absent on HTTP/2, and once the connection has ended in good order.
+    framing: Option<Arc<Framing>>,
     /// Lives as long as the socket, also after an upgrade.
-    pub _slot: Slot,
+    _slot: Slot,
 }
 
-impl<S: Unpin> ClientStream<S> {
+impl<S: Transport> Drop for ClientStream<S> {
+    fn drop(&mut self) {
+        // A reset is the only way to tell such a client that its body is incomplete.
+        if self.framing.as_ref().is_some_and(|framing| framing.is_delimited_by_close()) {
+            let _ = self.stream.socket().set_zero_linger();
+        }
+    }
+}
+
+impl<S: Transport> ClientStream<S> {
+    pub fn new(stream: S, timeout: Duration, framing: Option<Arc<Framing>>, slot: Slot) -> Self {
+        Self { stream, stall: Stall::new(timeout), framing, _slot: slot }
+    }
+
     fn write<T>(
         &mut self,
         cx: &mut Context<'_>,
@@ -54,14 +65,14 @@ impl<S: Unpin> ClientStream<S> {
             .map(|result| result.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())))
     }
 
-    fn forget_head(&self) {
-        if let Some(raw_head) = &self.raw_head {
-            raw_head.0.lock().clear();
+    fn note_write(&self) {
+        if let Some(framing) = &self.framing {
+            framing.on_write();
         }
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for ClientStream<S> {
+impl<S: Transport> AsyncRead for ClientStream<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -69,18 +80,16 @@ impl<S: AsyncRead + Unpin> AsyncRead for ClientStream<S> {
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        if let Some(raw_head) = &self.raw_head {
-            let (mut raw, read) = (raw_head.0.lock(), &buffer.filled()[before..]);
-            let room = RawHead::MAX_KEPT - raw.len();
-            raw.extend_from_slice(&read[..read.len().min(room)]);
+        if let Some(framing) = &self.framing {
+            framing.on_read(&buffer.filled()[before..]);
         }
         Poll::Ready(Ok(()))
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for ClientStream<S> {
+impl<S: Transport> AsyncWrite for ClientStream<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.forget_head();
+        self.note_write();
         self.write(cx, |stream, cx| stream.poll_write(cx, bytes))
     }
 
@@ -89,7 +98,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for ClientStream<S> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.forget_head();
+        self.note_write();
         self.write(cx, |stream, cx| stream.poll_write_vectored(cx, slices))
     }
 
@@ -106,6 +115,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for ClientStream<S> {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.framing = None;
         self.write(cx, |stream, cx| stream.poll_shutdown(cx))
     }
 }

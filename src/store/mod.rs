@@ -120,7 +120,7 @@ pub trait SharedStore: Send + Sync {
     /// Follows the log. A heartbeat also registers this replica and strikes off silent ones.
     fn sync(&self, at: Position, heartbeat: bool) -> Reply<'_, SyncReply>;
 
-    /// Moves the clock by one and logs why. Returns the largest window of any replica.
+    /// Moves the clock by one and logs why. Returns the largest window that any replica may have.
     fn invalidate<'a>(&'a self, at: Position, invalidation: &'a Invalidation) -> Reply<'a, Duration>;
 
     /// Returns an item none of whose tags has been invalidated. An entry is stamped with the caller's cursor.

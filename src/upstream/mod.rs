@@ -27,6 +27,8 @@ use crate::telemetry::catalogue::ORIGIN_REQUESTS;
 
 /// How many requests may wait for a place among those in flight.
 const MAX_QUEUED: usize = 10_000;
+/// An upload that is still waiting for its client after this gives up its place.
+const SLOW_UPLOAD: Duration = Duration::from_secs(1);
 
 pub struct Upstream {
     pub url: UpstreamUrl,
@@ -64,7 +66,7 @@ impl Upstream {
         mut request: Request<Body>,
         on_late: Option<&Notify>,
     ) -> Result<Response<Body>, Reason> {
-        let _place = self.admit().await?;
+        let mut place = Some(self.admit().await?);
         let progress = request.extensions_mut().remove::<SharedProgress>();
         let needs_http1 = request.headers().contains_key(header::UPGRADE);
         let repeatable =
@@ -77,11 +79,19 @@ impl Upstream {
             };
             let spare = (repeatable && connection.reused).then(|| copy_head(&request));
             self.requests.increment(1);
-            let reply =
-                self.await_reply(connection.send(request, &self.pool.origin), progress.as_ref(), on_late);
+            let reply = self.await_reply(
+                connection.send(request, &self.pool.origin),
+                progress.as_ref(),
+                &mut place,
+                on_late,
+            );
             let mut error = match reply.await? {
-                Ok(response) if response.status().is_informational() && !needs_http1 => {
-                    return Err(self.failed(Reason::OriginBroken, "it switched protocols unasked".into()));
+                Ok(response) if is_unasked_for(&response, needs_http1) => {
+                    let cause = "it used an upgrade or a transfer coding that was not offered";
+                    return Err(self.failed(Reason::OriginUnreadable, cause.into()));
+                }
+                Err(error) if error.error().is_parse() => {
+                    return Err(self.failed(Reason::OriginUnreadable, error.into_error().into()));
                 }
                 Ok(response) => return Ok(self.receive(response, connection)),
                 Err(error) => error,
@@ -90,7 +100,7 @@ impl Upstream {
                 return Err(reason);
             }
             // The origin had closed this connection. A request that never left is safe to send, even a write.
-            match error.take_message().or(spare).filter(|_| connection.reused && !error.error().is_parse()) {
+            match error.take_message().or(spare).filter(|_| connection.reused) {
                 Some(again) => request = again,
                 None => return Err(self.failed(Reason::OriginBroken, error.into_error().into())),
             }
@@ -119,19 +129,26 @@ impl Upstream {
         &self,
         reply: impl Future<Output = T>,
         progress: Option<&SharedProgress>,
+        place: &mut Option<SemaphorePermit<'_>>,
         mut on_late: Option<&Notify>,
     ) -> Result<T, Reason> {
         let mut reply = std::pin::pin!(reply);
         let limit = self.settings.response_timeout;
-        let mut deadline = Instant::now() + limit;
+        let first_look = if progress.is_some() { limit.min(SLOW_UPLOAD) } else { limit };
+        let mut deadline = Instant::now() + first_look;
         loop {
             if let Ok(reply) = timeout_at(deadline, &mut reply).await {
                 return Ok(reply);
             }
             let now = Instant::now();
             deadline = match progress.map(|progress| *progress.lock()) {
-                Some(Progress::AwaitingClient) => now + limit,
-                Some(Progress::AwaitingOriginSince(since)) if since + limit > now => since + limit,
+                Some(Progress::AwaitingClient) => {
+                    place.take();
+                    now + limit
+                }
+                Some(Progress::AwaitingOriginSince(since)) if since + limit > now => {
+                    (since + limit).min(now + SLOW_UPLOAD)
+                }
                 _ => {
                     let late =
                         || self.failed(Reason::OriginTimeout, "no response within the time limit".into());
@@ -168,6 +185,16 @@ impl Upstream {
     pub fn response_timeout(&self) -> Duration {
         self.settings.response_timeout
     }
+}
+
+/// Whether the body would be passed on in a form that its headers no longer describe.
+fn is_unasked_for(response: &Response<Incoming>, offered_upgrade: bool) -> bool {
+    let compresses = |coding: &[u8]| {
+        let coding = coding.to_ascii_lowercase();
+        [&b"gzip"[..], b"deflate", b"compress"].iter().any(|name| coding.ends_with(name))
+    };
+    (response.status().is_informational() && !offered_upgrade)
+        || fields::members(response.headers(), header::TRANSFER_ENCODING).any(compresses)
 }
 
 fn copy_head(request: &Request<Body>) -> Request<Body> {

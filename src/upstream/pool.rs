@@ -21,7 +21,8 @@ const MAX_AGE: Duration = Duration::from_secs(30);
 /// Fewer than any server allows, so that long streams cannot make other requests queue behind them.
 const STREAMS_PER_CONNECTION: usize = 64;
 /// An origin may send each tag on a line of its own.
-const MAX_HEADER_LINES: usize = 1024;
+const MAX_HEADER_LINES: usize = 10_200;
+const MAX_HEAD: usize = 1 << 20;
 
 enum Sender {
     Http1(http1::SendRequest<Body>),
@@ -145,7 +146,7 @@ impl Pool {
         let stream = connector.call(self.origin.clone()).await?;
         let sender = if stream.connected().is_negotiated_h2() || (self.assume_http2 && !needs_http1) {
             let mut builder = http2::Builder::new(TokioExecutor::new());
-            builder.timer(TokioTimer::new()).max_header_list_size(512 << 10);
+            builder.timer(TokioTimer::new()).max_header_list_size(MAX_HEAD as u32);
             // Every stream can fill its window, so that one slow client cannot hold up the others.
             builder.initial_stream_window_size(512 << 10);
             builder.initial_connection_window_size((512 << 10) * (STREAMS_PER_CONNECTION as u32 + 1));
@@ -153,8 +154,11 @@ impl Pool {
             tokio::spawn(driver);
             Sender::Http2(Arc::new(sender))
         } else {
-            let (sender, driver) =
-                http1::Builder::new().max_headers(MAX_HEADER_LINES).handshake(stream).await?;
+            let (sender, driver) = http1::Builder::new()
+                .max_headers(MAX_HEADER_LINES)
+                .max_buf_size(MAX_HEAD)
+                .handshake(stream)
+                .await?;
             tokio::spawn(driver.with_upgrades());
             Sender::Http1(sender)
         };

@@ -2,7 +2,7 @@
 
 use crate::support::client::raw;
 use crate::support::proxy::NO_SETTLE;
-use crate::support::{Origin, Proxy, eventually};
+use crate::support::{Headers, Origin, Proxy, eventually};
 
 const ALL: &str = r#"{"all": true}"#;
 
@@ -21,6 +21,7 @@ async fn a_bad_body_names_its_cause_and_applies_nothing() {
         (r#"{"tags": null, "settle": "1s"}"#, 400, "needs one of"),
         (r#"{"tags": ["a"], "tag": "b"}"#, 400, "unknown field `tag`"),
         (r#"{"tags": ["a"], "tags": ["b"]}"#, 400, "duplicate field"),
+        (r#"{"tags": ["a"], "payload": null}"#, 400, "unknown field `payload`"),
         (r#"{"tags": ["a", null]}"#, 400, "tags[1]"),
         (r#"{"tags": "[\"a\"]"}"#, 400, "inside a string"),
         (r#"{"tags": ["a"], "urls": ["books/1"]}"#, 400, "urls[0]"),
@@ -105,7 +106,7 @@ async fn a_token_guards_everything_but_metrics_health_and_static_files_and_can_b
 async fn without_a_token_web_pages_on_other_sites_are_refused() {
     let origin = Origin::with(&[]).await;
     let proxy = Proxy::start(&origin, "").await;
-    let cases: [(&str, &[(&str, &str)], u16); 7] = [
+    let cases: [(&str, Headers<'_>, u16); 7] = [
         ("POST", &[("origin", "https://evil.test")], 403),
         ("POST", &[("origin", "null")], 403),
         ("POST", &[("origin", "http://localhost:3000")], 403),

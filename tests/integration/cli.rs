@@ -61,6 +61,8 @@ async fn a_bad_setting_is_named_with_its_source() {
         ("redis.url = 'http://:hunter2@cache'", "redis.url"),
         ("admin.listen = '0.0.0.0:8081'", "admin.token"),
         ("admin.token = hunter2", "line 1"),
+        ("redis = 'redis://:hunter2@cache'", "redis"),
+        ("redis.sentinels = 'redis://:hunter2@cache'", "redis.sentinels"),
         ("admin.token = ''", "admin.token"),
         ("admin.token_file = 'missing'", "admin.token_file"),
         ("[[routes]]\npath = '/a/:id'", "routes.0.path"),
@@ -83,6 +85,7 @@ async fn a_bad_setting_is_named_with_its_source() {
         assert!(error.contains(name), "{error}");
     }
     assert!(check("", &["--listen", "80"], &[]).await.unwrap_err().contains("--listen"));
+    assert!(!command(&["pg", "sql"], &[]).await.status.success());
     let missing = command(&["serve", "--config", "nowhere.toml"], &[]).await;
     assert!(String::from_utf8_lossy(&missing.stderr).contains("nowhere.toml"));
     assert!(Proxy::launch(&["serve"], "").await.err().unwrap().contains("--upstream"));

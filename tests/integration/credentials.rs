@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use tagcache::entry::wall_time;
 
 use crate::support::proxy::NO_SETTLE;
-use crate::support::{Origin, Proxy, Redis, respond};
+use crate::support::{Headers, Origin, Proxy, Redis, respond};
 
 const PARTITIONED: &str = "[[routes]]\npath = '/me/{*rest}'\ncredentials = 'partition'\n";
 const ALICE: (&str, &str) = ("authorization", "Bearer alice");
@@ -70,7 +70,7 @@ async fn the_route_then_vary_then_public_decide_who_shares() {
     let proxy = Proxy::start(&origin, PARTITIONED).await;
     let (public, by_credential) = (("reply-cache-control", "public"), ("reply-vary", "Authorization"));
     // Whether it is then a hit for Alice, for Bob, and for nobody in particular.
-    let cases: [(&str, &[(&str, &str)], [bool; 3]); 8] = [
+    let cases: [(&str, Headers<'_>, [bool; 3]); 8] = [
         ("/me/private", &[("reply-cache-control", "private")], [true, false, false]),
         ("/me/public", &[public], [true, false, false]),
         ("/vary", &[by_credential], [true, false, false]),
@@ -198,4 +198,16 @@ async fn no_credential_reaches_redis_the_log_the_metrics_or_the_admin_api() {
     everything += &(proxy.log() + &String::from_utf8_lossy(&redis.dump().await));
     assert!(everything.contains("tagcache:t:credential ") && everything.contains("/logout"));
     assert!(!everything.contains("s3cr3t"), "{everything}");
+}
+
+#[tokio::test]
+async fn a_credential_among_the_key_headers_is_stored_for_each_value_and_still_ends_with_a_write() {
+    let origin = Origin::with(&[("cache-control", "max-age=60")]).await;
+    let proxy = Proxy::start(&origin, "cache.key_headers = ['X-Api-Key']").await;
+    let (one, two) = ([("x-api-key", "1")], [("x-api-key", "2")]);
+    proxy.warm(&["/x"], &one).await;
+    assert_eq!(proxy.get_with("/x", &two).await.text(), "2");
+    proxy.send("POST", "/logout", &one).await;
+    assert!(!proxy.get_with("/x", &one).await.is_hit() && proxy.get_with("/x", &two).await.is_hit());
+    assert_eq!(proxy.get_with("/x", &[one[0], ("x-tenant", "t")]).await.reason(), "credentials:x-tenant");
 }

@@ -185,6 +185,9 @@ async fn a_client_never_gets_a_coding_that_it_did_not_accept() {
         assert_eq!(proxy.get(url).await.text(), document());
     }
     assert_eq!(origin.count(), 3);
+    let as_sent = Proxy::start(&origin, "cache.compress = false").await;
+    as_sent.warm(&["/stored"], &[]).await;
+    assert_eq!(as_sent.get("/stored").await.text(), document());
 }
 
 #[tokio::test]

@@ -53,7 +53,10 @@ fn api(keys: &Keys, seen: &Seen) -> Response<Body> {
             Some(organisation) => {
                 respond(200, &[("cache-tags", &tags), ("x-org", &organisation.to_string())], "")
             }
-            None => respond(401, &[("www-authenticate", "Key")], "refused"),
+            None => {
+                let cors = ("access-control-allow-origin", seen.header("origin").unwrap_or("nobody"));
+                respond(401, &[("www-authenticate", "Key"), cors], "refused")
+            }
         };
     }
     let (status, body) = entitlement(keys, &seen.url, key);
@@ -109,6 +112,12 @@ async fn colleagues_share_entries_and_a_revoked_key_is_refused_everywhere() {
         assert_eq!((refused.status, refused.header("www-authenticate")), (401, Some("Key")));
         assert!(get(replica, "user1").await.is_hit());
     }
+    let from_a_page =
+        replicas[0].get_with("/org/list", &[("x-api-key", "user0"), ("origin", "https://app.test")]).await;
+    assert_eq!(
+        (from_a_page.status, from_a_page.header("access-control-allow-origin")),
+        (401, Some("https://app.test"))
+    );
 }
 
 #[tokio::test]

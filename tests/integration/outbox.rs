@@ -85,6 +85,13 @@ async fn each_kind_of_statement_invalidates_what_it_changed() {
     }
     assert!(app.batch_execute("DELETE FROM tagcache.outbox").await.is_err());
 
+    let definers = "pg_proc WHERE prosecdef AND prorettype = 'trigger'::regtype";
+    assert_eq!(
+        count(&owner, definers).await
+            + count(&owner, "pg_trigger WHERE tgname ~ 'tagcache' AND tgenabled <> 'A'").await,
+        0
+    );
+
     // A renamed column must neither break the application's writes nor hide them.
     proxy.warm(&URLS, &[]).await;
     owner
@@ -121,6 +128,8 @@ async fn rows_stay_until_applied_and_a_new_replica_drains_them_before_it_serves(
 
     let fresh = Proxy::on(Some(&redis), &origin, &draining(&database)).await;
     assert!(!fresh.get("/book:1").await.is_hit());
+    let without_rights = Proxy::start(&origin, &format!("postgres.url = '{}'", database.url("app"))).await;
+    assert!(without_rights.log().contains("GRANT SELECT, UPDATE, DELETE"));
     let without_postgres = format!("postgres.url = 'postgres://app:hunter2@127.0.0.1:{}/shop'", free_port());
     let log = Proxy::start(&origin, &without_postgres).await.log();
     assert!(log.contains("Postgres outbox cannot be reached") && !log.contains("hunter2"), "{log}");
@@ -162,8 +171,11 @@ async fn odd_names_and_values_stay_text_and_give_the_same_tags_from_every_source
         0
     );
 
-    let typo = sql_for("[[tables]]\nname = 'part'\ntags = ['{missing}']", &[]).await;
-    assert!(format!("{:?}", owner.batch_execute(&typo).await.unwrap_err()).contains("missing"));
+    for (template, cause) in [("{missing}", "missing"), ("fine", "map its parent")] {
+        let sql = sql_for(&format!("[[tables]]\nname = 'part'\ntags = ['{template}']"), &[]).await;
+        assert!(format!("{:?}", owner.batch_execute(&sql).await.unwrap_err()).contains(cause));
+        owner.batch_execute("ROLLBACK").await.unwrap();
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

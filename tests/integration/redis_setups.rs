@@ -1,6 +1,9 @@
 //! Redis as people run it, and the set-ups that are refused at start-up.
 
+use std::time::Duration;
+
 use crate::support::process::free_port;
+use crate::support::relay::Relay;
 use crate::support::{Certificates, Origin, Proxy, Redis, eventually};
 
 async fn caches_with(settings: &str) -> Proxy {
@@ -94,4 +97,46 @@ async fn a_server_of_the_wrong_kind_is_refused() {
         "no primary called typo",
     )
     .await;
+}
+
+#[tokio::test]
+async fn without_info_a_replica_that_starts_trusts_nothing() {
+    let mut redis = Redis::with("user cache on >p ~* +@all -@dangerous\n", &[]).await;
+    let settings = format!("redis.url = 'redis://cache:p@127.0.0.1:{}'", redis.port);
+    let origin = Origin::with(&[("cache-tags", "a")]).await;
+    let mut before = Proxy::start(&origin, &settings).await;
+    before.get("/").await;
+    redis.run("SAVE").await;
+    before.invalidate(r#"{"tags": ["a"]}"#).await;
+    before.stop().await;
+    redis.restart().await;
+    assert_eq!(Proxy::start(&origin, &settings).await.get("/").await.text(), "2");
+}
+
+#[tokio::test]
+async fn a_replica_on_a_slow_link_reconnects() {
+    let redis = Redis::start().await;
+    let relay = Relay::to(redis.port).await;
+    let proxy = caches_with(&relay.setting()).await;
+    relay.cut();
+    proxy.wait_until_store_is(false).await;
+    relay.slow_down(Duration::from_millis(55));
+    relay.mend();
+    proxy.wait_until_store_is(true).await;
+}
+
+#[tokio::test]
+async fn either_connection_is_replaced_when_it_dies_silently() {
+    for connection in 0..2 {
+        let redis = Redis::start().await;
+        let relay = Relay::to(redis.port).await;
+        let proxy = caches_with(&relay.setting()).await;
+        relay.deafen(connection);
+        let stored = redis.entry_keys().await.len();
+        eventually("entries reach Redis again", async || {
+            proxy.get(&format!("/{}", fastrand::u64(..))).await;
+            redis.entry_keys().await.len() > stored + 1
+        })
+        .await;
+    }
 }

@@ -47,6 +47,13 @@ async fn an_invalidation_waits_for_the_largest_window_in_the_fleet() {
     slow.warm(&["/item"], &[]).await;
     a.invalidate(r#"{"tags": ["item"]}"#).await;
     assert_eq!(slow.get("/item").await.reason(), "invalidated");
+
+    // Also when Redis has lost the record of that window.
+    let last = Proxy::on(Some(&redis), &origin, "redis.window = '1s'").await;
+    last.get("/other").await;
+    redis.run("FLUSHALL").await;
+    a.invalidate(r#"{"tags": ["other"]}"#).await;
+    assert!(!last.get("/other").await.is_hit());
 }
 
 #[tokio::test]
@@ -60,6 +67,7 @@ async fn a_replica_that_starts_later_knows_what_is_settling() {
 
     // Once the log is lost, only the deadline is left, and it holds for every tag.
     redis.run("DEL tagcache:l").await;
+    a.invalidate(r#"{"tags": ["unrelated"], "settle": "0s"}"#).await;
     let later = Proxy::on(Some(&redis), &origin, "").await;
     later.warm(&["/third"], &[]).await;
     eventually("the entry ends", async || !later.get("/third").await.is_hit()).await;

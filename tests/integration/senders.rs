@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::proxy::NO_SETTLE;
-use crate::support::{Origin, Proxy, respond};
+use crate::support::{Headers, Origin, Proxy, respond};
 
 const TABLES: &str = "[[tables]]\nname = 'public.books'\ntags = ['book:{id}', 'author:{author}']\n";
 const URLS: [&str; 5] = ["/book:9007199254740993", "/book:2", "/author:a-1", "/author:b.2", "/other"];
@@ -35,6 +35,7 @@ async fn a_row_change_names_the_tags_of_both_rows_or_else_everything() {
     let (null, everything) = (&json!(null), &[0, 1, 2, 3, 4][..]);
     let (orphan, key_only, padded) =
         (json!({"id": "2", "author": null}), json!({"id": 2}), json!({"id": 2, "author": ""}));
+    let decimal_id = json!({"fields": [{"field": "after", "fields": [{"field": "id", "type": "bytes"}]}]});
     for (payload, invalidated) in [
         (supabase("UPDATE", &new, &old), &[0, 2, 3][..]),
         (supabase("INSERT", &new, null), &[0, 3]),
@@ -45,6 +46,8 @@ async fn a_row_change_names_the_tags_of_both_rows_or_else_everything() {
         (json!([debezium("c", null, &orphan), debezium("d", &old, null), null]), &[0, 1, 2]),
         (debezium("u", null, &new), everything),
         (debezium("d", &padded, null), everything),
+        (debezium("u", &orphan, &new), everything),
+        (json!({"schema": decimal_id, "payload": debezium("c", null, &orphan)}), everything),
         (debezium("t", null, null), everything),
     ] {
         assert_eq!(
@@ -74,7 +77,11 @@ async fn purge_clients_name_exact_tags_or_are_refused() {
     let fos_ban = [&match_all[..], &[("x-cache-tags", r"(^|,)(author\:a\-1|author\:b\.2)(,|$)")]].concat();
     let cloudflare = "POST /client/v4/zones/z/purge_cache";
     type Case<'a> = (&'a str, &'a [(&'a str, &'a str)], &'a str, &'a [usize]);
-    let accepted: [Case<'_>; 16] = [
+    let accepted: [Case<'_>; 20] = [
+        ("PURGE /", &[("clear-cache", "true")], "", &[0, 1, 2, 3, 4]),
+        ("PURGE /souin-api/souin/flush", &[], "", &[0, 1, 2, 3, 4]),
+        ("PURGE /", &[("cache-tags", "book:2|other")], "", &[1, 4]),
+        ("PURGETAGS /", &fos_ban, "", &[2, 3]),
         ("BAN /", &[("apiplatform-ban-regex", r"(book\:2|author\:a\-1)($|\,)")], "", &[1, 2]),
         ("BAN /", &fos_ban, "", &[2, 3]),
         ("BAN /", &match_all, "", &[0, 1, 2, 3, 4]),
@@ -109,7 +116,7 @@ async fn purge_clients_name_exact_tags_or_are_refused() {
             "{request} {headers:?} {body}"
         );
     }
-    let refused: [(&str, &[(&str, &str)], &str); 9] = [
+    let refused: [(&str, Headers<'_>, &str); 9] = [
         ("BAN /", &[("apiplatform-ban-regex", r"(book.*)($|\,)")], ""),
         ("BAN /", &[("x-cache-tags", r"(^|,)(book\:\d)(,|$)")], ""),
         ("BAN /", &[("cache-tags", "other|book:.+")], ""),

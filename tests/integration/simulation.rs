@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep};
 
 const SEEDS: u64 = 60;
 const ITEMS: usize = 6;
+const LONGEST_WINDOW: Duration = Duration::from_millis(20);
 const RUN_FOR: Duration = Duration::from_secs(3);
 
 /// What a snapshot of the store holds.
@@ -44,6 +45,7 @@ struct World {
     reads: u32,
     cached_reads: u32,
     stale: Vec<String>,
+    wary_until: Option<Instant>,
 }
 
 impl World {
@@ -61,6 +63,7 @@ impl World {
             let data = &mut self.data;
             data.clock = data.clock.max(at.cursor) + 1;
             (data.epoch, data.server) = (data.clock, self.server);
+            self.wary_until = Some(Instant::now() + LONGEST_WINDOW);
             data.log.clear();
             data.versions.insert(EVERYTHING.into(), data.clock);
         }
@@ -82,7 +85,8 @@ impl World {
     }
 
     fn largest_window(&self) -> Duration {
-        self.data.windows.values().copied().max().unwrap_or_default()
+        let wary = self.wary_until.map(|until| until.saturating_duration_since(Instant::now()));
+        self.data.windows.values().copied().chain(wary).max().unwrap_or_default()
     }
 
     fn misbehave(&mut self) {

@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use crate::support::{Origin, Proxy, Redis, eventually, respond};
+use crate::support::{Headers, Origin, Proxy, Redis, eventually, respond};
 
 crate::on_both_stores!(
     a_miss_is_followed_by_a_hit,
@@ -66,7 +66,7 @@ async fn each_refusal_to_store_names_its_reason() {
     let proxy = Proxy::start(&origin, "[[routes]]\npath = '/ttl/{n}'\nttl = '1m'").await;
     let long_tag = "x".repeat(1025);
     let control = |value| ("reply-cache-control", value);
-    let cases: [(&str, &[(&str, &str)], &str); 22] = [
+    let cases: [(&str, Headers<'_>, &str); 24] = [
         ("", &[], "no-lifetime"),
         ("", &[("reply-last-modified", "Wed, 01 Jan 2020 00:00:00 GMT")], "no-lifetime"),
         ("", &[TAGGED, control("no-store")], "no-store"),
@@ -78,6 +78,8 @@ async fn each_refusal_to_store_names_its_reason() {
         ("", &[control("no-store"), ("reply-cdn-cache-control", "max-age=60")], "hit"),
         ("", &[TAGGED, ("reply-set-cookie", "a=b")], "set-cookie"),
         ("", &[TAGGED, ("reply-vary", "accept, *")], "vary-star"),
+        ("", &[TAGGED, ("reply-vary", "X-Forwarded-For")], "vary-star"),
+        ("", &[control("max-age=60"), ("reply-status", "416")], "status"),
         ("", &[TAGGED, ("reply-status", "500")], "status"),
         ("", &[control("max-age=60"), ("reply-status", "206")], "status"),
         ("", &[TAGGED, ("reply-status", "404")], "hit"),
@@ -102,7 +104,7 @@ async fn ten_thousand_tags_are_stored_and_one_more_is_not() {
     let origin = Origin::new(|seen| {
         let tags: Vec<_> =
             (0..seen.url[1..].parse().unwrap()).map(|n: u32| format!("a-long-name-for-tag:{n}")).collect();
-        respond(200, &[("cache-tags", &tags.join(","))], "")
+        respond(200, &Vec::from_iter(tags.iter().map(|tag| ("cache-tags", tag.as_str()))), "")
     })
     .await;
     let redis = Redis::start().await;
@@ -240,4 +242,25 @@ async fn a_definite_answer_that_cannot_be_stored_removes_the_entry_that_it_repla
     assert_eq!(proxy.get_with("/", &[("reply-status", "404")]).await.status, 404);
     assert_eq!(proxy.get_with("/", &[("reply-status", "500")]).await.status, 500);
     eventually("nothing is held", async || proxy.metric("tagcache_entries").await == 0.0).await;
+}
+
+#[tokio::test]
+async fn bodies_that_slow_clients_hold_count_against_the_memory() {
+    let origin = Origin::new(|_| respond(200, &[("cache-tags", "a")], "x".repeat(12 << 20))).await;
+    let proxy = Proxy::start(&origin, "cache.memory = '32MiB'\ncache.max_body = '16MiB'").await;
+    let mut stalled = Vec::new();
+    for n in 0..8 {
+        let mut connection = proxy.connect().await;
+        stalled.push((
+            connection.start("GET", &format!("/{n}"), &[], tagcache::body::empty()).await.unwrap(),
+            connection,
+        ));
+    }
+    eventually("nothing large is stored", async || {
+        let url = format!("/{}", fastrand::u64(..));
+        proxy.get(&url).await.body.len() == 12 << 20 && !proxy.get(&url).await.is_hit()
+    })
+    .await;
+    drop(stalled);
+    eventually("it stores again", async || proxy.get("/later").await.is_hit()).await;
 }

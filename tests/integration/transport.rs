@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures_util::stream;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use tagcache::body::{self, Body};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -76,6 +77,7 @@ async fn a_broken_response_is_never_stored_and_never_looks_complete() {
         format!("{head}content-length: 1\r\ncontent-length: 2\r\n\r\nxx<close>"),
         format!("{head}content-encoding: gzip\r\ncontent-length: 8\r\n\r\nnot gzip<close>"),
         "HTTP/1.1 101 Switching Protocols\r\n\r\n<close>".to_owned(),
+        format!("{head}transfer-encoding: gzip, chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n<close>"),
         "nonsense\r\n\r\n<close>".to_owned(),
     ] {
         let proxy = Proxy::before(&raw_origin(&[&broken]).await.0, "").await;
@@ -103,6 +105,7 @@ async fn bad_requests_are_refused_before_the_origin() {
     let origin = Origin::with(&[]).await;
     let proxy = Proxy::start(&origin, "proxy.max_request_body = 100").await;
     let end = "Host: a\r\nConnection: close\r\n";
+    let both = "Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n";
     for (request, status) in [
         (
             format!(
@@ -116,6 +119,7 @@ async fn bad_requests_are_refused_before_the_origin() {
             ),
             400,
         ),
+        (format!("\r\nPOST / HTTP/1.1\r\n{end}X: {}\r\n{both}", "x".repeat(30_000)), 400),
         (format!("POST / HTTP/1.1\r\n{end}Transfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n"), 400),
         (format!("POST / HTTP/1.1\r\n{end}Content-Length: 1\r\nContent-Length: 2\r\n\r\nxx"), 400),
         (format!("POST / HTTP/1.1\r\n{end}Content-Length: +1\r\n\r\nx"), 400),
@@ -299,4 +303,40 @@ async fn shutdown_finishes_the_requests_in_flight() {
         assert_eq!(client.await.unwrap().status, 200);
     }
     assert!(proxy.process.exited().await.success());
+}
+
+#[tokio::test]
+async fn an_http10_client_can_tell_a_cut_body_from_a_whole_one() {
+    let head = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n4\r\nhalf\r\n";
+    let (url, _) = raw_origin(&[&format!("{head}<close>"), &format!("{head}0\r\n\r\n")]).await;
+    let proxy = Proxy::before(&url, "").await;
+    for is_whole in [false, true] {
+        let mut socket = TcpStream::connect(proxy.address).await.unwrap();
+        socket.write_all(b"GET / HTTP/1.0\r\n\r\n").await.unwrap();
+        assert_eq!(socket.read_to_end(&mut Vec::new()).await.is_ok(), is_whole);
+    }
+}
+
+#[tokio::test]
+async fn an_upload_that_trickles_gives_up_its_place() {
+    let origin = Origin::with(&[]).await;
+    let proxy = Proxy::start(&origin, "upstream.max_in_flight = 1").await;
+    let mut socket = TcpStream::connect(proxy.address).await.unwrap();
+    socket.write_all(b"PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nx").await.unwrap();
+    eventually("it is under way", async || proxy.metric("tagcache_origin_requests_total").await == 1.0).await;
+    assert_eq!(proxy.get("/").await.status, 200);
+}
+
+#[tokio::test]
+async fn an_http2_client_that_stops_reading_is_dropped() {
+    let origin = Origin::new(|_| respond(200, &[], "x".repeat(8 << 20))).await;
+    let proxy = Proxy::start(&origin, "proxy.client_timeout = '200ms'").await;
+    let socket = TokioIo::new(TcpStream::connect(proxy.address).await.unwrap());
+    let (mut sender, driver) =
+        hyper::client::conn::http2::handshake(TokioExecutor::new(), socket).await.unwrap();
+    tokio::spawn(driver);
+    let unread =
+        sender.send_request(http::Request::get("http://a/").body(body::empty()).unwrap()).await.unwrap();
+    proxy.wait_for_clients(0).await;
+    assert!(unread.into_body().collect().await.is_err());
 }

@@ -51,7 +51,7 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 {{- define "tagcache.configChecksum" -}}
 {{- $config := .Values.config -}}
 {{- if .Values.reloadInPlace -}}
-  {{- $config = list (pick $config "proxy" "redis" "postgres" "log") (pick ($config.cache | default dict) "memory" "max_ttl") -}}
+  {{- $config = list (pick $config "proxy" "redis" "postgres" "log" "invalidation") (pick ($config.cache | default dict) "memory" "max_ttl" "max_body" "max_variants") -}}
 {{- end -}}
 {{- toJson $config | sha256sum -}}
 {{- end }}

@@ -1,8 +1,27 @@
-// The dashboard. Tags and URLs come from strangers, so text reaches the page through textContent alone.
+// The dashboard: calls the admin API, and shows and acts on its answers.
 
-import { Chart, SPAN_MS, fractionScale, linearScale, logScale, parseMetrics, quantile, sumBy } from "./charts.js";
+import { parseMetrics } from "./charts.js";
+import {
+  byId,
+  bytes,
+  confirmed,
+  count,
+  duration,
+  element,
+  facts,
+  find,
+  input,
+  meter,
+  onSubmit,
+  plural,
+  rounded,
+  show,
+  table,
+  time,
+} from "./dom.js";
+import { renderRoutes, renderTraffic } from "./traffic.js";
 
-/** @import { Format, Metrics, Point, Sums } from "./charts.js" */
+/** @import { Metrics } from "./charts.js" */
 
 const POLL_MS = 2000;
 const TIMEOUT_MS = 10_000;
@@ -11,161 +30,6 @@ const HISTORY_LIMIT = 50;
 const TAGS_SHOWN = 8;
 /** Replicas register once a second, and are struck off after five. */
 const SILENT_MS = 2500;
-const FROM_CACHE = ["hit", "stale"];
-const FROM_ORIGIN = ["miss", "pass"];
-
-// Formatting
-
-/** @type {(format: (value: number) => string) => Format} */
-const orDash = (format) => (value) => (value != null && Number.isFinite(value) ? format(value) : "–");
-/** @param {number} value */
-const rounded = (value) => Number(value.toPrecision(value < 100 ? 2 : 3));
-const count = orDash(new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format);
-const percent = orDash((value) => `${Math.floor(value * 1000 + 1e-9) / 10}%`);
-/** @type {(number: number, noun: string) => string} */
-const plural = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-
-const duration = orDash((seconds) => {
-  if (seconds === 0) return "0 ms";
-  if (seconds < 0.000995) return `${rounded(seconds * 1e6)} µs`;
-  if (seconds < 0.9995) return `${rounded(seconds * 1e3)} ms`;
-  if (seconds < 120) return `${rounded(seconds)} s`;
-  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${rounded(seconds / 3600)} h`;
-});
-
-const bytes = orDash((value) => {
-  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, value)) / 10));
-  return `${rounded(value / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
-});
-
-// Building the page
-
-/**
- * @typedef {false | "" | null | undefined} Nothing
- * @typedef {Node | string | Nothing} Child
- */
-
-/**
- * @template {Element} T
- * @param {string} selector
- * @param {new () => T} type
- */
-function find(selector, type) {
-  const node = document.querySelector(selector);
-  if (node instanceof type) return node;
-  throw new TypeError(`${selector} is not an ${type.name}`);
-}
-
-/** @param {string} id */
-const byId = (id) => find(`#${id}`, HTMLElement);
-/** @param {string} id */
-const input = (id) => find(`#${id}`, HTMLInputElement);
-
-/**
- * Builds an element from "name.class.class" and children, which are nodes or text; falsy ones are skipped.
- * @param {string} selector
- * @param {...(Child | Child[])} children
- */
-function element(selector, ...children) {
-  const [name, ...classes] = selector.split(".");
-  const node = document.createElement(name);
-  if (classes.length > 0) node.className = classes.join(" ");
-  for (const child of children.flat()) {
-    if (child instanceof Node) node.append(child);
-    else if (child) node.appendChild(document.createTextNode("")).textContent = child;
-  }
-  return node;
-}
-
-/**
- * Replaces an element's children only if they changed, so that a poll leaves focus and selections alone.
- * @param {string} id
- * @param {...(Child | Child[])} children
- */
-function show(id, ...children) {
-  const [target, fresh] = [byId(id), [...element("div", ...children).childNodes]];
-  const old = target.childNodes;
-  if (old.length !== fresh.length || fresh.some((node, index) => !node.isEqualNode(old[index]))) {
-    target.replaceChildren(...fresh);
-  }
-}
-
-/**
- * @param {string[]} headings
- * @param {(Child | Child[])[][]} rows
- */
-function table(headings, rows, whenEmpty = "") {
-  if (rows.length === 0) return element("p.empty", whenEmpty);
-  /** @type {(name: string) => (cells: (Child | Child[])[]) => HTMLElement} */
-  const row = (name) => (cells) => element("tr", cells.map((cell) => element(name, cell)));
-  return element("table", element("thead", row("th")(headings)), element("tbody", rows.map(row("td"))));
-}
-
-/** @param {([string, Child] | Nothing)[]} pairs */
-const facts = (pairs) => pairs.flatMap((pair) => (pair ? [element("dt", pair[0]), element("dd", pair[1])] : []));
-
-/**
- * @param {number | null} fraction
- * @param {string} label
- */
-function meter(fraction, label) {
-  const bar = Object.assign(element("progress"), { value: fraction || 0, ariaHidden: "true" });
-  return element("span.meter", bar, label);
-}
-
-/** @param {string} text */
-function time(text) {
-  const date = new Date(text);
-  const today = date.toDateString() === new Date().toDateString();
-  const node = element("time", today ? date.toLocaleTimeString() : date.toLocaleString());
-  return Object.assign(node, { dateTime: text, title: text });
-}
-
-/**
- * A tag that searches the history when clicked. Built-in tags, which contain a space, look different.
- * @param {string} tag
- */
-function tagChip(tag) {
-  const chip = element(tag.includes(" ") ? "button.chip.built-in" : "button.chip", tag);
-  chip.addEventListener("click", () => {
-    input("history-tag").value = tag;
-    byId("history-tag").focus();
-    refreshHistory();
-  });
-  return Object.assign(chip, { type: "button", title: "Find in the history" });
-}
-
-/**
- * @param {string} title
- * @param {string} text
- * @param {string} action
- * @returns {Promise<boolean>}
- */
-function confirmed(title, text, action) {
-  const dialog = find("#confirm", HTMLDialogElement);
-  show("confirm-title", title);
-  show("confirm-text", text);
-  show("confirm-yes", action);
-  dialog.returnValue = "";
-  dialog.showModal();
-  return new Promise((resolve) => {
-    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true });
-  });
-}
-
-/**
- * @param {string} id
- * @param {() => Promise<void>} action
- */
-function onSubmit(id, action) {
-  const form = byId(id);
-  form.addEventListener("submit", async (event) => {
-    event.preventDefault();
-    if (form.ariaBusy === "true") return;
-    form.ariaBusy = "true";
-    await action().finally(() => (form.ariaBusy = "false"));
-  });
-}
 
 // The admin API
 
@@ -266,134 +130,6 @@ onSubmit("login", async () => {
 
 byId("forget").addEventListener("click", () => lock(""));
 
-// Traffic
-
-/** @typedef {{ time: number, outcomes: Sums, hit: Sums, miss: Sums }} Scrape */
-
-const charts = [
-  new Chart(byId("ratio-chart"), {
-    title: "Hit ratio over time",
-    scale: fractionScale,
-    format: percent,
-    series: [{ key: "ratio", label: "Reads answered from the cache", style: "cache", filled: true }],
-  }),
-  new Chart(byId("latency-chart"), {
-    title: "Latency over time, on a logarithmic scale",
-    scale: logScale,
-    format: duration,
-    series: [
-      { key: "hit50", label: "Hit p50", style: "cache" },
-      { key: "hit99", label: "Hit p99", style: "cache dashed" },
-      { key: "miss50", label: "Miss p50", style: "origin" },
-      { key: "miss99", label: "Miss p99", style: "origin dashed" },
-    ],
-  }),
-  new Chart(byId("rate-chart"), {
-    title: "Requests a second over time",
-    scale: linearScale,
-    format: count,
-    series: [
-      { key: "hits", label: "Hits", style: "cache", filled: true },
-      { key: "misses", label: "Misses", style: "origin" },
-      { key: "writes", label: "Writes", style: "write" },
-      { key: "errors", label: "Errors", style: "error" },
-    ],
-  }),
-];
-
-/** @type {Point[]} */
-let points = [];
-/** @type {Scrape | null} */
-let lastScrape = null;
-
-/** @type {(sums: Sums, keys?: string[]) => number} */
-const total = (sums, keys = [...sums.keys()]) => keys.reduce((sum, key) => sum + (sums.get(key) ?? 0), 0);
-/** @type {(hits: number, misses: number) => number | null} */
-const ratio = (hits, misses) => (hits + misses > 0 ? hits / (hits + misses) : null);
-
-/**
- * @param {Metrics} metrics
- * @returns {Scrape}
- */
-function summarise(metrics) {
-  /** @param {string[]} outcomes */
-  const buckets = (outcomes) => sumBy(metrics, "tagcache_request_duration_seconds_bucket", "le", outcomes);
-  const outcomes = sumBy(metrics, "tagcache_requests_total", "outcome");
-  return { time: Date.now(), outcomes, hit: buckets(FROM_CACHE), miss: buckets(FROM_ORIGIN) };
-}
-
-/**
- * What happened between two scrapes. A restart, or a stretch without scrapes, leaves a gap.
- * @param {Scrape} before
- * @param {Scrape} after
- * @returns {Point}
- */
-function between(before, after) {
-  const elapsed = after.time - before.time;
-  const restarted = [...before.outcomes].some(([outcome, value]) => value > (after.outcomes.get(outcome) ?? 0));
-  if (restarted || elapsed <= 0 || elapsed > TIMEOUT_MS) return { time: after.time };
-  /** @param {string[]} [keys] */
-  const rate = (keys) => ((total(after.outcomes, keys) - total(before.outcomes, keys)) * 1000) / elapsed;
-  return {
-    time: after.time,
-    all: rate(),
-    hits: rate(FROM_CACHE),
-    misses: rate(FROM_ORIGIN),
-    writes: rate(["write"]),
-    errors: rate(["error"]),
-    ratio: ratio(rate(FROM_CACHE), rate(FROM_ORIGIN)),
-    hit50: quantile(0.5, before.hit, after.hit),
-    hit99: quantile(0.99, before.hit, after.hit),
-    miss50: quantile(0.5, before.miss, after.miss),
-    miss99: quantile(0.99, before.miss, after.miss),
-  };
-}
-
-function renderTraffic() {
-  const scrape = summarise(state.metrics);
-  if (lastScrape) points.push(between(lastScrape, scrape));
-  points = points.filter((point) => scrape.time - point.time <= SPAN_MS);
-  lastScrape = scrape;
-  for (const chart of charts) chart.update(points);
-
-  const latest = points.at(-1);
-  const overall = ratio(total(scrape.outcomes, FROM_CACHE), total(scrape.outcomes, FROM_ORIGIN));
-  show("ratio", percent(latest?.ratio));
-  show("ratio-note", overall === null ? "no reads yet" : `${percent(overall)} since start`);
-  show("latency", duration(latest?.hit50));
-  show("rate", count(latest?.all));
-}
-
-function renderRoutes() {
-  /** @type {Map<string, { all: number, hits: number, misses: number, reasons: Sums }>} */
-  const routes = new Map();
-  for (const { labels, value } of state.metrics.get("tagcache_requests_total") ?? []) {
-    if (value === 0) continue;
-    const route = routes.get(labels.route) ?? { all: 0, hits: 0, misses: 0, reasons: new Map() };
-    routes.set(labels.route, route);
-    route.all += value;
-    if (FROM_CACHE.includes(labels.outcome)) route.hits += value;
-    else if (labels.outcome !== "write") {
-      if (FROM_ORIGIN.includes(labels.outcome)) route.misses += value;
-      const reason = labels.reason || labels.outcome;
-      route.reasons.set(reason, (route.reasons.get(reason) ?? 0) + value);
-    }
-  }
-  /** @param {Sums} reasons */
-  const reasonChips = (reasons) =>
-    [...reasons].sort((a, b) => b[1] - a[1]).map(([name, n]) => element("span.chip", name, element("b", count(n))));
-  const rows = [...routes]
-    .sort((a, b) => b[1].all - a[1].all)
-    .map(([pattern, { all, hits, misses, reasons }]) => [
-      pattern === "none" ? element("span.muted", "No route matched") : element("code", pattern),
-      count(all),
-      meter(ratio(hits, misses), percent(ratio(hits, misses))),
-      element("div.chips", reasonChips(reasons)),
-    ]);
-  const headings = ["Route", "Requests", "Hit ratio", "Reasons for missing"];
-  show("routes", table(headings, rows, "No requests yet. Send one through the proxy."));
-}
-
 // Health
 
 /** What needs attention, worst first, as [tone, label, explanation]. */
@@ -474,6 +210,20 @@ byId("bypass").addEventListener("click", async () => {
 });
 
 // History and audit
+
+/**
+ * A tag that searches the history when clicked. Built-in tags, which contain a space, look different.
+ * @param {string} tag
+ */
+function tagChip(tag) {
+  const chip = element(tag.includes(" ") ? "button.chip.built-in" : "button.chip", tag);
+  chip.addEventListener("click", () => {
+    input("history-tag").value = tag;
+    byId("history-tag").focus();
+    refreshHistory();
+  });
+  return Object.assign(chip, { type: "button", title: "Find in the history" });
+}
 
 /**
  * @param {Invalidation} invalidation
@@ -624,8 +374,8 @@ async function attempt(step) {
 
 async function scrape() {
   state.metrics = parseMetrics(await (await request("metrics")).text());
-  renderTraffic();
-  renderRoutes();
+  renderTraffic(state.metrics);
+  renderRoutes(state.metrics);
 }
 
 async function refresh() {

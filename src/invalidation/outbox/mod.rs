@@ -9,6 +9,7 @@ use anyhow::Context;
 use metrics::gauge;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_postgres::error::SqlState;
 use tokio_postgres::{AsyncMessage, Client, SimpleQueryMessage, SimpleQueryRow};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
@@ -169,7 +170,7 @@ impl Drain {
              FROM taken"
         );
         loop {
-            let taken = session.run(&take).await.context("has the SQL from `tagcache pg sql` been run?")?;
+            let taken = session.run(&take).await.map_err(|error| self.with_fix(error))?;
             let rows: u64 = column(taken.as_ref(), 0).context("the outbox gave no count")?;
             let mut tags = TagList::default();
             match column::<String>(taken.as_ref(), 1) {
@@ -183,6 +184,17 @@ impl Drain {
             if !applied || rows < BATCH_ROWS {
                 return Ok(applied);
             }
+        }
+    }
+
+    fn with_fix(&self, error: anyhow::Error) -> anyhow::Error {
+        let (schema, role) = (&self.schema, sql::identifier(self.connection.get_user().unwrap_or_default()));
+        match error.downcast_ref().and_then(tokio_postgres::Error::code) {
+            Some(&SqlState::UNDEFINED_TABLE) => error.context("run the SQL that `tagcache pg sql` prints"),
+            Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+                error.context(format!("run GRANT SELECT, UPDATE, DELETE ON {schema}.outbox TO {role}"))
+            }
+            _ => error,
         }
     }
 

@@ -6,8 +6,10 @@ use crate::template::{Piece, Template};
 
 /// A statement that names more tags than this invalidates everything instead.
 const MAX_TAGS_PER_STATEMENT: usize = 50_000;
-/// The functions run as their owner, so that the roles that write need no rights on the outbox.
+/// Functions that only take text run as their owner, so that writers need no rights on the outbox.
 const AS_OWNER: &str = "SECURITY DEFINER SET search_path = pg_catalog, pg_temp";
+/// Reading a row can run casts that its table's owner defined, so triggers gain no rights.
+const AS_WRITER: &str = "SECURITY INVOKER SET search_path = pg_catalog, pg_temp SET timezone = 'UTC'";
 const PREAMBLE: &str = "BEGIN;\nSET LOCAL client_min_messages = warning;\n";
 
 pub fn identifier(name: &str) -> String {
@@ -52,6 +54,7 @@ CREATE SCHEMA IF NOT EXISTS {schema};
 GRANT USAGE ON SCHEMA {schema} TO PUBLIC;
 
 -- Tags are separated by spaces. NULL stands for everything.
+-- If tagcache connects as another role, grant that role SELECT, UPDATE and DELETE on this table.
 CREATE TABLE IF NOT EXISTS {schema}.outbox (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
@@ -181,7 +184,10 @@ END"
 BEGIN
     -- A column that does not exist fails here, not in the application's writes.
     PERFORM FROM ({check} LIMIT 0) checked;
-    -- A statement on a partition fires only that partition's triggers.
+    -- A statement fires the triggers of the table that it names, and of no other in its family.
+    IF EXISTS (SELECT FROM pg_inherits WHERE inhrelid = {relation_literal}::regclass) THEN
+        RAISE EXCEPTION '% is a partition or a child table; map its parent instead', {relation_literal};
+    END IF;
     FOR target IN
         WITH RECURSIVE family (id) AS (
             SELECT {relation_literal}::regclass::oid
@@ -196,11 +202,12 @@ BEGIN
         ) AS events (name, transition) LOOP
             EXECUTE format('CREATE TRIGGER {name}_%s AFTER %s ON %s %s FOR EACH STATEMENT EXECUTE FUNCTION %s()',
                 event.name, event.name, target, event.transition, {function_literal});
+            EXECUTE format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER {name}_%s', target, event.name);
         END LOOP;
     END LOOP;
 END"
     ));
     format!(
-        "\nCREATE FUNCTION {function}() RETURNS trigger\nLANGUAGE plpgsql {AS_OWNER} AS {function_body};\n\nDO {attach};\n"
+        "\nCREATE FUNCTION {function}() RETURNS trigger\nLANGUAGE plpgsql {AS_WRITER} AS {function_body};\n\nDO {attach};\n"
     )
 }

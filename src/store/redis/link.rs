@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use arc_swap::ArcSwapOption;
+use futures_util::FutureExt;
 use redis::{Cmd, FromRedisValue, RedisResult, Value};
 
 use super::connect::{Address, Connection, within};
@@ -15,6 +16,7 @@ use crate::telemetry::catalogue::STORE_ERRORS;
 
 /// Without `INFO` a new connection costs an epoch, so a silent server gets this many calls to recover.
 const PATIENCE_WITHOUT_INFO: u32 = 10;
+const MISSED_PINGS: u32 = 2;
 
 struct Connections {
     /// For syncs and invalidations, which a large value must not hold up.
@@ -22,9 +24,10 @@ struct Connections {
     data: Connection,
     address: Option<Address>,
     has_info: bool,
-    /// Set until a script has started the epoch that a reconnection without `INFO` calls for.
+    /// Set until a script has started the epoch that a new connection without `INFO` calls for.
     owes_epoch: AtomicBool,
     timeouts: AtomicU32,
+    missed_pings: AtomicU32,
 }
 
 impl Connections {
@@ -44,8 +47,8 @@ pub struct Link {
     probe: Cmd,
     sentinels: Option<Arc<Sentinels>>,
     current: ArcSwapOption<Connections>,
-    /// Held while connecting. True once there has been a connection.
-    has_connected: tokio::sync::Mutex<bool>,
+    /// Also held while connecting.
+    has_warned: tokio::sync::Mutex<bool>,
 }
 
 impl Link {
@@ -56,39 +59,46 @@ impl Link {
             sentinels = Some(Sentinels::watch(settings, name.unwrap_or_default()).await);
         }
         let (settings, url) = (settings.clone(), url.clone());
-        Self { settings, url, probe, sentinels, current: None.into(), has_connected: false.into() }
+        Self { settings, url, probe, sentinels, current: None.into(), has_warned: false.into() }
     }
 
-    /// Connects, and so finds out what this server cannot do.
+    /// Connects if need be, and so finds out what this server cannot do.
     pub async fn check(&self) -> Result<(), StoreError> {
-        within(self.settings.timeout * 3, self.connect()).await.map(drop)
+        self.connected().await.map(drop)
     }
 
-    async fn connect(&self) -> Result<Arc<Connections>, StoreError> {
+    async fn connected(&self) -> Result<Arc<Connections>, StoreError> {
         let address = self.sentinels.as_ref().map(|sentinels| sentinels.primary()).transpose()?;
         let usable = || self.current.load_full().filter(|connections| connections.address == address);
         if let Some(connections) = usable() {
             return Ok(connections);
         }
-        let mut has_connected = self.has_connected.lock().await;
-        if let Some(connections) = usable() {
-            return Ok(connections);
-        }
-        self.current.store(None);
+        let connect = async {
+            let mut has_warned = self.has_warned.lock().await;
+            if let Some(connections) = usable() {
+                return Ok(connections);
+            }
+            self.current.store(None);
+            let connections = Arc::new(self.connect(address.clone()).await?);
+            if !connections.has_info && !std::mem::replace(&mut *has_warned, true) {
+                tracing::warn!(
+                    "Redis refuses INFO in scripts, so each new connection empties the cache and redis.budget \
+                     has no effect; allow it with +info"
+                );
+            }
+            self.current.store(Some(connections.clone()));
+            Ok(connections)
+        };
+        // Connecting takes several round trips.
+        within(self.settings.timeout * 2, Box::pin(connect)).await
+    }
+
+    async fn connect(&self, address: Option<Address>) -> Result<Connections, StoreError> {
         let open = || Connection::open(&self.settings, &self.url, address.as_ref());
         let (mut control, data) = tokio::try_join!(open(), open())?;
-        let has_info: bool = parse(control.run(&PROBE, &self.probe).await?)?;
-        if !has_info && !*has_connected {
-            tracing::warn!(
-                "Redis refuses INFO in scripts, so each new connection empties the cache and redis.budget \
-                 has no effect; allow it with +info"
-            );
-        }
-        let owes_epoch = std::mem::replace(&mut *has_connected, true).into();
-        let connections =
-            Arc::new(Connections { control, data, address, has_info, owes_epoch, timeouts: 0.into() });
-        self.current.store(Some(connections.clone()));
-        Ok(connections)
+        let has_info = parse(control.run(&PROBE, &self.probe).await?)?;
+        let (owes_epoch, timeouts, missed_pings) = (true.into(), 0.into(), 0.into());
+        Ok(Connections { control, data, address, has_info, owes_epoch, timeouts, missed_pings })
     }
 
     fn discard(&self, connections: &Arc<Connections>) {
@@ -101,38 +111,53 @@ impl Link {
         script: &Script,
         call: impl Fn(&'static str) -> Cmd,
     ) -> Result<T, StoreError> {
-        let mut waiting_on = None;
-        let attempts = async {
-            let mut may_retry = true;
-            loop {
-                let connections = waiting_on.insert(self.connect().await?).clone();
-                match connections.control.clone().run(script, &call(connections.detection())).await {
-                    Ok(reply) => {
-                        connections.owes_epoch.store(false, Relaxed);
-                        connections.timeouts.store(0, Relaxed);
-                        waiting_on = None;
-                        return parse(reply);
+        let mut may_retry = true;
+        let reply = loop {
+            let connections = match self.connected().await {
+                Ok(connections) => connections,
+                Err(error) => break Err(error),
+            };
+            let (mut control, call) = (connections.control.clone(), call(connections.detection()));
+            match within(self.settings.timeout, control.run(script, &call).map(Ok)).await {
+                Ok(Ok(reply)) => {
+                    connections.owes_epoch.store(false, Relaxed);
+                    connections.timeouts.store(0, Relaxed);
+                    break parse(reply);
+                }
+                Ok(Err(error)) => {
+                    // Any error may mean that another server has taken over.
+                    self.discard(&connections);
+                    if !(error.is_connection_dropped() && std::mem::take(&mut may_retry)) {
+                        break Err(error.into());
                     }
-                    Err(error) => {
-                        // Any error may mean that another server has taken over.
+                }
+                Err(late) => {
+                    // A Cluster connection hides a change of server behind a timeout.
+                    let is_cheap = connections.has_info || self.settings.cluster;
+                    if is_cheap || connections.timeouts.fetch_add(1, Relaxed) >= PATIENCE_WITHOUT_INFO {
                         self.discard(&connections);
-                        if !(error.is_connection_dropped() && std::mem::take(&mut may_retry)) {
-                            return Err(error.into());
-                        }
                     }
+                    break Err(late);
                 }
             }
         };
-        let reply = within(self.settings.timeout, attempts).await;
-        // A Cluster connection hides a change of server behind a timeout.
-        if let Some(silent) = waiting_on
-            && (silent.has_info
-                || self.settings.cluster
-                || silent.timeouts.fetch_add(1, Relaxed) >= PATIENCE_WITHOUT_INFO)
-        {
-            self.discard(&silent);
-        }
         reply.inspect_err(|_| count_error(script.name))
+    }
+
+    /// Keeps the data connection from idling out, and replaces it if it has died silently.
+    pub fn ping_data_connection(&self, key: &str) {
+        let Some(connections) = self.current.load_full() else { return };
+        if connections.missed_pings.load(Relaxed) >= MISSED_PINGS {
+            return self.discard(&connections);
+        }
+        // A command with a key, so that a Cluster sends it to the node in use.
+        let (ping, limit) = (redis::cmd("EXISTS").arg(key).take(), self.settings.timeout);
+        tokio::spawn(async move {
+            match tokio::time::timeout(limit, connections.data.clone().send(&ping)).await {
+                Ok(Ok(_)) => connections.missed_pings.store(0, Relaxed),
+                _ => _ = connections.missed_pings.fetch_add(1, Relaxed),
+            }
+        });
     }
 
     /// Runs a script that reads or writes entries. It fails at once without a connection.

@@ -2,7 +2,7 @@
 -- KEYS[4..5]: the tag that every entry carries, and a key that never exists. ARGV[5]: the default settle.
 
 local EVERYTHING, ABSENT, default_settle = KEYS[4], KEYS[5], tonumber(ARGV[5])
-local LOG_BYTES, RECORD_OVERHEAD = 8 * 1024 * 1024, 200
+local LOG_BYTES, RECORD_OVERHEAD, LONGEST_WINDOW = 8 * 1024 * 1024, 200, 1000
 
 -- Redis 6.2 lets scripts write on a primary that min-replicas-to-write has fenced.
 if string.find(replication, 'min_slaves_good_slaves:0', 1, true) then
@@ -19,17 +19,30 @@ local lost_until = whole(state[6]) or 0
 local function lose_log(settling_until)
   lost_until = math.max(settling_until, whole(redis.call('HGET', STATE, 'until')) or 0)
   redis.call('DEL', LOG)
-  redis.call('HSET', STATE, 'bytes', 0, 'until', text(lost_until), 'lost_until', text(lost_until))
+  redis.call('HSET', STATE, 'bytes', 0, 'logged', 0, 'until', text(lost_until), 'lost_until', text(lost_until))
+end
+
+-- A replica that the registry has lost may hold a lease of any length, until it registers again.
+local wary_until = whole(state[7]) or 0
+local function lose_registry()
+  wary_until = now + LONGEST_WINDOW
+  redis.call('HSET', STATE, 'wary_until', text(wary_until))
+end
+
+-- In microseconds.
+local function window_to_wait(largest)
+  return math.max(largest or 0, math.min(wary_until - now, LONGEST_WINDOW) * 1000)
 end
 
 if not trusted then
   clock = math.max(clock or 0, cursor, logged, epoch or 0, time[1] * 1000000 + time[2]) + 1
-  epoch, logged = clock, 0
+  epoch = clock
   redis.call('SET', CLOCK, text(clock))
   redis.call('SET', EVERYTHING, text(clock), 'PX', max_ttl)
   lose_log(cursor > 0 and now + default_settle or 0)
-  redis.call('HSET', STATE, 'epoch', text(epoch), 'server', server, 'logged', 0)
-elseif logged > cursor and redis.call('EXISTS', LOG) == 0 then
+  redis.call('HSET', STATE, 'epoch', text(epoch), 'server', server)
+  if cursor > 0 then lose_registry() end
+elseif logged > 0 and redis.call('EXISTS', LOG) == 0 then
   lose_log(0)
 end
 

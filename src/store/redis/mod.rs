@@ -126,7 +126,14 @@ impl SharedStore for RedisStore {
             let keys = (&self.core_keys, &self.log_keys, &self.registry_key);
             SYNC.call(6, keys, (self.caller(at, detection), self.default_settle, own))
         };
-        async move { Ok(self.sync_reply(self.link.control(&SYNC, call).await?)) }.boxed()
+        async move {
+            let reply = self.link.control(&SYNC, call).await?;
+            if heartbeat {
+                self.link.ping_data_connection(&self.core_keys[0]);
+            }
+            Ok(self.sync_reply(reply))
+        }
+        .boxed()
     }
 
     fn invalidate<'a>(&'a self, at: Position, invalidation: &'a Invalidation) -> Reply<'a, Duration> {

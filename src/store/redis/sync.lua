@@ -6,7 +6,7 @@ local SILENCE, PAGE, BATCH_RECORDS, BATCH_BYTES = 5000, 16, 1000, 256 * 1024
 
 local largest, members, full = whole(state[4]), {}, 0
 if heartbeat or not trusted or not largest or redis.call('HEXISTS', REGISTRY, id) == 0 then
-  redis.call('HSET', REGISTRY, id, text(now) .. ' ' .. window)
+  if redis.call('HSET', REGISTRY, id, text(now) .. ' ' .. window) == 1 and cursor > 0 then lose_registry() end
   local registered, struck_off = redis.call('HGETALL', REGISTRY), false
   largest = 0
   for index = 1, #registered, 2 do
@@ -48,4 +48,5 @@ while after < clock do
   if #page < PAGE then break end
 end
 
-return { epoch, clock, now, records, complete, lost_until, largest, state[5] == '1' and 1 or 0, members, full }
+local bypass = state[5] == '1' and 1 or 0
+return { epoch, clock, now, records, complete, lost_until, window_to_wait(largest), bypass, members, full }

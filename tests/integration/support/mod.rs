@@ -10,7 +10,7 @@ pub mod relay;
 
 use std::time::{Duration, Instant};
 
-pub use self::client::{Connection, Reply};
+pub use self::client::{Connection, Headers, Reply};
 pub use self::origin::{Origin, respond};
 pub use self::proxy::Proxy;
 pub use self::redis::Redis;

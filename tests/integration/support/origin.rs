@@ -51,8 +51,10 @@ pub fn respond(status: u16, headers: Headers<'_>, body: impl ToString) -> Respon
     response.body(body::full(body.to_string())).unwrap()
 }
 
+type Script = Box<dyn Fn(&Seen) -> Response<Body> + Send + Sync>;
+
 struct State {
-    script: Box<dyn Fn(&Seen) -> Response<Body> + Send + Sync>,
+    script: Script,
     seen: Mutex<(usize, Vec<Seen>)>,
     /// The requests up to this number are answered.
     released: watch::Sender<usize>,

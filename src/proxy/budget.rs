@@ -1,0 +1,61 @@
+//! Bounds the memory of large bodies, wherever they are: being recorded, stored, or evicted but still
+//! on their way to a slow client.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use bytes::Bytes;
+
+/// A body up to this size takes no more than its connection's own buffers, and is not counted.
+pub const UNCOUNTED: usize = 64 << 10;
+
+pub struct Budget {
+    used: AtomicUsize,
+    limit: usize,
+}
+
+impl Budget {
+    /// A body that is being recorded counts twice, since its client holds a copy.
+    pub fn new(memory: u64, max_body: usize) -> Self {
+        let memory = memory as usize;
+        Self { used: 0.into(), limit: memory + (memory / 4).max(2 * max_body) }
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.used.load(Relaxed) > self.limit
+    }
+
+    pub fn charge(&'static self) -> Charge {
+        Charge { budget: self, bytes: 0 }
+    }
+}
+
+/// Is refunded when dropped.
+pub struct Charge {
+    budget: &'static Budget,
+    bytes: usize,
+}
+
+impl Charge {
+    pub fn raise_to(&mut self, bytes: usize) {
+        self.budget.used.fetch_add(bytes - self.bytes, Relaxed);
+        self.bytes = bytes;
+    }
+
+    /// Has the charge cover `bytes`, until the last reference to them is gone.
+    pub fn attach(mut self, bytes: Bytes) -> Bytes {
+        struct Charged(Bytes, #[expect(dead_code, reason = "held for its refund")] Charge);
+        impl AsRef<[u8]> for Charged {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+        self.raise_to(bytes.len());
+        Bytes::from_owner(Charged(bytes, self))
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.budget.used.fetch_sub(self.bytes, Relaxed);
+    }
+}

@@ -1,0 +1,73 @@
+//! Finds HTTP/2 streams whose client has stopped reading. Flow control hides those from the socket.
+
+use std::pin::Pin;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Body as _, Frame, SizeHint};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+use crate::body::{self, Body, BoxError};
+
+/// A body is handed over in parts of this size. One that fits in a part holds too little to watch.
+const PART: usize = 128 << 10;
+
+/// When a body last gave a part that has not been followed by a request for more.
+type Handed = Mutex<Option<Instant>>;
+
+#[derive(Default)]
+pub struct Downloads(Mutex<Vec<Weak<Handed>>>);
+
+impl Downloads {
+    pub fn watch(&self, body: Body) -> Body {
+        if body.size_hint().exact().is_some_and(|length| length <= PART as u64) {
+            return body;
+        }
+        let handed = Arc::new(Mutex::new(Some(Instant::now())));
+        let mut watched = self.0.lock();
+        watched.retain(|download| download.strong_count() > 0);
+        watched.push(Arc::downgrade(&handed));
+        body::stream(Watched { body, handed })
+    }
+
+    /// Returns once a client has left a download untouched for `limit`.
+    pub async fn stalled(&self, limit: Duration) {
+        let is_stalled = |handed: Arc<Handed>| handed.lock().is_some_and(|at| at.elapsed() >= limit);
+        while !self.0.lock().iter().filter_map(Weak::upgrade).any(is_stalled) {
+            sleep(limit / 4).await;
+        }
+    }
+}
+
+struct Watched {
+    body: Body,
+    handed: Arc<Handed>,
+}
+
+impl http_body::Body for Watched {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let poll = match &mut self.body {
+            Body::Whole(rest) if rest.len() > PART => Poll::Ready(Some(Ok(Frame::data(rest.split_to(PART))))),
+            body => Pin::new(body).poll_frame(cx),
+        };
+        *self.handed.lock() = poll.is_ready().then(Instant::now);
+        poll
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
