@@ -5,9 +5,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::{HeaderName, StatusCode};
 use serde::{Deserialize, Serialize};
 
+use crate::headers::Headers;
 use crate::tag::{TagId, TagList};
 
 /// A reading of the logical clock, which moves by one with each invalidation.
@@ -66,37 +67,6 @@ impl Lifetime {
         ] {
             *end = change(*end);
         }
-    }
-}
-
-/// Response headers in one allocation, so that an entry pins no network buffer.
-#[derive(Debug, Default)]
-pub struct Headers(Box<[(HeaderName, HeaderValue)]>);
-
-impl Headers {
-    pub fn pack(headers: &HeaderMap, keep: impl Fn(&HeaderName) -> bool) -> Self {
-        let kept: Vec<_> = headers.iter().filter(|(name, _)| keep(name)).collect();
-        let mut values = Vec::with_capacity(kept.iter().map(|(_, value)| value.len()).sum());
-        kept.iter().for_each(|(_, value)| values.extend_from_slice(value.as_bytes()));
-        let mut values = Bytes::from(values);
-        let mut packed = Vec::with_capacity(kept.len());
-        for (name, value) in kept {
-            let copy = HeaderValue::from_maybe_shared(values.split_to(value.len()));
-            packed.push((name.clone(), copy.unwrap_or_else(|_| value.clone())));
-        }
-        Self(packed.into())
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &(HeaderName, HeaderValue)> {
-        self.0.iter()
-    }
-
-    pub fn get(&self, wanted: &HeaderName) -> Option<&HeaderValue> {
-        self.iter().find(|(name, _)| name == wanted).map(|(_, value)| value)
-    }
-
-    pub fn to_map(&self) -> HeaderMap {
-        self.iter().cloned().collect()
     }
 }
 
@@ -174,16 +144,13 @@ impl Entry {
 
     /// The memory that it takes, in bytes.
     pub fn weight(&self) -> usize {
-        let header = |(name, value): &(HeaderName, HeaderValue)| {
-            size_of::<(HeaderName, HeaderValue)>() + name.as_str().len() + value.len()
-        };
         let compressed = |forms: &[Form; 3]| {
             let bodies = forms.iter().filter_map(|form| form.body.get()?.as_ref());
             size_of_val(forms) + bodies.map(Bytes::len).sum::<usize>()
         };
         size_of::<Self>()
             + self.content.body.len()
-            + self.content.headers.iter().map(header).sum::<usize>()
+            + self.content.headers.weight()
             + size_of_val(&*self.content.vary)
             + self.tags.as_lines().len()
             + size_of_val(&*self.tag_ids)

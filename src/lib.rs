@@ -13,7 +13,7 @@
 //! | [`store`], [`upstream`] | memory and Redis; the origin's client |
 //! | [`config`], [`telemetry`], [`tls`], [`stall`] | settings; metrics and logs; certificates; a timer |
 //! | [`rules`] | pure HTTP decisions, given the time |
-//! | [`entry`], [`key`], [`tag`], [`path`], [`template`], [`body`] | plain types |
+//! | [`entry`], [`headers`], [`key`], [`tag`], [`path`], [`template`], [`body`] | plain types |
 //!
 //! The library exists for the binary and its tests, and is not a stable interface.
 
@@ -24,6 +24,7 @@ pub mod cache;
 pub mod cli;
 pub mod config;
 pub mod entry;
+pub mod headers;
 pub mod invalidation;
 pub mod key;
 pub mod path;

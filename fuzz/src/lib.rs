@@ -94,7 +94,7 @@ fn check_headers(mut headers: HeaderMap) {
         host: "api",
         path: "/a/b",
         credentials,
-        route_tags: &tags::read(&headers, &names).unwrap_or_default(),
+        route_tags: &tags::read(&headers, |_| true).unwrap_or_default(),
         tag_headers: &names,
         upstream_host: "origin",
     };

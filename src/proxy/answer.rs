@@ -62,15 +62,15 @@ impl Answer {
     }
 
     /// The value of a header that the response has exactly once.
-    pub fn only_header(&self, wanted: &HeaderName) -> Option<&HeaderValue> {
-        fn only<'a>(mut values: impl Iterator<Item = &'a HeaderValue>) -> Option<&'a HeaderValue> {
+    pub fn only_header(&self, wanted: &HeaderName) -> Option<HeaderValue> {
+        fn only(mut values: impl Iterator<Item = HeaderValue>) -> Option<HeaderValue> {
             values.next().filter(|_| values.next().is_none())
         }
         match &self.payload {
-            Payload::Entry(held) => only(
-                held.entry.content.headers.iter().filter(|(name, _)| name == wanted).map(|(_, value)| value),
-            ),
-            Payload::Origin(response) => only(response.headers().get_all(wanted).iter()),
+            Payload::Entry(held) => {
+                only(held.entry.content.headers.filter(|name| name == wanted).map(|(_, value)| value))
+            }
+            Payload::Origin(response) => only(response.headers().get_all(wanted).iter().cloned()),
             Payload::Error(_) => None,
         }
     }

@@ -78,8 +78,8 @@ impl Proxy {
             if exchange.scan.conditional { HeaderMap::new() } else { std::mem::take(&mut exchange.headers) };
         headers.clear();
         let hidden = &exchange.config().hidden_headers;
-        for (name, value) in content.headers.iter().filter(|(name, _)| !hidden.contains(name)) {
-            headers.append(name, value.clone());
+        for (name, value) in content.headers.filter(|name| !hidden.contains(name)) {
+            headers.append(name, value);
         }
         let age = now.saturating_sub(content.lifetime.born) / 1000;
         if is_reused || age > 0 {

@@ -10,7 +10,8 @@ use super::exchange::Exchange;
 use super::lookup::Read;
 use crate::body::Body;
 use crate::cache::Place;
-use crate::entry::{Content, Entry, Headers};
+use crate::entry::{Content, Entry};
+use crate::headers::Headers;
 use crate::path::CanonicalPath;
 use crate::rules::encoding::{self, Coding};
 use crate::rules::freshness::{Limits, Timing};
@@ -65,7 +66,8 @@ impl Draft {
         let (config, credentials, path) =
             (exchange.config(), &exchange.scan.credentials, exchange.uri.path());
         let mut limits = exchange.route().limits;
-        let mut tags = tags::read(response.headers(), &config.tag_headers).map_err(|_| Reason::BadTags)?;
+        let mut tags = tags::read(response.headers(), |name| config.tag_headers.contains(name))
+            .map_err(|_| Reason::BadTags)?;
         // An ETag can miss a change that a tag caught, so the old tags stay.
         tags.extend(
             confirmed.into_iter().flat_map(|entry| entry.tags().iter()).filter(|tag| !tag::is_built_in(tag)),

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use http::uri::Authority;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, Version, header, request};
 use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
@@ -116,17 +115,18 @@ impl Exchange {
     fn has_valid_host(&self) -> bool {
         let mut lines = self.headers.get_all(header::HOST).iter();
         let is_valid = |host: &HeaderValue| {
-            !host.as_bytes().contains(&b'@') && Authority::try_from(host.as_bytes()).is_ok()
+            let is_allowed = |byte: &u8| {
+                byte.is_ascii_alphanumeric()
+                    || matches!(byte, b'.' | b'-' | b'_' | b'~' | b':' | b'[' | b']' | b'%')
+            };
+            !host.is_empty() && host.as_bytes().iter().all(is_allowed)
         };
         lines.next().is_some_and(is_valid) && lines.next().is_none() && self.method != Method::CONNECT
     }
 
     /// The same request for the origin, without a body.
     pub fn origin_request(&self) -> Request<Body> {
-        let mut headers = HeaderMap::with_capacity(self.headers.len() + 6);
-        for (name, value) in &self.headers {
-            headers.append(name, value.clone());
-        }
+        let mut headers = self.headers.clone();
         let upstream = self.upstream();
         if !upstream.keeps_host
             && let Some(host) = headers.insert(header::HOST, upstream.host.clone())

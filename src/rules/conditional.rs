@@ -3,6 +3,7 @@
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
 use super::{encoding, fields};
+use crate::headers::Headers;
 
 /// The headers that a 304 leaves out (RFC 9110, section 15.4.5).
 pub const BODY_HEADERS: [HeaderName; 5] = [
@@ -53,9 +54,9 @@ pub fn remove_conditions(request: &mut HeaderMap) {
 }
 
 /// The header that asks the origin whether a stored response still holds.
-pub fn validator(stored: &crate::entry::Headers) -> Option<(HeaderName, HeaderValue)> {
-    let by_etag = stored.get(&header::ETAG).map(|etag| (header::IF_NONE_MATCH, etag.clone()));
-    by_etag.or_else(|| Some((header::IF_MODIFIED_SINCE, stored.get(&header::LAST_MODIFIED)?.clone())))
+pub fn validator(stored: &Headers) -> Option<(HeaderName, HeaderValue)> {
+    let by_etag = stored.get(&header::ETAG).map(|etag| (header::IF_NONE_MATCH, etag));
+    by_etag.or_else(|| Some((header::IF_MODIFIED_SINCE, stored.get(&header::LAST_MODIFIED)?)))
 }
 
 /// The stored headers as a 304 updates them, or `None` if the 304 is about another response

@@ -14,19 +14,15 @@ pub const GROUP_INVALIDATION: HeaderName = HeaderName::from_static("cache-group-
 #[derive(Debug, PartialEq)]
 pub struct UnusableTags;
 
-pub fn read<'a>(
-    headers: &HeaderMap,
-    names: impl IntoIterator<Item = &'a HeaderName>,
-) -> Result<TagList, UnusableTags> {
+/// Reads every line of the headers that `holds_tags`.
+pub fn read(headers: &HeaderMap, holds_tags: impl Fn(&HeaderName) -> bool) -> Result<TagList, UnusableTags> {
     let mut tags = TagList::default();
-    for name in names {
-        for line in headers.get_all(name) {
-            let line = str::from_utf8(line.as_bytes()).map_err(|_| UnusableTags)?;
-            if name == "cache-groups" || name == GROUP_INVALIDATION {
-                add_groups(&mut tags, line)?;
-            } else {
-                tags.add_text(line);
-            }
+    for (name, line) in headers.iter().filter(|(name, _)| holds_tags(name)) {
+        let line = str::from_utf8(line.as_bytes()).map_err(|_| UnusableTags)?;
+        if name == "cache-groups" || name == GROUP_INVALIDATION {
+            add_groups(&mut tags, line)?;
+        } else {
+            tags.add_text(line);
         }
     }
     let within_limits = tags.len() <= MAX_TAGS

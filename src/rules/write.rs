@@ -39,7 +39,7 @@ impl Write<'_> {
     pub fn tags(&self, answer: Option<(StatusCode, &HeaderMap)>) -> TagList {
         let mut doomed = TagList::default();
         if let Some((_, headers)) = answer {
-            match tags::read(headers, self.tag_headers.iter().chain([&GROUP_INVALIDATION])) {
+            match tags::read(headers, |name| self.tag_headers.contains(name) || name == GROUP_INVALIDATION) {
                 Ok(named) => doomed = named,
                 Err(_) => return TagList::everything(),
             }

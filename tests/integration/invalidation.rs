@@ -234,7 +234,7 @@ async fn an_invalidated_entry_is_never_served_stale() {
 #[tokio::test]
 async fn a_write_whose_tags_cannot_be_read_invalidates_everything() {
     let fine = "HTTP/1.1 200 OK\r\ncache-tags: a\r\ncontent-length: 0\r\n\r\n";
-    let too_many_lines = format!("HTTP/1.1 200 OK\r\n{}\r\n<close>", "xkey: b\r\n".repeat(11_000));
+    let too_many_lines = format!("HTTP/1.1 200 OK\r\n{}\r\n<close>", "xkey: b\r\n".repeat(3000));
     let proxy = Proxy::before(&raw_origin(&[fine, &too_many_lines, fine]).await.0, "").await;
     proxy.warm(&["/read"], &[]).await;
     assert_eq!(proxy.send("POST", "/write", &[]).await.reason(), "origin-unreadable");

@@ -82,8 +82,7 @@ proptest! {
     #[test]
     fn a_tag_reads_the_same_from_a_header_a_webhook_a_ban_and_a_template(tags in prop::collection::vec("[!-+.-Z\\\\a-zé|-]{1,12}", 1..8)) {
         let expected: TagList = tags.iter().map(String::as_str).collect();
-        let name = HeaderName::from_static("xkey");
-        prop_assert_eq!(&tagcache::rules::tags::read(&headers("xkey", &tags.join(" ,\t")), [&name]).unwrap(), &expected);
+        prop_assert_eq!(&tagcache::rules::tags::read(&headers("xkey", &tags.join(" ,\t")), |_| true).unwrap(), &expected);
         prop_assert_eq!(&webhook::parse(serde_json::json!({ "tags": tags }).to_string().as_bytes(), &[]).unwrap().tags, &expected);
 
         let escape = |tag: &String| tag.chars().map(|c| if c.is_alphanumeric() { c.into() } else { format!("\\{c}") }).collect::<String>();

@@ -104,7 +104,8 @@ async fn ten_thousand_tags_are_stored_and_one_more_is_not() {
     let origin = Origin::new(|seen| {
         let tags: Vec<_> =
             (0..seen.url[1..].parse().unwrap()).map(|n: u32| format!("a-long-name-for-tag:{n}")).collect();
-        respond(200, &Vec::from_iter(tags.iter().map(|tag| ("cache-tags", tag.as_str()))), "")
+        let lines: Vec<_> = tags.chunks(5).map(|some| some.join(",")).collect();
+        respond(200, &Vec::from_iter(lines.iter().map(|line| ("cache-tags", line.as_str()))), "")
     })
     .await;
     let redis = Redis::start().await;

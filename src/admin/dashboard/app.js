@@ -1,6 +1,6 @@
 // The dashboard: calls the admin API, and shows and acts on its answers.
 
-import { parseMetrics } from "./charts.js";
+import { parseMetrics, sumBy } from "./charts.js";
 import {
   byId,
   bytes,
@@ -19,9 +19,10 @@ import {
   table,
   time,
 } from "./dom.js";
-import { renderRoutes, renderTraffic } from "./traffic.js";
+import { renderRoutes, renderTraffic, total } from "./traffic.js";
 
 /** @import { Metrics } from "./charts.js" */
+/** @import { Nothing } from "./dom.js" */
 
 const POLL_MS = 2000;
 const TIMEOUT_MS = 10_000;

@@ -5,6 +5,8 @@ import { byId, count, duration, element, meter, percent, show, table } from "./d
 
 /** @import { Metrics, Point, Sums } from "./charts.js" */
 
+/** Scrapes further apart than this leave a hole in the charts. */
+const LONGEST_STEP_MS = 10_000;
 const FROM_CACHE = ["hit", "stale"];
 const FROM_ORIGIN = ["miss", "pass"];
 
@@ -47,7 +49,7 @@ let points = [];
 let lastScrape = null;
 
 /** @type {(sums: Sums, keys?: string[]) => number} */
-const total = (sums, keys = [...sums.keys()]) => keys.reduce((sum, key) => sum + (sums.get(key) ?? 0), 0);
+export const total = (sums, keys = [...sums.keys()]) => keys.reduce((sum, key) => sum + (sums.get(key) ?? 0), 0);
 /** @type {(hits: number, misses: number) => number | null} */
 const ratio = (hits, misses) => (hits + misses > 0 ? hits / (hits + misses) : null);
 
@@ -71,7 +73,7 @@ function summarise(metrics) {
 function between(before, after) {
   const elapsed = after.time - before.time;
   const restarted = [...before.outcomes].some(([outcome, value]) => value > (after.outcomes.get(outcome) ?? 0));
-  if (restarted || elapsed <= 0 || elapsed > TIMEOUT_MS) return { time: after.time };
+  if (restarted || elapsed <= 0 || elapsed > LONGEST_STEP_MS) return { time: after.time };
   /** @param {string[]} [keys] */
   const rate = (keys) => ((total(after.outcomes, keys) - total(before.outcomes, keys)) * 1000) / elapsed;
   return {

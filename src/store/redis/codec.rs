@@ -6,7 +6,8 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
 
-use crate::entry::{Clock, Content, Entry, Headers, Lifetime, Millis};
+use crate::entry::{Clock, Content, Entry, Lifetime, Millis};
+use crate::headers::Headers;
 use crate::store::{Item, Variants};
 use crate::tag::TagList;
 
@@ -38,7 +39,7 @@ pub fn encode(item: &Item) -> Option<Vec<u8>> {
             let Content { status, headers, body, vary, public, compressible, lifetime } = &entry.content;
             let head = Head::Entry {
                 status: status.as_u16(),
-                headers: headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes())).collect(),
+                headers: headers.to_text(),
                 vary: names(vary),
                 public: *public,
                 compressible: *compressible,
