@@ -140,7 +140,7 @@ impl Fleet {
         self.replicas.insert(replica, proxy);
     }
 
-    /// Waits until every replica serves hits again, and then names the next fault.
+    /// Waits until hits and writes flow again, and then names the next fault.
     async fn next(&self, phase: &'static str) {
         sleep(SPELL).await;
         for (replica, hits) in self.replicas.iter().zip(&self.books.hits) {
@@ -152,6 +152,9 @@ impl Fleet {
             })
             .await;
         }
+        // Acknowledgements pause after a change of epoch, and a fault without writes around it proves nothing.
+        let before = self.books.writes.load(SeqCst);
+        eventually("writes resume", async || self.books.writes.load(SeqCst) > before + 20).await;
         *self.books.phase.lock() = phase;
     }
 
