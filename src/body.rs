@@ -1,5 +1,6 @@
 //! The one body type that the proxy sends, to clients and to the origin.
 
+use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -22,6 +23,14 @@ pub fn empty() -> Body {
 
 pub fn full(bytes: impl Into<Bytes>) -> Body {
     Body::Whole(bytes.into())
+}
+
+/// A body this small is handed to a connection whole, and may then outlive any watch on it.
+pub const SMALL: usize = 128 << 10;
+
+/// A small part is copied, so that it does not keep the whole in memory.
+pub fn part_of(whole: &Bytes, part: Range<usize>) -> Body {
+    Body::Whole(if part.len() <= SMALL { Bytes::copy_from_slice(&whole[part]) } else { whole.slice(part) })
 }
 
 pub fn stream<B>(body: B) -> Body

@@ -89,7 +89,7 @@ pub struct Content {
 pub struct Form {
     /// Set by the request that starts the work.
     pub claimed: AtomicBool,
-    /// `None` once it is known that compressing gains nothing.
+    /// `None` if compressing gained nothing, or there was no room for the result.
     pub body: OnceLock<Option<Bytes>>,
 }
 

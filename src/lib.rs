@@ -6,8 +6,9 @@
 //! | Module | Job |
 //! | --- | --- |
 //! | [`cli`], [`app`] | arguments; wiring, reload and shutdown |
-//! | [`admin`], [`server`] | the admin router; the proxy's listener |
+//! | [`admin`] | the admin router |
 //! | [`proxy`] | the flow of a client's request |
+//! | [`server`] | the listeners |
 //! | [`invalidation`] | the one entry point, and a parser for each source |
 //! | [`cache`] | what is valid: the ledger of invalidations, and the sync that feeds it |
 //! | [`store`], [`upstream`] | memory and Redis; the origin's client |

@@ -22,6 +22,10 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
+    pub fn too_large() -> Self {
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "one call takes at most 16 MiB")
+    }
+
     /// The response with another body, for clients that expect their own shape.
     pub fn with_body(&self, body: serde_json::Value) -> Response {
         let mut response = (self.status, Json(body)).into_response();
@@ -67,11 +71,5 @@ impl From<BytesRejection> for ApiError {
             StatusCode::PAYLOAD_TOO_LARGE => Self::too_large(),
             status => Self::new(status, rejection.body_text()),
         }
-    }
-}
-
-impl ApiError {
-    pub fn too_large() -> Self {
-        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "one call takes at most 16 MiB")
     }
 }

@@ -68,13 +68,16 @@ impl Cache {
     ) -> Option<(Key, Arc<Entry>)> {
         let replica = self.usable_replica()?;
         let read = async |key| replica.store.read(replica.position(), key).await.ok().flatten();
-        let (key, entry) = match read(primary).await? {
+        let (key, mut entry) = match read(primary).await? {
             Item::Entry(entry) => (primary, entry),
             Item::Variants(variants) => {
                 let key = select(&variants.names);
                 (key, read(key).await?.into_entry()?)
             }
         };
+        if let Some(Entry { content, .. }) = Arc::get_mut(&mut entry) {
+            content.body = self.budget.admit(std::mem::take(&mut content.body))?;
+        }
         self.admit(Place { primary, key, counted: false }, &entry);
         Some((key, entry))
     }

@@ -2,6 +2,7 @@
 //!
 //! `docs/consistency.md` explains why this keeps the promise.
 
+pub mod budget;
 mod entries;
 mod follower;
 mod history;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use self::budget::Budget;
 pub use self::entries::{Fill, Found, Place};
 pub use self::follower::Follower;
 use self::history::History;
@@ -39,6 +41,7 @@ const MIN_LEDGER_TAGS: u64 = 16_384;
 pub struct Pending;
 
 pub struct Cache {
+    pub budget: Budget,
     memory: Memory,
     ledger: Ledger,
     /// Its lock also orders the embedded store's invalidations.
@@ -62,6 +65,7 @@ impl Cache {
         let cursor = if shared.is_some() { 0 } else { wall_time() * 1000 };
         Ok(Self {
             memory: Memory::new(memory_limit - ledger_bytes, max_body)?,
+            budget: Budget::new(memory_limit, max_body as usize),
             ledger: Ledger::new(cursor, ledger_tags as usize),
             history: Mutex::default(),
             replica: shared.map(|store| Replica::new(store, settings.redis.window, settings.redis.timeout)),

@@ -27,7 +27,9 @@ pub(super) fn require(key: &str, holds: bool, problem: impl std::fmt::Display) -
 }
 
 pub(super) fn header_name(key: &str, name: &str) -> Result<HeaderName, Invalid> {
-    name.parse().map_err(|_| Invalid::new(key, format_args!("{name:?} is not a header name")))
+    // `*` is legal in a name, but here it could only be meant as a wildcard.
+    let parsed = name.parse().ok().filter(|_| !name.contains('*'));
+    parsed.ok_or_else(|| Invalid::new(key, format_args!("{name:?} must be the exact name of a header")))
 }
 
 pub(super) fn header_names(key: &str, names: &[String]) -> Result<Vec<HeaderName>, Invalid> {

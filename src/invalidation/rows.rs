@@ -201,7 +201,7 @@ pub fn parse(payloads: Vec<&RawValue>, tables: &[Table]) -> Result<Call, BadCall
         }
     }
     metrics::counter!(UNMAPPED_ROWS).increment(unmapped_rows);
-    // A sender cannot split its batch on request, so one that is too large invalidates more instead.
+    // A sender cannot know how many tags its rows make, so too many invalidate more instead.
     let tags = Some(tags.deduplicated()).filter(|tags| is_exact && tags.len() <= MAX_TAGS_PER_CALL);
     Ok(Call {
         source: Source::RowChange,

@@ -4,14 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use http_body_util::{BodyExt, Limited};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::exchange::Exchange;
-use super::{Proxy, codec};
+use super::{Proxy, codec, record};
 use crate::entry::{Entry, wall_time};
 use crate::invalidation::Source;
 use crate::path::CanonicalPath;
@@ -117,10 +116,12 @@ impl Proxy {
         if let Some(coding) = Coding::of(response.headers()).filter(|_| is_stored_decoded) {
             codec::decode(&mut response, coding);
         }
-        match Limited::new(response.into_body(), self.cache.max_body())
-            .collect()
-            .await
-            .map(|body| body.to_bytes())
+        match record::sample(
+            response.into_body(),
+            self.cache.max_body(),
+            exchange.upstream().response_timeout(),
+        )
+        .await
         {
             Ok(body) if body == entry.content.body => Comparison::Same,
             Ok(_) => Comparison::Differs("body"),

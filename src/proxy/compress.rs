@@ -51,7 +51,7 @@ impl Proxy {
                 let smaller = codec::encode(body, coding).ok().filter(|encoded| encoded.len() < body.len());
                 let _ = entry.forms()[coding as usize]
                     .body
-                    .set(smaller.map(|bytes| Bytes::copy_from_slice(&bytes)));
+                    .set(smaller.and_then(|bytes| self.cache.budget.admit(Bytes::copy_from_slice(&bytes))));
                 self.cache.reweigh(key, &entry);
             })
             .await;

@@ -60,9 +60,10 @@ impl Proxy {
         now: Millis,
     ) -> Response<Body> {
         let content = &held.entry.content;
-        let is_reused = reason.outcome() != Outcome::Miss;
+        let is_reused = matches!(reason.outcome(), Outcome::Hit | Outcome::Stale);
         let wants_range = exchange.scan.conditional && exchange.headers.contains_key(header::RANGE);
-        let is_wanted = is_reused || reason == Reason::Revalidated || content.body.len() >= COMPRESS_AT_ONCE;
+        let is_large_fill = reason.outcome() == Outcome::Miss && content.body.len() >= COMPRESS_AT_ONCE;
+        let is_wanted = is_reused || reason == Reason::Revalidated || is_large_fill;
         let coding = if content.compressible && is_wanted && !wants_range {
             Accepted::of(&exchange.headers).best()
         } else {
@@ -175,7 +176,7 @@ fn apply_conditions(request: &HeaderMap, response: &mut Response<Body>, is_head:
     };
     if let Ok(content_range) = HeaderValue::try_from(format!("bytes {position}/{}", whole.len())) {
         response.headers_mut().insert(header::CONTENT_RANGE, content_range);
-        (*response.status_mut(), *response.body_mut()) = (status, body::full(whole.slice(part)));
+        (*response.status_mut(), *response.body_mut()) = (status, body::part_of(&whole, part));
     }
 }
 

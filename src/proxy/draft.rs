@@ -14,7 +14,7 @@ use crate::entry::{Content, Entry};
 use crate::headers::Headers;
 use crate::path::CanonicalPath;
 use crate::rules::encoding::{self, Coding};
-use crate::rules::freshness::{Limits, Timing};
+use crate::rules::freshness::Timing;
 use crate::rules::reason::Reason;
 use crate::rules::storable::{self, Candidate, Scope};
 use crate::rules::{conditional, tags};
@@ -72,11 +72,12 @@ impl Draft {
         tags.extend(
             confirmed.into_iter().flat_map(|entry| entry.tags().iter()).filter(|tag| !tag::is_built_in(tag)),
         );
-        if scope == Scope::Identity {
-            // How long access lasts is for the endpoint alone to say.
-            limits = Limits { route_ttl: None, ..limits };
-        } else {
-            tags.extend(config.routes.fill(path, |route| &route.tags).iter());
+        let mut tagged = !tags.is_empty();
+        tags.extend(config.routes.fill(path, |route| &route.tags).iter());
+        match scope {
+            // Whether and how long access is remembered is for the endpoint alone to say.
+            Scope::Identity => limits.route_ttl = None,
+            _ => tagged = !tags.is_empty(),
         }
         if confirmed.is_some() {
             tags = tags.deduplicated();
@@ -89,8 +90,7 @@ impl Draft {
 
         let (status, headers, compress) =
             (response.status(), response.headers(), config.settings.cache.compress);
-        let candidate =
-            Candidate { status, headers, tagged: !tags.is_empty(), scope, credentials, timing, compress };
+        let candidate = Candidate { status, headers, tagged, scope, credentials, timing, compress };
         let terms = storable::terms(&candidate, &limits)?;
         let length = response.body().size_hint();
         if length.lower() > max_body as u64 {

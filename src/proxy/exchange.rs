@@ -57,11 +57,11 @@ impl Exchange {
         Self { arrived, route: route.index, live, client, method, uri, version, headers, scan, on_upgrade }
     }
 
-    /// A GET that the proxy makes up, on behalf of this exchange.
+    /// A GET that the proxy makes up, on behalf of this exchange and for the same upstream.
     pub fn derive(&self, uri: Uri, headers: HeaderMap) -> Self {
         let (mut head, ()) = Request::new(()).into_parts();
         (head.uri, head.headers) = (uri, headers);
-        Self { arrived: self.arrived, ..Self::new(self.live.clone(), head, self.client) }
+        Self { arrived: self.arrived, route: self.route, ..Self::new(self.live.clone(), head, self.client) }
     }
 
     pub fn config(&self) -> &Config {

@@ -5,14 +5,12 @@ use std::time::SystemTime;
 
 use foldhash::HashMap;
 use http::{HeaderMap, HeaderValue, Request, Uri, header};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::{Deserialize, Serialize};
-use tokio::time::timeout;
 
-use super::Proxy;
 use super::draft::Draft;
 use super::exchange::{Exchange, Intent};
 use super::lookup::{Lookup, Read};
+use super::{Proxy, record};
 use crate::entry::{Entry, wall_time};
 use crate::key::Key;
 use crate::rules::freshness::Timing;
@@ -100,7 +98,7 @@ impl Explanation {
 }
 
 impl Proxy {
-    /// If nothing fresh is stored, it asks the origin once and stores nothing.
+    /// If nothing fresh is stored, it asks the origin once and does not store the answer.
     pub async fn explain(&'static self, uri: Uri, mut headers: HeaderMap) -> Explanation {
         let live = self.live();
         let usual_host = self.usual_host.lock().clone();
@@ -165,13 +163,9 @@ impl Proxy {
             self.cache.max_body(),
         )?;
         // A body of unknown length shows only by being read whether it fits.
-        let body = Limited::new(response.into_body(), self.cache.max_body()).collect();
-        match timeout(exchange.upstream().response_timeout(), body).await {
-            Ok(Ok(body)) if body.trailers().is_none() => Ok((miss.reason, draft.tags)),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Reason::TooLarge),
-            Ok(Err(_)) => Err(Reason::OriginBroken),
-            Ok(Ok(_)) | Err(_) => Err(Reason::Stream),
-        }
+        record::sample(response.into_body(), self.cache.max_body(), exchange.upstream().response_timeout())
+            .await?;
+        Ok((miss.reason, draft.tags))
     }
 
     async fn last_invalidations(&self, tags: &TagList) -> Vec<TagReport> {

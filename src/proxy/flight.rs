@@ -68,7 +68,7 @@ impl Drop for Lead {
     }
 }
 
-/// The upstream's own limits bound the flights: each holds a place in flight or in its queue.
+/// A flight starts with a client's request, and each of its steps has a time limit.
 pub struct Flights {
     in_flight: Mutex<HashMap<Key, watch::Receiver<Option<Landing>>>>,
     skipped_until: quick_cache::sync::Cache<Key, Instant>,

@@ -82,7 +82,9 @@ async fn refuse(exchange: &Exchange, identity: &Identity, mut refusal: Answer) -
 /// Routes that name the same endpoint share its answers, and no client's request has such a key.
 fn shelf_of_identity(exchange: &Exchange, identity: &Identity) -> Shelf {
     let mut key = exchange.config().routes.find(identity.uri.path()).fingerprint.start();
-    key.part([Scope::Identity as u8, exchange.client.tls.into()]).part(exchange.host());
+    let upstream = &exchange.upstream().url;
+    key.part([Scope::Identity as u8, upstream.tls.into()]).part(upstream.authority.as_str());
+    key.part([exchange.client.tls.into()]).part(exchange.host());
     key.part(identity.uri.path()).part(identity.uri.query().unwrap_or_default());
     exchange.scan.credentials.add_to_key(&mut key);
     Shelf { scope: Scope::Identity, primary: key.finish() }

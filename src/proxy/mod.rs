@@ -2,7 +2,6 @@
 
 mod answer;
 mod audit;
-mod budget;
 mod codec;
 mod compress;
 mod deliver;
@@ -30,7 +29,6 @@ use tokio_util::task::TaskTracker;
 use self::answer::Answer;
 use self::audit::Audit;
 pub use self::audit::Finding;
-use self::budget::Budget;
 use self::compress::Compressor;
 use self::exchange::{Exchange, Intent};
 pub use self::explain::Explanation;
@@ -49,7 +47,6 @@ pub struct Proxy {
     pub invalidator: &'static Invalidator,
     live: ArcSwap<Live>,
     flights: Flights,
-    budget: Budget,
     compressor: Compressor,
     audit: Audit,
     /// Writes outlive their clients, and shutdown waits for them.
@@ -87,7 +84,7 @@ impl Proxy {
             cache,
             invalidator,
             flights: Flights::default(),
-            budget: Budget::new(config.settings.cache.memory.as_u64(), cache.max_body()),
+
             compressor: Compressor::default(),
             audit: Audit::default(),
             writes: TaskTracker::new(),

@@ -6,17 +6,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body::{Body as _, Frame};
-use http_body_util::{BodyExt, BodyStream, StreamBody};
+use http_body_util::{BodyExt, BodyStream, LengthLimitError, Limited, StreamBody};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Proxy;
 use super::answer::{Answer, Held, Via};
-use super::budget::UNCOUNTED;
 use super::draft::Draft;
 use super::flight::{Landing, Lead};
 use crate::body::{self, Body, BoxError};
 use crate::cache::Fill;
+use crate::cache::budget::UNCOUNTED;
 use crate::entry::{Entry, wall_time};
 use crate::key::Key;
 use crate::rules::reason::Reason;
@@ -40,6 +40,16 @@ impl Relay {
 
     fn send_frame(&self, frame: Result<Frame<Bytes>, BoxError>) {
         self.send(body::stream(StreamBody::new(stream::iter([frame]))));
+    }
+}
+
+/// Reads a body that is only to be looked at, within the limits of one that is stored.
+pub async fn sample(body: Body, max_body: usize, time_limit: Duration) -> Result<Bytes, Reason> {
+    match timeout(time_limit, Limited::new(body, max_body).collect()).await {
+        Ok(Ok(body)) if body.trailers().is_none() => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Reason::TooLarge),
+        Ok(Err(_)) => Err(Reason::OriginBroken),
+        Ok(Ok(_)) | Err(_) => Err(Reason::Stream),
     }
 }
 
@@ -102,7 +112,7 @@ impl Recording {
         }
         let (max_body, deadline) = (self.proxy.cache.max_body(), Instant::now() + self.time_limit);
         let expected = (body.size_hint().lower() as usize).min(max_body);
-        let budget = &self.proxy.budget;
+        let budget = &self.proxy.cache.budget;
         let (mut buffer, mut charge) = (Vec::with_capacity(expected), budget.charge());
         let (reason, is_lasting) = loop {
             let frame = match timeout_at(deadline, body.frame()).await {

@@ -36,17 +36,8 @@ const SUGGESTIVE_WORDS: [&str; 21] = [
     "bearer",
 ];
 
-const EXEMPT_HEADERS: [&str; 9] = [
-    "user-agent",
-    "sec-*",
-    "*csrf*",
-    "*xsrf*",
-    "*client-ip",
-    "*clientip",
-    "*client-port",
-    "*client-address",
-    "upgrade-insecure-requests",
-];
+const EXEMPT_HEADERS: [&str; 8] =
+    ["user-agent", "sec-*", "*csrf*", "*xsrf*", "*client-ip", "*clientip", "*client-port", "*client-address"];
 
 /// Set by analytics scripts and load balancers, and never read by an API.
 const IGNORED_COOKIES: [&str; 29] = [

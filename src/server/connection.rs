@@ -102,7 +102,7 @@ impl<H: Handler> Connection<H> {
             // One that has carried no request may not have finished its preface, and is simply dropped.
             if run_until(connection.as_mut(), unless_stopped(&self.stop, idle)).await && requests() > 0 {
                 connection.as_mut().graceful_shutdown();
-                let _ = connection.await;
+                run_until(connection, activity.only_client_is_left(limits.client_timeout)).await;
             }
         });
         run_until(serve, activity.downloads.stalled(limits.client_timeout)).await;
@@ -112,7 +112,19 @@ impl<H: Handler> Connection<H> {
 #[derive(Default)]
 struct Activity {
     requests: AtomicU64,
+    /// Each request holds a reference until it is answered.
+    unanswered: Arc<()>,
     downloads: Downloads,
+}
+
+impl Activity {
+    /// Returns once the client has had `limit` to take what was already handed to the connection.
+    async fn only_client_is_left(&self, limit: Duration) {
+        while Arc::strong_count(&self.unanswered) > 1 || !self.downloads.are_over() {
+            sleep(limit / 4).await;
+        }
+        sleep(limit).await;
+    }
 }
 
 /// Naming the bounds here is what lets the compiler see that a connection can be sent to a task.
@@ -151,10 +163,12 @@ fn http2_service<H: Handler>(
 ) -> impl HttpService {
     service_fn(move |request: Request<Incoming>| {
         activity.requests.fetch_add(1, Relaxed);
-        let activity = activity.clone();
-        handler
-            .handle(request, client)
-            .map(move |response| Ok(response.map(|body| activity.downloads.watch(body))))
+        let (activity, unanswered) = (activity.clone(), activity.unanswered.clone());
+        handler.handle(request, client).map(move |response| {
+            let response = response.map(|body| activity.downloads.watch(body));
+            drop(unanswered);
+            Ok(response)
+        })
     })
 }
 

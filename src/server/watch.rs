@@ -10,10 +10,7 @@ use http_body::{Body as _, Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::body::{self, Body, BoxError};
-
-/// A body is handed over in parts of this size. One that fits in a part holds too little to watch.
-const PART: usize = 128 << 10;
+use crate::body::{self, Body, BoxError, SMALL};
 
 /// When a body last gave a part that has not been followed by a request for more.
 type Handed = Mutex<Option<Instant>>;
@@ -23,7 +20,7 @@ pub struct Downloads(Mutex<Vec<Weak<Handed>>>);
 
 impl Downloads {
     pub fn watch(&self, body: Body) -> Body {
-        if body.size_hint().exact().is_some_and(|length| length <= PART as u64) {
+        if body.size_hint().exact().is_some_and(|length| length <= SMALL as u64) {
             return body;
         }
         let handed = Arc::new(Mutex::new(Some(Instant::now())));
@@ -31,6 +28,10 @@ impl Downloads {
         watched.retain(|download| download.strong_count() > 0);
         watched.push(Arc::downgrade(&handed));
         body::stream(Watched { body, handed })
+    }
+
+    pub fn are_over(&self) -> bool {
+        self.0.lock().iter().all(|download| download.strong_count() == 0)
     }
 
     /// Returns once a client has left a download untouched for `limit`.
@@ -56,7 +57,11 @@ impl http_body::Body for Watched {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let poll = match &mut self.body {
-            Body::Whole(rest) if rest.len() > PART => Poll::Ready(Some(Ok(Frame::data(rest.split_to(PART))))),
+            // Copied part by part, so that what the connection buffers does not keep the whole in memory.
+            Body::Whole(rest) if !rest.is_empty() => {
+                let part = Bytes::copy_from_slice(&rest.split_to(SMALL.min(rest.len())));
+                Poll::Ready(Some(Ok(Frame::data(part))))
+            }
             body => Pin::new(body).poll_frame(cx),
         };
         *self.handed.lock() = poll.is_ready().then(Instant::now);

@@ -90,7 +90,7 @@ impl Upstream {
                     let cause = "it used an upgrade or a transfer coding that was not offered";
                     return Err(self.failed(Reason::OriginUnreadable, cause.into()));
                 }
-                Err(error) if error.error().is_parse() => {
+                Err(error) if is_unreadable(error.error()) => {
                     return Err(self.failed(Reason::OriginUnreadable, error.into_error().into()));
                 }
                 Ok(response) => return Ok(self.receive(response, connection)),
@@ -107,7 +107,7 @@ impl Upstream {
         }
     }
 
-    /// A place is held until the response's head arrives, so that long streams do not use them up.
+    /// A place is held until the response's head arrives at most, so that long streams do not use them up.
     async fn admit(&self) -> Result<SemaphorePermit<'_>, Reason> {
         if let Ok(place) = self.in_flight.try_acquire() {
             return Ok(place);
@@ -185,6 +185,12 @@ impl Upstream {
     pub fn response_timeout(&self) -> Duration {
         self.settings.response_timeout
     }
+}
+
+/// Whether a response arrived, and this side refused its head.
+fn is_unreadable(error: &hyper::Error) -> bool {
+    let http2 = std::error::Error::source(error).and_then(|source| source.downcast_ref::<h2::Error>());
+    error.is_parse() || http2.is_some_and(h2::Error::is_library)
 }
 
 /// Whether the body would be passed on in a form that its headers no longer describe.

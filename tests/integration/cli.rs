@@ -55,6 +55,7 @@ async fn a_bad_setting_is_named_with_its_source() {
         ("[cahce]", "cahce"),
         ("cache.max_ttl = 60", "cache.max_ttl"),
         ("cache.memory = 'lots'", "cache.memory"),
+        ("cache.key_headers = ['x-region-*']", "cache.key_headers"),
         ("redis.window = '1h'", "redis.window"),
         ("upstream.url = 'localhost:3000'", "upstream.url"),
         ("upstream.url = 'http://user:hunter2@api/v1'", "upstream.url"),

@@ -178,3 +178,23 @@ async fn nobody_gets_what_the_origin_would_not_give_them() {
     }
     assert!(hits > 1000, "only {hits} hits, which proves little");
 }
+
+#[tokio::test]
+async fn each_route_asks_its_own_upstream_and_route_tags_revoke() {
+    let origin = Origin::with(&[("cache-control", "max-age=60"), ("x-org", "1")]).await;
+    let other = Origin::new(|_| respond(403, &[], "")).await;
+    let more = format!(
+        "[[routes]]\npath = '/whoami'\ntags = ['access']\n\
+         [[routes]]\npath = '/other'\nupstream = '{}'\nidentity = {{ path = '/whoami', header = 'X-Org' }}",
+        other.url()
+    );
+    let (proxy, key) = (Proxy::start(&origin, &format!("{ROUTES}{more}")).await, [("x-api-key", "k")]);
+    proxy.warm(&["/org"], &key).await;
+    assert_eq!(proxy.get_with("/other", &key).await.reason(), "identity-refused");
+    proxy.invalidate(r#"{"tags": ["access"]}"#).await;
+    assert!(proxy.get_with("/org", &key).await.is_hit());
+    assert_eq!(
+        Vec::from_iter(origin.seen().into_iter().map(|seen| seen.url)),
+        ["/whoami", "/org", "/whoami"]
+    );
+}

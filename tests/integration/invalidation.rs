@@ -240,3 +240,17 @@ async fn a_write_whose_tags_cannot_be_read_invalidates_everything() {
     assert_eq!(proxy.send("POST", "/write", &[]).await.reason(), "origin-unreadable");
     assert_eq!(proxy.get("/read").await.reason(), "invalidated");
 }
+
+#[tokio::test]
+async fn a_write_whose_head_is_too_large_for_http2_invalidates_everything() {
+    let origin = Origin::new(|seen| {
+        let (tag, lines) = ("x".repeat(420), if seen.is_read() { 1 } else { 2400 });
+        respond(200, &vec![("xkey", tag.as_str()); lines], "")
+    })
+    .await;
+    let speaks_http2 = Proxy::start(&origin, "cache.keep_tag_headers = true").await;
+    let proxy = Proxy::before(&format!("http://{}", speaks_http2.address), "upstream.http2 = true").await;
+    proxy.warm(&["/read"], &[]).await;
+    assert_eq!(proxy.send("POST", "/write", &[]).await.reason(), "origin-unreadable");
+    assert_eq!(proxy.get("/read").await.reason(), "invalidated");
+}

@@ -329,14 +329,16 @@ async fn an_upload_that_trickles_gives_up_its_place() {
 
 #[tokio::test]
 async fn an_http2_client_that_stops_reading_is_dropped() {
-    let origin = Origin::new(|_| respond(200, &[], "x".repeat(8 << 20))).await;
-    let proxy = Proxy::start(&origin, "proxy.client_timeout = '200ms'").await;
-    let socket = TokioIo::new(TcpStream::connect(proxy.address).await.unwrap());
-    let (mut sender, driver) =
-        hyper::client::conn::http2::handshake(TokioExecutor::new(), socket).await.unwrap();
-    tokio::spawn(driver);
-    let unread =
-        sender.send_request(http::Request::get("http://a/").body(body::empty()).unwrap()).await.unwrap();
-    proxy.wait_for_clients(0).await;
-    assert!(unread.into_body().collect().await.is_err());
+    let origin = Origin::new(|seen| respond(200, &[], "x".repeat(seen.url[1..].parse().unwrap()))).await;
+    for (url, idle_timeout) in [("http://a/8000000", "1h"), ("http://a/2000", "200ms")] {
+        let settings = format!("proxy.client_timeout = '200ms'\nproxy.idle_timeout = '{idle_timeout}'");
+        let proxy = Proxy::start(&origin, &settings).await;
+        let socket = TokioIo::new(TcpStream::connect(proxy.address).await.unwrap());
+        let mut builder = hyper::client::conn::http2::Builder::new(TokioExecutor::new());
+        let (mut sender, driver) = builder.initial_stream_window_size(100).handshake(socket).await.unwrap();
+        tokio::spawn(driver);
+        let unread = sender.send_request(http::Request::get(url).body(body::empty()).unwrap()).await.unwrap();
+        proxy.wait_for_clients(0).await;
+        assert!(unread.into_body().collect().await.is_err());
+    }
 }

@@ -1,6 +1,7 @@
 //! Bounds the memory of large bodies, wherever they are: being recorded, stored, or evicted but still
 //! on their way to a slow client.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
@@ -9,7 +10,7 @@ use bytes::Bytes;
 pub const UNCOUNTED: usize = 64 << 10;
 
 pub struct Budget {
-    used: AtomicUsize,
+    used: Arc<AtomicUsize>,
     limit: usize,
 }
 
@@ -17,27 +18,35 @@ impl Budget {
     /// A body that is being recorded counts twice, since its client holds a copy.
     pub fn new(memory: u64, max_body: usize) -> Self {
         let memory = memory as usize;
-        Self { used: 0.into(), limit: memory + (memory / 4).max(2 * max_body) }
+        Self { used: Arc::default(), limit: memory + (memory / 4).max(2 * max_body) }
     }
 
     pub fn is_spent(&self) -> bool {
         self.used.load(Relaxed) > self.limit
     }
 
-    pub fn charge(&'static self) -> Charge {
-        Charge { budget: self, bytes: 0 }
+    pub fn charge(&self) -> Charge {
+        Charge { used: self.used.clone(), bytes: 0 }
+    }
+
+    /// Counts a large body for as long as it lives. `None` if there is no room for one.
+    pub fn admit(&self, body: Bytes) -> Option<Bytes> {
+        if body.len() <= UNCOUNTED {
+            return Some(body);
+        }
+        (!self.is_spent()).then(|| self.charge().attach(body))
     }
 }
 
 /// Is refunded when dropped.
 pub struct Charge {
-    budget: &'static Budget,
+    used: Arc<AtomicUsize>,
     bytes: usize,
 }
 
 impl Charge {
     pub fn raise_to(&mut self, bytes: usize) {
-        self.budget.used.fetch_add(bytes - self.bytes, Relaxed);
+        self.used.fetch_add(bytes - self.bytes, Relaxed);
         self.bytes = bytes;
     }
 
@@ -56,6 +65,6 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.budget.used.fetch_sub(self.bytes, Relaxed);
+        self.used.fetch_sub(self.bytes, Relaxed);
     }
 }
