@@ -64,7 +64,11 @@ impl Link {
 
     /// Connects if need be, and so finds out what this server cannot do.
     pub async fn check(&self) -> Result<(), StoreError> {
-        self.connected().await.map(drop)
+        // The first attempt may spend its time reading the system's certificates, and prove nothing.
+        match self.connected().await {
+            Err(StoreError::Unavailable(_)) => self.connected().await.map(drop),
+            verdict => verdict.map(drop),
+        }
     }
 
     async fn connected(&self) -> Result<Arc<Connections>, StoreError> {
