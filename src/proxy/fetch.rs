@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use http::{Method, Response, StatusCode, header};
 use tokio::time::{Instant, timeout};
 
@@ -149,14 +150,16 @@ impl Fetch<'_> {
         let time_limit = exchange.upstream().response_timeout();
         let recording =
             Recording { proxy, draft, fill, confirmed, reason, lead, flight, replaces, time_limit };
-        let mut recording = Box::pin(recording.run(origin_body, copy));
+        let mut reading = Box::pin(async move { (recording.read(origin_body, copy).await, recording) });
         let hold_back = if self.dropped_range() { time_limit } else { HOLD_BACK };
-        let reason = match timeout(hold_back, &mut recording).await {
-            Ok(Ok(answer)) => return answer,
-            Ok(Err(reason)) if reason.outcome() == Outcome::Error => return Answer::error(reason),
-            Ok(Err(reason)) => reason,
+        let reason = match timeout(hold_back, &mut reading).await {
+            Ok((read, recording)) => match recording.finish(read).await {
+                Ok(answer) => return answer,
+                Err(reason) if reason.outcome() == Outcome::Error => return Answer::error(reason),
+                Err(reason) => reason,
+            },
             Err(_) => {
-                tokio::spawn(recording);
+                tokio::spawn(reading.then(|(read, recording)| recording.finish(read)));
                 reason
             }
         };

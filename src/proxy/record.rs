@@ -69,10 +69,10 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// Fails with why nothing was stored. The relay then still gets the rest of the body, or its error.
-    pub async fn run(self, body: Body, relay: Relay) -> Result<Answer, Reason> {
+    /// Stores what was read and lands the flight, or fails with why nothing was stored.
+    pub async fn finish(self, read: Result<Bytes, Reason>) -> Result<Answer, Reason> {
         let cache = self.proxy.cache;
-        let body = match self.read(body, &relay).await {
+        let body = match read {
             Ok(body) => body,
             Err(reason @ (Reason::OriginBroken | Reason::OriginTimeout)) => {
                 self.lead.into_iter().for_each(|lead| lead.land(Landing::Failed(reason)));
@@ -105,7 +105,8 @@ impl Recording {
         Ok(Answer { via: if stored { Via::Stored } else { Via::Plain }, ..Answer::entry(reason, held) })
     }
 
-    async fn read(&self, mut body: Body, relay: &Relay) -> Result<Bytes, Reason> {
+    /// Fails with why the body cannot be stored. The relay then still gets the rest of it, or its error.
+    pub async fn read(&self, mut body: Body, relay: Relay) -> Result<Bytes, Reason> {
         if let (Body::Whole(_), Some(confirmed)) = (&body, &self.confirmed) {
             relay.send(body);
             return Ok(confirmed.content.body.clone());
