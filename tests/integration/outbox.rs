@@ -36,10 +36,6 @@ async fn installed() -> (Postgres, Client) {
     (database, owner)
 }
 
-async fn tagged_by_url() -> Origin {
-    Origin::new(|seen| respond(200, &[("cache-tags", &seen.url[1..])], "")).await
-}
-
 /// Polling is too slow to matter, so only NOTIFY can wake it.
 fn draining(database: &Postgres) -> String {
     format!("{NO_SETTLE}postgres.url = '{}'\npostgres.poll_interval = '1h'\n", database.url("owner"))
@@ -55,7 +51,7 @@ async fn drained(owner: &Client) {
 
 #[tokio::test]
 async fn each_kind_of_statement_invalidates_what_it_changed() {
-    let ((database, owner), origin) = (installed().await, tagged_by_url().await);
+    let ((database, owner), origin) = (installed().await, Origin::tagged_by_url().await);
     let over_tls =
         format!("{}postgres.ca_file = '{}'", draining(&database), database.certificates.path("ca"));
     let (proxy, app) = (Proxy::start(&origin, &over_tls).await, database.connect("app").await);
@@ -104,7 +100,7 @@ async fn each_kind_of_statement_invalidates_what_it_changed() {
 
 #[tokio::test]
 async fn transactions_that_commit_out_of_order_lose_nothing() {
-    let ((database, owner), origin) = (installed().await, tagged_by_url().await);
+    let ((database, owner), origin) = (installed().await, Origin::tagged_by_url().await);
     let (proxy, slow) = (Proxy::start(&origin, &draining(&database)).await, database.connect("app").await);
     proxy.warm(&URLS[..2], &[]).await;
     slow.batch_execute("BEGIN; UPDATE books SET version = 1 WHERE id = 1").await.unwrap();
@@ -118,7 +114,8 @@ async fn transactions_that_commit_out_of_order_lose_nothing() {
 
 #[tokio::test]
 async fn rows_stay_until_applied_and_a_new_replica_drains_them_before_it_serves() {
-    let ((database, owner), origin, redis) = (installed().await, tagged_by_url().await, Redis::start().await);
+    let ((database, owner), origin, redis) =
+        (installed().await, Origin::tagged_by_url().await, Redis::start().await);
     Proxy::on(Some(&redis), &origin, "").await.warm(&URLS[..2], &[]).await;
     owner.batch_execute("UPDATE books SET version = 1 WHERE id = 1").await.unwrap();
     let without_redis = format!("{}redis.url = 'redis://127.0.0.1:{}'", draining(&database), free_port());

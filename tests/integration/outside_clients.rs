@@ -6,11 +6,7 @@ use serde_json::Value;
 
 use crate::support::process::{Process, free_port, in_repository, node, wait_for_port};
 use crate::support::proxy::NO_SETTLE;
-use crate::support::{Connection, Origin, Proxy, Redis, respond};
-
-async fn tagged_by_url() -> Origin {
-    Origin::new(|seen| respond(200, &[("cache-tags", &seen.url[1..])], "")).await
-}
+use crate::support::{Connection, Origin, Proxy, Redis};
 
 #[tokio::test]
 async fn json_server_is_cached_and_invalidated() {
@@ -76,7 +72,7 @@ async fn http_cache_tests_fail_only_where_the_docs_say_why() {
 
 #[tokio::test]
 async fn a_client_of_the_base_protocol_invalidates_on_every_replica() {
-    let (redis, origin) = (Redis::start().await, tagged_by_url().await);
+    let (redis, origin) = (Redis::start().await, Origin::tagged_by_url().await);
     let mut replicas = Vec::new();
     for _ in 0..3 {
         replicas.push(Proxy::on(Some(&redis), &origin, "").await);
@@ -106,7 +102,7 @@ async fn a_websocket_and_an_event_stream_pass_through() {
 
 #[tokio::test]
 async fn the_libraries_of_fastly_and_cloudflare_purge() {
-    let origin = tagged_by_url().await;
+    let origin = Origin::tagged_by_url().await;
     let proxy = Proxy::start(&origin, &format!("{NO_SETTLE}admin.token = 'secret'")).await;
     let urls = ["/a", "/b", "/c"];
     let calls: [(&str, &[&str]); 7] = [
@@ -127,7 +123,7 @@ async fn the_libraries_of_fastly_and_cloudflare_purge() {
 
 #[tokio::test]
 async fn the_dashboard_works_in_chromium() {
-    let (redis, origin) = (Redis::start().await, tagged_by_url().await);
+    let (redis, origin) = (Redis::start().await, Origin::tagged_by_url().await);
     let settings = format!("{NO_SETTLE}admin.token = 'secret'\n[[routes]]\npath = '/books/{{id}}'");
     let (proxy, _other) = (
         Proxy::on(Some(&redis), &origin, &settings).await,

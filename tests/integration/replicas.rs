@@ -11,7 +11,7 @@ use crate::support::{Origin, Proxy, Redis, eventually, respond};
 
 async fn pair(settings: &str) -> (Redis, Origin, Proxy, Proxy) {
     let redis = Redis::start().await;
-    let origin = Origin::new(|seen| respond(200, &[("cache-tags", &seen.url[1..])], seen.number)).await;
+    let origin = Origin::tagged_by_url().await;
     let (a, b) =
         (Proxy::on(Some(&redis), &origin, settings).await, Proxy::on(Some(&redis), &origin, settings).await);
     (redis, origin, a, b)

@@ -3,13 +3,13 @@
 use serde_json::json;
 
 use crate::support::proxy::NO_SETTLE;
-use crate::support::{Headers, Origin, Proxy, respond};
+use crate::support::{Headers, Origin, Proxy};
 
 const TABLES: &str = "[[tables]]\nname = 'public.books'\ntags = ['book:{id}', 'author:{author}']\n";
 const URLS: [&str; 5] = ["/book:9007199254740993", "/book:2", "/author:a-1", "/author:b.2", "/other"];
 
 async fn start() -> Proxy {
-    let origin = Origin::new(|seen| respond(200, &[("cache-tags", &seen.url[1..])], "")).await;
+    let origin = Origin::tagged_by_url().await;
     Proxy::start(&origin, &format!("{NO_SETTLE}{TABLES}")).await
 }
 

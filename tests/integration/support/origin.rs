@@ -94,6 +94,11 @@ impl Origin {
         Self::new(move |seen| respond(200, headers, seen.number)).await
     }
 
+    /// Answers `/name` with the tag `name` and the request's number.
+    pub async fn tagged_by_url() -> Self {
+        Self::new(|seen| respond(200, &[("cache-tags", &seen.url[1..])], seen.number)).await
+    }
+
     /// Answers with the status and headers that a request asks for in `reply-status` and `reply-*`.
     pub async fn obedient() -> Self {
         Self::new(|seen| {
