@@ -5,11 +5,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use http::{HeaderName, StatusCode};
-use serde::{Deserialize, Serialize};
+use http::StatusCode;
 
 use crate::headers::Headers;
+use crate::key::Key;
 use crate::tag::{TagId, TagList};
+use crate::variant::{Address, Variant};
 
 /// A reading of the logical clock, which moves by one with each invalidation.
 pub type Clock = u64;
@@ -26,7 +27,7 @@ pub fn millis(duration: Duration) -> Millis {
 }
 
 /// The moments at which an entry's uses end.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Lifetime {
     /// When the origin made the response, which is where its age counts from.
     pub born: Millis,
@@ -76,8 +77,7 @@ pub struct Content {
     pub status: StatusCode,
     pub headers: Headers,
     pub body: Bytes,
-    /// The request headers that select this variant.
-    pub vary: Box<[HeaderName]>,
+    pub variant: Arc<Variant>,
     /// Whether requests with credentials may be given it, whatever those are.
     pub public: bool,
     pub compressible: bool,
@@ -110,6 +110,11 @@ impl Entry {
         let mut tag_ids = Vec::with_capacity(tags.len());
         tag_ids.extend(tags.iter().map(TagId::of));
         Self { content, tags, tag_ids: tag_ids.into(), stamp: stamp.into(), forms: OnceLock::new() }
+    }
+
+    /// Its address among the entries of the URL with this key.
+    pub fn address(&self, primary: Key) -> Address {
+        Address { primary, selection: self.content.variant.selection }
     }
 
     pub fn tags(&self) -> &TagList {
@@ -151,7 +156,7 @@ impl Entry {
         size_of::<Self>()
             + self.content.body.len()
             + self.content.headers.weight()
-            + size_of_val(&*self.content.vary)
+            + self.content.variant.weight()
             + self.tags.as_lines().len()
             + size_of_val(&*self.tag_ids)
             + self.forms.get().map_or(0, |forms| compressed(forms))

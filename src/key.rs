@@ -21,11 +21,29 @@ impl Key {
         builder
     }
 
+    /// Enough to tell a few values apart, and too little to stand for one.
+    pub fn short(&self) -> u32 {
+        let [a, b, c, d, ..] = self.0;
+        u32::from_le_bytes([a, b, c, d])
+    }
+
     /// Starts the key of something that belongs to this one. `kind` keeps the uses apart.
     pub fn child(&self, kind: &str) -> KeyBuilder {
         let mut builder = KeyBuilder::default();
         builder.part(self).part(kind);
         builder
+    }
+}
+
+impl From<[u8; 32]> for Key {
+    fn from(digest: [u8; 32]) -> Self {
+        Self(digest)
+    }
+}
+
+impl From<Key> for [u8; 32] {
+    fn from(key: Key) -> Self {
+        key.0
     }
 }
 

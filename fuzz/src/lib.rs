@@ -6,16 +6,18 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use tagcache::config::Table;
 use tagcache::invalidation::{purge, webhook};
 use tagcache::path::CanonicalPath;
-use tagcache::rules::credentials::CredentialRules;
 use tagcache::rules::freshness::{Limits, Timing};
 use tagcache::rules::pattern::Patterns;
 use tagcache::rules::range::{self, Selection};
 use tagcache::rules::request::{self, RequestRules};
+use tagcache::rules::roles::OwnNames;
 use tagcache::rules::storable::{self, Candidate, Scope};
+use tagcache::rules::vary::Chooser;
 use tagcache::rules::write::Write;
-use tagcache::rules::{conditional, encoding, tags, vary};
+use tagcache::rules::{conditional, encoding, query, tags};
 use tagcache::tag::{self, TagList};
 use tagcache::template::Template;
+use tagcache::variant::Vary;
 
 const NAMES: &str = "cache-control cdn-cache-control surrogate-control age expires date vary etag \
     last-modified content-encoding accept-encoding accept-language if-none-match if-modified-since if-range \
@@ -53,7 +55,7 @@ fn check_text(text: &str) {
     if let Ok(template) = Template::parse(text) {
         assert_eq!(template.fill(|field| Ok::<_, ()>(format!("{{{field}}}"))).as_deref(), Ok(text));
     }
-    assert!(request::keyed_query(text, &Patterns::new([text]), true).len() <= text.len());
+    assert!(query::keyed(text, &Patterns::new([text]), true).len() <= text.len());
 }
 
 fn check_bodies(body: &[u8]) {
@@ -66,12 +68,12 @@ fn check_bodies(body: &[u8]) {
 }
 
 fn check_headers(mut headers: HeaderMap) {
-    static RULES: LazyLock<RequestRules> =
-        LazyLock::new(|| RequestRules::new(CredentialRules::new(&[], &[], &[], &[]), &[]));
+    static RULES: LazyLock<RequestRules> = LazyLock::new(|| RequestRules::new(OwnNames::default()));
     let scan = RULES.scan(&mut headers);
     let (credentials, names) = (&scan.credentials, Vec::from_iter(headers.keys().cloned()));
     assert!(scan.keyed.iter().all(|(name, value)| request::keyed_value(name, value).len() <= value.len()));
-    vary::variant_key(tagcache::key::Key::of(""), &names, &headers, credentials);
+    let vary = Vary { names: names.clone().into(), is_strict: true };
+    Chooser { headers: &headers, scan: &scan }.variant(vary);
 
     let (status, timing) = (StatusCode::OK, Timing { sent: NOW, received: NOW });
     let candidate = Candidate {

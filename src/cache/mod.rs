@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use self::budget::Budget;
-pub use self::entries::{Fill, Found, Place};
+pub use self::entries::{Fill, Found};
 pub use self::follower::Follower;
 use self::history::History;
 use self::ledger::Ledger;
@@ -50,7 +50,6 @@ pub struct Cache {
     bypass: AtomicBool,
     memory_limit: u64,
     max_body: usize,
-    max_variants: usize,
     default_settle: Duration,
 }
 
@@ -64,7 +63,7 @@ impl Cache {
         // Like the one in Redis, the embedded clock starts above every value that a lost one issued.
         let cursor = if shared.is_some() { 0 } else { wall_time() * 1000 };
         Ok(Self {
-            memory: Memory::new(memory_limit - ledger_bytes, max_body)?,
+            memory: Memory::new(memory_limit - ledger_bytes, max_body, settings.cache.max_variants)?,
             budget: Budget::new(memory_limit, max_body as usize),
             ledger: Ledger::new(cursor, ledger_tags as usize),
             history: Mutex::default(),
@@ -72,7 +71,6 @@ impl Cache {
             bypass: false.into(),
             memory_limit,
             max_body: max_body as usize,
-            max_variants: settings.cache.max_variants,
             default_settle: settings.invalidation.settle,
         })
     }

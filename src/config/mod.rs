@@ -19,9 +19,9 @@ pub use self::secret::Secret;
 pub use self::settings::*;
 pub use self::tables::Table;
 pub use self::validate::MAX_SETTLE;
-use crate::rules::credentials::CredentialRules;
 use crate::rules::fields::SURROGATE_CONTROL;
 use crate::rules::request::RequestRules;
+use crate::rules::roles::OwnNames;
 
 /// A setting that cannot be used, by its key.
 #[derive(Debug)]
@@ -60,9 +60,15 @@ impl Config {
         validate::check(&settings)?;
         let routes = Routes::new(&settings)?;
         let tables = Table::all(&settings)?;
-        let CredentialSettings { headers, exempt_headers, cookies, ignored_cookies } = &settings.credentials;
-        let credentials = CredentialRules::new(headers, exempt_headers, cookies, ignored_cookies);
-        let request_rules = RequestRules::new(credentials, &settings.cache.key_headers);
+        let own_names = OwnNames {
+            key_headers: &settings.cache.key_headers,
+            ignored_headers: &settings.cache.ignore_headers,
+            credential_headers: &settings.credentials.headers,
+            exempt_headers: &settings.credentials.exempt_headers,
+            cookies: &settings.credentials.cookies,
+            ignored_cookies: &settings.credentials.ignored_cookies,
+        };
+        let request_rules = RequestRules::new(own_names);
         let tag_headers = validate::header_names("cache.tag_headers", &settings.cache.tag_headers)?;
 
         let partitions = routes.iter().filter_map(|route| Some(route.identity.as_ref()?.header.clone()));

@@ -98,7 +98,14 @@ impl Route {
         }
         let client_cache_control =
             route.client_cache_control.as_deref().map(HeaderValue::from_str).transpose();
-        let sharing = (route, credentials, &cache.version, &cache.key_headers, &cache.tag_headers);
+        let sharing = (
+            route,
+            credentials,
+            &cache.version,
+            &cache.key_headers,
+            &cache.ignore_headers,
+            &cache.tag_headers,
+        );
         let origin =
             (route.upstream.as_ref().or(upstream.url.as_ref()), upstream.keep_host, cache.keep_tag_headers);
         Ok(Self {

@@ -96,6 +96,7 @@ section!(CacheSettings {
     max_variants: usize = 64,
     version: String = String::new(),
     key_headers: Vec<String> = Vec::new(),
+    ignore_headers: Vec<String> = Vec::new(),
     tag_headers: Vec<String> = TAG_HEADERS.map(String::from).into(),
     keep_tag_headers: bool = false,
     honor_client_no_cache: bool = false,

@@ -102,6 +102,15 @@ pub(super) fn check(settings: &Settings) -> Result<(), Invalid> {
         !keyed.iter().any(|name| name == "authorization" || name == "cookie"),
         "cannot name Authorization or Cookie; set credentials = \"partition\" on a route instead",
     )?;
+    patterns("cache.ignore_headers", &cache.ignore_headers)?;
+    let is_essential = |name: &String| {
+        ["authorization", "cookie", "host"].iter().any(|known| name.eq_ignore_ascii_case(known))
+    };
+    require(
+        "cache.ignore_headers",
+        !cache.ignore_headers.iter().any(is_essential),
+        "cannot name Authorization, Cookie or Host; single cookies go in credentials.ignored_cookies",
+    )?;
     require("audit.sample", (0.0..=1.0).contains(&settings.audit.sample), "must be from 0 to 1")?;
     require(
         "log.level",

@@ -8,12 +8,19 @@ use crate::body::Body;
 use crate::entry::Entry;
 use crate::key::Key;
 use crate::rules::reason::Reason;
+use crate::variant::Address;
 
-/// An entry and its key.
+/// An entry and the key of its URL.
 #[derive(Clone)]
 pub struct Held {
     pub key: Key,
     pub entry: Arc<Entry>,
+}
+
+impl Held {
+    pub fn address(&self) -> Address {
+        self.entry.address(self.key)
+    }
 }
 
 pub enum Payload {
@@ -36,21 +43,23 @@ pub enum Via {
 
 pub struct Answer {
     pub reason: Reason,
+    /// The headers that caused it, where the reason is about some.
+    pub blamed: Vec<HeaderName>,
     pub via: Via,
     pub payload: Payload,
 }
 
 impl Answer {
     pub fn entry(reason: Reason, held: Held) -> Self {
-        Self { reason, via: Via::Plain, payload: Payload::Entry(held) }
+        Self { reason, blamed: Vec::new(), via: Via::Plain, payload: Payload::Entry(held) }
     }
 
     pub fn origin(reason: Reason, response: Response<Body>) -> Self {
-        Self { reason, via: Via::Plain, payload: Payload::Origin(Box::new(response)) }
+        Self { reason, blamed: Vec::new(), via: Via::Plain, payload: Payload::Origin(Box::new(response)) }
     }
 
     pub fn error(reason: Reason) -> Self {
-        Self { reason, via: Via::Plain, payload: Payload::Error(reason) }
+        Self { reason, blamed: Vec::new(), via: Via::Plain, payload: Payload::Error(reason) }
     }
 
     pub fn status(&self) -> StatusCode {

@@ -15,7 +15,7 @@ use crate::entry::{Entry, wall_time};
 use crate::invalidation::Source;
 use crate::path::CanonicalPath;
 use crate::rules::encoding::Coding;
-use crate::rules::{request, storable};
+use crate::rules::{query, storable};
 use crate::tag::TagList;
 use crate::telemetry::catalogue::AUDITS;
 
@@ -83,7 +83,7 @@ impl Proxy {
         if !entry.is_fresh(wall_time()) || !self.cache.is_valid_for(entry, Instant::now()).await {
             return "skipped";
         }
-        let (route, url) = (exchange.route().pattern.clone(), request::redacted(&exchange.uri));
+        let (route, url) = (exchange.route().pattern.clone(), query::redacted(&exchange.uri));
         tracing::warn!(
             route,
             url,

@@ -15,15 +15,18 @@ use crate::rules::encoding::{self, Accepted, Coding};
 use crate::rules::fields::CACHE_STATUS;
 use crate::rules::range::{self, Selection};
 use crate::rules::reason::{Outcome, Reason};
-use crate::rules::{conditional, request, tags, vary};
+use crate::rules::{conditional, query, tags, vary};
 
 /// A smaller body is compressed only once it has been asked for twice.
 const COMPRESS_AT_ONCE: usize = 16 << 10;
+/// How many headers a `detail` names.
+const MAX_BLAMED: usize = 4;
 
 impl Proxy {
     pub(super) fn deliver(&'static self, exchange: &mut Exchange, answer: Answer) -> Response<Body> {
-        let (now, Answer { reason, via, payload }) = (wall_time(), answer);
-        let cache_status = cache_status(exchange, reason, via, &payload, now);
+        let now = wall_time();
+        let cache_status = cache_status(exchange, &answer, now);
+        let Answer { reason, via, payload, .. } = answer;
         let mut response = match payload {
             Payload::Entry(held) => self.entry_response(exchange, &held, reason, now),
             Payload::Origin(response) => origin_response(exchange, *response),
@@ -71,8 +74,12 @@ impl Proxy {
         };
         let compressed = coding.and_then(|coding| self.compressed(held, coding));
         // Only a body that the cache does not transform is stored in the origin's coding, and varies on it.
-        let accepted =
-            content.vary.contains(&header::ACCEPT_ENCODING).then(|| Accepted::of(&exchange.headers));
+        let accepted = content
+            .variant
+            .vary
+            .names
+            .contains(&header::ACCEPT_ENCODING)
+            .then(|| Accepted::of(&exchange.headers));
 
         // Unless its conditions are still needed, the request's map is reused, which saves allocating one.
         let mut headers =
@@ -188,13 +195,8 @@ fn strip_body(response: &mut Response<Body>) {
 }
 
 /// RFC 9211.
-fn cache_status(
-    exchange: &Exchange,
-    reason: Reason,
-    via: Via,
-    payload: &Payload,
-    now: Millis,
-) -> HeaderValue {
+fn cache_status(exchange: &Exchange, answer: &Answer, now: Millis) -> HeaderValue {
+    let Answer { reason, via, ref payload, ref blamed } = *answer;
     let mut text = String::with_capacity(32);
     if matches!(reason, Reason::Fresh | Reason::Revalidating) {
         text.push_str("tagcache; hit");
@@ -212,6 +214,9 @@ fn cache_status(
     }
     if reason != Reason::Fresh {
         text.extend(["; detail=", reason.name()]);
+    }
+    for (index, name) in blamed.iter().take(MAX_BLAMED).enumerate() {
+        text.extend([if index == 0 { ":" } else { "/" }, name.as_str()]);
     }
     if let (Reason::Credentials, Payload::Origin(response)) = (reason, payload)
         && let Some(name) = exchange
@@ -232,7 +237,7 @@ fn report(exchange: &Exchange, reason: Reason, via: Via, status: StatusCode) {
             target: "tagcache::access",
             client = %exchange.client.ip,
             method = %exchange.method,
-            url = request::redacted(&exchange.uri),
+            url = query::redacted(&exchange.uri),
             route = route.pattern,
             status = status.as_u16(),
             outcome = reason.outcome().name(),

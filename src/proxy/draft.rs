@@ -9,9 +9,9 @@ use super::codec;
 use super::exchange::Exchange;
 use super::lookup::Read;
 use crate::body::Body;
-use crate::cache::Place;
 use crate::entry::{Content, Entry};
 use crate::headers::Headers;
+use crate::key::Key;
 use crate::path::CanonicalPath;
 use crate::rules::encoding::{self, Coding};
 use crate::rules::freshness::Timing;
@@ -24,7 +24,7 @@ use crate::tag::{self, MAX_TAG_BYTES, TagList};
 pub struct Draft {
     pub content: Content,
     pub tags: TagList,
-    pub place: Place,
+    pub primary: Key,
 }
 
 impl Exchange {
@@ -119,21 +119,16 @@ impl Draft {
                 && name != header::CONTENT_LENGTH
                 && (keeps_tags || !config.tag_headers.contains(name))
         };
-        let key = read.variant_key(&terms.vary);
         let content = Content {
             status,
             headers: Headers::pack(headers, is_stored),
             body: bytes::Bytes::new(),
-            vary: terms.vary,
+            variant: read.chooser().variant(terms.vary).shared(),
             public: terms.public,
             compressible,
             lifetime: terms.lifetime,
         };
-        Ok(Self {
-            content,
-            tags,
-            place: Place { primary: read.shelf.primary, key, counted: !terms.per_credential },
-        })
+        Ok(Self { content, tags, primary: read.shelf.primary })
     }
 }
 

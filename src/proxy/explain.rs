@@ -1,21 +1,23 @@
 //! Walks a request through the proxy's own steps, and reports why it is or is not cached.
 
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use foldhash::HashMap;
-use http::{HeaderMap, HeaderValue, Request, Uri, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri, header};
 use serde::{Deserialize, Serialize};
 
 use super::draft::Draft;
 use super::exchange::{Exchange, Intent};
 use super::lookup::{Lookup, Read};
 use super::{Proxy, record};
+use crate::cache::Validity;
 use crate::entry::{Entry, wall_time};
 use crate::key::Key;
 use crate::rules::freshness::Timing;
+use crate::rules::query;
 use crate::rules::reason::Reason;
-use crate::rules::request;
 use crate::rules::storable::Scope;
 use crate::server::Client;
 use crate::tag::TagList;
@@ -32,6 +34,9 @@ pub struct Explanation {
     pub reason: String,
     pub explanation: String,
     pub fix: Option<String>,
+    /// The request headers that keep it from the stored variants.
+    #[serde(default)]
+    pub differs_in: Vec<String>,
     pub tags: Vec<TagReport>,
 }
 
@@ -92,7 +97,9 @@ impl Explanation {
         (self.cached, self.tier) = (true, Some(tier.to_owned()));
         (self.age, self.ttl) =
             (Some(now.saturating_sub(lifetime.born) / 1000), Some(lifetime.seconds_left(now)));
-        entry.content.vary.iter().for_each(|name| self.add_key_part("vary", name.as_str()));
+        for (name, _) in &entry.content.variant.selectors {
+            self.add_key_part("vary", name.as_str());
+        }
         (Reason::Fresh, entry.tags().clone())
     }
 }
@@ -114,12 +121,14 @@ impl Proxy {
 
         let route =
             Some(exchange.route()).filter(|route| route.is_configured()).map(|route| route.pattern.clone());
-        let mut report =
-            Explanation { url: request::redacted(&exchange.uri), route, ..Explanation::default() };
+        let mut report = Explanation { url: query::redacted(&exchange.uri), route, ..Explanation::default() };
         let (reason, tags) =
             self.trace(&exchange, &mut report).await.unwrap_or_else(|reason| (reason, TagList::default()));
         report.reason = reason.name().to_owned();
         report.explanation = reason.explanation().to_owned();
+        if reason == Reason::Variant {
+            report.explanation += &format!(" It differs in: {}.", report.differs_in.join(", "));
+        }
         report.fix = reason.fix().map(str::to_owned);
         if reason == Reason::Credentials {
             let names: Vec<_> = exchange.scan.credentials.headers().map(|(name, _)| name.as_str()).collect();
@@ -153,6 +162,10 @@ impl Proxy {
                 Lookup::Miss(miss) => miss,
             },
         };
+        if let Some(entry) = self.stored_for_usual_clients(read).filter(|_| miss.reason == Reason::Variant) {
+            return Ok(report.describe_entry(&entry, "memory"));
+        }
+        report.differs_in = miss.differs_in.iter().map(ToString::to_string).collect();
         let sent = wall_time();
         let mut response = exchange.upstream().send(exchange.fill_request(), None).await?;
         let draft = Draft::new(
@@ -166,6 +179,19 @@ impl Proxy {
         record::sample(response.into_body(), self.cache.max_body(), exchange.upstream().response_timeout())
             .await?;
         Ok((miss.reason, draft.tags))
+    }
+
+    /// Nearly every client negotiates, so a question that does not is taken to be about any of them.
+    fn stored_for_usual_clients(&self, read: Read<'_>) -> Option<Arc<Entry>> {
+        let is_left_open = |name: &HeaderName| {
+            [header::ACCEPT, header::ACCEPT_LANGUAGE].contains(name)
+                && !read.exchange.headers.contains_key(name)
+        };
+        let primary = read.shelf.primary;
+        let (variant, differences) = read.nearest(self.cache.variants(primary))?;
+        let (entry, validity) = self.cache.find(primary, |_| variant.selection).entry?;
+        let is_usable = validity == Validity::Valid && entry.is_fresh(wall_time()) && read.may_use(&entry);
+        (is_usable && differences.iter().all(is_left_open)).then_some(entry)
     }
 
     async fn last_invalidations(&self, tags: &TagList) -> Vec<TagReport> {

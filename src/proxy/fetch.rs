@@ -63,7 +63,11 @@ impl Fetch<'_> {
             fetched.timing,
             max_body,
         ) {
-            Ok(draft) => Box::pin(self.store(fetched, draft)).await,
+            Ok(draft) => {
+                let blamed = std::mem::take(&mut self.miss.differs_in);
+                let answer = Box::pin(self.store(fetched, draft)).await;
+                if answer.reason == Reason::Variant { Answer { blamed, ..answer } } else { answer }
+            }
             Err(reason) => self.pass_on(fetched.response, reason).await,
         }
     }
@@ -108,9 +112,9 @@ impl Fetch<'_> {
     async fn pass_on(mut self, response: Response<Body>, reason: Reason) -> Answer {
         let status = response.status();
         if storable::is_definite(status) {
-            self.proxy.flights.skip(self.read.flight_key(self.miss.key), self.read.exchange.arrived);
+            self.proxy.flights.skip(self.read.flight_key(self.miss.address), self.read.exchange.arrived);
             if let Some(prior) = self.miss.prior.take() {
-                Box::pin(self.proxy.cache.remove(prior.key)).await;
+                Box::pin(self.proxy.cache.remove(prior.address())).await;
             }
         }
         self.land(if storable::is_error(status) { Landing::ServerError } else { Landing::Unshareable });
@@ -133,7 +137,7 @@ impl Fetch<'_> {
     async fn store(mut self, fetched: Fetched, draft: Draft) -> Answer {
         let Fetched { response, confirmed, fill, .. } = fetched;
         let (proxy, exchange) = (self.proxy, self.read.exchange);
-        let flight = self.read.flight_key(self.miss.key);
+        let flight = self.read.flight_key(self.miss.address);
         if self.skips_queue {
             proxy.flights.stop_skipping(&flight);
         }
@@ -146,7 +150,7 @@ impl Fetch<'_> {
         let reason = if confirmed.is_some() { Reason::Revalidated } else { self.miss.reason };
         let (head, origin_body) = response.into_parts();
         let (copy, client_body) = relay();
-        let (lead, replaces) = (self.lead.take(), self.miss.prior.take().map(|held| held.key));
+        let (lead, replaces) = (self.lead.take(), self.miss.prior.take().map(|held| held.address()));
         let time_limit = exchange.upstream().response_timeout();
         let recording =
             Recording { proxy, draft, fill, confirmed, reason, lead, flight, replaces, time_limit };

@@ -1,6 +1,6 @@
 //! Asks the API who is calling, so that callers who see the same data share entries.
 
-use http::{HeaderMap, HeaderName, StatusCode, header};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
 use super::Proxy;
 use super::answer::{Answer, Held};
@@ -10,6 +10,7 @@ use crate::cache::Validity;
 use crate::config::Identity;
 use crate::entry::wall_time;
 use crate::rules::reason::Reason;
+use crate::rules::roles::Role;
 use crate::rules::storable::Scope;
 
 impl Proxy {
@@ -29,10 +30,10 @@ impl Proxy {
         }
         let shelf = shelf_of_identity(exchange, identity);
         // An identity has no variants, so a warm one is found without making up its request.
-        let found = self.cache.find(shelf.primary, |_| shelf.primary);
+        let found = self.cache.find(shelf.primary, |_| None);
         let answer = match found.entry {
             Some((entry, Validity::Valid)) if entry.is_fresh(wall_time()) => {
-                Answer::entry(Reason::Fresh, Held { key: found.key, entry })
+                Answer::entry(Reason::Fresh, Held { key: shelf.primary, entry })
             }
             _ => Box::pin(self.fetch_identity(exchange, identity, shelf)).await,
         };
@@ -56,9 +57,16 @@ impl Proxy {
     }
 }
 
-/// The request to the identity endpoint: the client's credentials, and of its other headers only `also`.
+/// What an identity endpoint is told about the calling service.
+fn workloads(exchange: &Exchange) -> impl Iterator<Item = &(HeaderName, HeaderValue)> {
+    let roles = &exchange.config().request_rules.roles;
+    exchange.scan.keyed.iter().filter(|(name, _)| roles.of(name) == Role::Workload)
+}
+
+/// The request to the identity endpoint: who calls, and of the client's other headers only `also`.
 fn question(exchange: &Exchange, identity: &Identity, also: &[HeaderName]) -> Exchange {
-    let mut headers: HeaderMap = exchange.scan.credentials.headers().cloned().collect();
+    let mut headers: HeaderMap =
+        exchange.scan.credentials.headers().chain(workloads(exchange)).cloned().collect();
     headers.extend(also.iter().filter_map(|name| Some((name.clone(), exchange.headers.get(name)?.clone()))));
     exchange.derive(identity.uri.clone(), headers)
 }
@@ -87,5 +95,8 @@ fn shelf_of_identity(exchange: &Exchange, identity: &Identity) -> Shelf {
     key.part([exchange.client.tls.into()]).part(exchange.host());
     key.part(identity.uri.path()).part(identity.uri.query().unwrap_or_default());
     exchange.scan.credentials.add_to_key(&mut key);
+    for (name, value) in workloads(exchange) {
+        key.part(name).part(value);
+    }
     Shelf { scope: Scope::Identity, primary: key.finish() }
 }

@@ -21,7 +21,7 @@ impl Proxy {
         if let Some(held) = miss.expired()
             && wall_time() < held.entry.content.lifetime.while_revalidating_until
         {
-            if let Role::Leader(lead) = self.flights.join(read.flight_key(miss.key)) {
+            if let Role::Leader(lead) = self.flights.join(read.flight_key(miss.address)) {
                 self.spawn_lead(read, lead);
             }
             return Answer::entry(Reason::Revalidating, held.clone());
@@ -48,7 +48,7 @@ impl Proxy {
 
     async fn fetch_or_wait(&'static self, read: Read<'_>, miss: Miss) -> Answer {
         let arrived = read.exchange.arrived;
-        let (mut variant, mut skips_queue) = (miss.key, false);
+        let (mut variant, mut skips_queue) = (miss.address, false);
         for _ in 0..MAX_FLIGHTS {
             let flight = read.flight_key(variant);
             skips_queue = self.flights.is_skipped(&flight, arrived);
@@ -63,8 +63,10 @@ impl Proxy {
             };
             match ticket.landing().await {
                 Some(Landing::Entry { held, as_of, reason, via }) => {
-                    variant = read.variant_key(&held.entry.content.vary);
-                    if variant == held.key && self.suits_waiter(read, &held, as_of).await {
+                    let selection = read.selection(&held.entry.content.variant.vary);
+                    if selection != held.address().selection {
+                        variant.selection = selection;
+                    } else if self.suits_waiter(read, &held, as_of).await {
                         return Answer { via, ..Answer::entry(reason, held) };
                     }
                 }
@@ -129,8 +131,10 @@ impl Proxy {
                 fresh => return fresh,
             }
         }
-        match self.cache.load(read.shelf.primary, |names| read.variant_key(names)).await {
-            Some((key, entry)) if read.may_use(&entry) => judge(read, Held { key, entry }),
+        match self.cache.load(miss.address, |vary| read.selection(vary)).await {
+            Some(entry) if read.may_use(&entry) => judge(read, Held { key: read.shelf.primary, entry }),
+            // The store may have shown other variants.
+            None if miss.reason == Reason::Cold => Lookup::Miss(self.absent(read, miss.address)),
             _ => Lookup::Miss(miss),
         }
     }

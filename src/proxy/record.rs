@@ -21,6 +21,7 @@ use crate::entry::{Entry, wall_time};
 use crate::key::Key;
 use crate::rules::reason::Reason;
 use crate::stall::Stalled;
+use crate::variant::Address;
 
 /// Takes the pieces of a body. It holds no more than `cache.max_body` and one frame.
 pub struct Relay(mpsc::UnboundedSender<Body>);
@@ -62,8 +63,8 @@ pub struct Recording {
     pub reason: Reason,
     pub lead: Option<Lead>,
     pub flight: Key,
-    /// The key of the entry that this response supersedes.
-    pub replaces: Option<Key>,
+    /// The entry that this response supersedes.
+    pub replaces: Option<Address>,
     /// Waiters are released after this, even if the body goes on.
     pub time_limit: Duration,
 }
@@ -86,14 +87,14 @@ impl Recording {
                 return Err(reason);
             }
         };
-        let Self { draft: Draft { mut content, tags, place }, fill, reason, .. } = self;
+        let Self { draft: Draft { mut content, tags, primary }, fill, reason, .. } = self;
         content.body = body;
         let entry = cache.finish_fill(fill, content, &tags, wall_time());
         if let Some(confirmed) = &self.confirmed {
             entry.adopt_forms(confirmed);
         }
-        let stored = cache.insert(place, &entry).await;
-        let held = Held { key: place.key, entry };
+        let stored = cache.insert(primary, &entry).await;
+        let held = Held { key: primary, entry };
         if let Some(lead) = self.lead {
             lead.land(Landing::Entry {
                 held: held.clone(),

@@ -22,9 +22,21 @@ pub struct Timing {
     pub received: Millis,
 }
 
+impl Limits {
+    /// The route's `ttl`, if it applies to this status.
+    pub fn route_ttl_for(&self, status: StatusCode) -> Option<Millis> {
+        self.route_ttl.filter(|_| is_cacheable_by_default(status))
+    }
+}
+
 /// RFC 9110, section 15.1.
 fn is_cacheable_by_default(status: StatusCode) -> bool {
     matches!(status.as_u16(), 200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501)
+}
+
+/// Whether the origin itself says how long caches may use the response, if only for no time at all.
+pub fn is_stated(headers: &HeaderMap, governing: &Governing) -> bool {
+    governing.directives.no_cache || explicit_lifetime(headers, governing, 0).is_some()
 }
 
 /// The lifetime of a response that nothing forbids storing, or why it has none.
@@ -40,7 +52,7 @@ pub fn lifetime(
     let now = timing.received;
     let born = now.saturating_sub(initial_age(headers, timing));
     let by_default = is_cacheable_by_default(status);
-    let route_ttl = limits.route_ttl.filter(|_| by_default);
+    let route_ttl = limits.route_ttl_for(status);
     let no_cache = directives.no_cache && route_ttl.is_none();
 
     // Lifetimes from the settings count from now, so an origin with a wrong clock cannot void them.

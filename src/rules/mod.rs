@@ -1,15 +1,19 @@
 //! HTTP decisions as pure functions. Whatever depends on the time is handed it.
 
 pub mod conditional;
+pub mod cookies;
 pub mod credentials;
 pub mod directives;
 pub mod encoding;
 pub mod fields;
 pub mod freshness;
+pub mod known;
 pub mod pattern;
+pub mod query;
 pub mod range;
 pub mod reason;
 pub mod request;
+pub mod roles;
 pub mod storable;
 pub mod tags;
 pub mod vary;

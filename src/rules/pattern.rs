@@ -1,11 +1,17 @@
 //! Lists of names in which a leading or trailing `*` stands for any text.
 
+use foldhash::HashSet;
+
+use super::known::List;
+
 #[derive(Clone, Debug, Default)]
-pub struct Patterns(Vec<Pattern>);
+pub struct Patterns {
+    exact: HashSet<Vec<u8>>,
+    wildcards: Vec<Wildcard>,
+}
 
 #[derive(Clone, Debug)]
-enum Pattern {
-    Exact(Vec<u8>),
+enum Wildcard {
     Prefix(Vec<u8>),
     Suffix(Vec<u8>),
     Within(Vec<u8>),
@@ -13,28 +19,40 @@ enum Pattern {
 
 impl Patterns {
     pub fn new(sources: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        let parse = |source: &str| {
+        let mut patterns = Self::default();
+        for source in sources {
+            let source = source.as_ref();
             let text = source.trim_matches('*').as_bytes().to_vec();
             match (source.starts_with('*') && !text.is_empty(), source.ends_with('*')) {
-                (false, false) => Pattern::Exact(text),
-                (false, true) => Pattern::Prefix(text),
-                (true, false) => Pattern::Suffix(text),
-                (true, true) => Pattern::Within(text),
+                (false, false) => _ = patterns.exact.insert(text),
+                (false, true) => patterns.wildcards.push(Wildcard::Prefix(text)),
+                (true, false) => patterns.wildcards.push(Wildcard::Suffix(text)),
+                (true, true) => patterns.wildcards.push(Wildcard::Within(text)),
             }
-        };
-        Self(sources.into_iter().map(|source| parse(source.as_ref())).collect())
+        }
+        patterns
+    }
+
+    pub fn of(lists: &[List]) -> Self {
+        Self::new(lists.iter().flat_map(|list| list.names()))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.exact.is_empty() && self.wildcards.is_empty()
     }
 
-    pub fn matches(&self, name: &[u8]) -> bool {
-        self.0.iter().any(|pattern| match pattern {
-            Pattern::Exact(text) => name == text,
-            Pattern::Prefix(text) => name.starts_with(text),
-            Pattern::Suffix(text) => name.ends_with(text),
-            Pattern::Within(text) => name.windows(text.len()).any(|window| window == text),
-        })
+    /// Whether the list spells the name out.
+    pub fn names(&self, name: impl AsRef<[u8]>) -> bool {
+        self.exact.contains(name.as_ref())
+    }
+
+    pub fn matches(&self, name: impl AsRef<[u8]>) -> bool {
+        let name = name.as_ref();
+        self.names(name)
+            || self.wildcards.iter().any(|wildcard| match wildcard {
+                Wildcard::Prefix(text) => name.starts_with(text),
+                Wildcard::Suffix(text) => name.ends_with(text),
+                Wildcard::Within(text) => name.windows(text.len()).any(|window| window == text),
+            })
     }
 }

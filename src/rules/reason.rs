@@ -64,7 +64,8 @@ reasons! {
     StaleOnError Stale "stale-if-error" "The entry has expired, and is served because the origin failed." "";
 
     Cold Miss "cold" "Nothing is stored for this request yet." "";
-    Variant Miss "variant" "Other variants are stored, but not the one that this request selects." "";
+    Variant Miss "variant" "Other variants are stored, but not the one that this request's headers select."
+        "If the header that it names never changes the response, list it in cache.ignore_headers.";
     Expired Miss "expired" "The stored entry has expired." "";
     Revalidated Miss "revalidated" "The stored entry had expired, and the origin confirmed it." "";
     Invalidated Miss "invalidated" "The stored entry was invalidated." "";

@@ -1,6 +1,6 @@
 //! Whether a response may be stored, and for whom.
 
-use http::{HeaderMap, HeaderName, StatusCode, header};
+use http::{HeaderMap, StatusCode, header};
 
 use super::credentials::Credentials;
 use super::directives::Directives;
@@ -8,6 +8,7 @@ use super::freshness::{self, Limits, Timing};
 use super::reason::Reason;
 use super::{encoding, fields, vary};
 use crate::entry::Lifetime;
+use crate::variant::Vary;
 
 /// Whose entries a request reads and writes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,7 +36,7 @@ pub struct Candidate<'a> {
 #[derive(Debug)]
 pub struct Terms {
     pub lifetime: Lifetime,
-    pub vary: Box<[HeaderName]>,
+    pub vary: Vary,
     pub public: bool,
     pub per_credential: bool,
     /// Whether the cache may decode and encode the body.
@@ -83,7 +84,13 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Reason
         (lifetime.while_revalidating_until, lifetime.on_error_until, lifetime.when_unreachable_until) =
             (0, 0, 0);
     }
-    Ok(Terms { lifetime, vary: vary.into(), public: directives.public, per_credential, transformable })
+    // An origin that did not mean its response for a shared cache had no cause to send a complete `Vary`.
+    let origin_answers_for_vary = scope == Scope::Everyone
+        && !per_credential
+        && limits.route_ttl_for(status).is_none()
+        && freshness::is_stated(headers, &governing);
+    let vary = Vary { names: vary.into(), is_strict: !origin_answers_for_vary && scope != Scope::Identity };
+    Ok(Terms { lifetime, vary, public: directives.public, per_credential, transformable })
 }
 
 /// Whether an answer that cannot be stored shows that the entry it replaces is out of date.

@@ -2,11 +2,15 @@
 
 use http::{HeaderMap, HeaderName, header};
 
-use super::credentials::Credentials;
 use super::fields;
-use crate::key::Key;
+use super::request::Scan;
+use crate::key::{Key, KeyBuilder};
+use crate::variant::{Variant, Vary};
 
-/// The headers that select among a response's variants. `None` if no later request can match it.
+/// More than this many headers are not told apart when a miss is explained.
+const MAX_SELECTORS: usize = 32;
+
+/// The headers that a response's `Vary` names. `None` if no later request can match it.
 pub fn names(response: &HeaderMap, transformable: bool) -> Option<Vec<HeaderName>> {
     let mut names = Vec::new();
     for member in fields::members(response, header::VARY) {
@@ -25,31 +29,66 @@ pub fn names(response: &HeaderMap, transformable: bool) -> Option<Vec<HeaderName
     Some(names)
 }
 
-/// The key of the variant that `request` selects. Credentials must match byte for byte.
-pub fn variant_key(
-    primary: Key,
-    names: &[HeaderName],
-    request: &HeaderMap,
-    credentials: &Credentials,
-) -> Key {
-    if names.is_empty() {
-        return primary;
+/// A request, as far as it chooses among variants.
+#[derive(Clone, Copy)]
+pub struct Chooser<'a> {
+    pub headers: &'a HeaderMap,
+    pub scan: &'a Scan,
+}
+
+impl<'a> Chooser<'a> {
+    /// The digest of what it sends in the headers that select. `None` if none does.
+    pub fn selection(self, vary: &Vary) -> Option<Key> {
+        if vary.names.is_empty() && !vary.is_strict {
+            return None;
+        }
+        let mut key = KeyBuilder::default();
+        key.part([vary.is_strict.into()]).part((vary.names.len() as u32).to_le_bytes());
+        for name in self.selecting(vary) {
+            self.add_header(&mut key, name, vary);
+        }
+        Some(key.finish())
     }
-    let mut key = primary.child("variant");
-    for name in names {
+
+    /// The variant that it selects.
+    pub fn variant(self, vary: Vary) -> Variant {
+        let selector = |name: &HeaderName| {
+            let mut key = KeyBuilder::default();
+            self.add_header(&mut key, name, &vary);
+            (name.clone(), key.finish().short())
+        };
+        let selectors = self.selecting(&vary).take(MAX_SELECTORS).map(selector).collect();
+        let is_personal = self.selecting(&vary).any(|name| self.scan.credentials.has_header(name));
+        Variant { selection: self.selection(&vary), selectors, is_personal, vary }
+    }
+
+    fn selecting<'v>(self, vary: &'v Vary) -> impl Iterator<Item = &'v HeaderName>
+    where
+        'a: 'v,
+    {
+        let unknown = if vary.is_strict { &self.scan.unknown[..] } else { &[] };
+        vary.names.iter().chain(unknown.iter().filter(|name| !vary.names.contains(name)))
+    }
+
+    /// Credentials, and headers of which nothing is known, must match byte for byte.
+    fn add_header(self, key: &mut KeyBuilder, name: &HeaderName, vary: &Vary) {
+        let credentials = &self.scan.credentials;
         key.part(name);
         // Ignored cookies are not among the credentials, and so play no part.
         if credentials.has_header(name) || name == header::COOKIE {
             for (_, line) in credentials.headers().filter(|(other, _)| other == name) {
                 key.part(line);
             }
-        } else if request.contains_key(name) {
-            key.part(normalised(request, name));
+        } else if !vary.names.contains(name) {
+            for line in self.headers.get_all(name) {
+                key.part(line);
+            }
+        } else if self.headers.contains_key(name) {
+            key.part(normalised(self.headers, name));
         }
         // A line break cannot occur in a value, so it ends the list without doubt.
         key.part("\n");
     }
-    key.finish()
 }
 
 /// Joins the lines and drops optional whitespace. Order is kept, since servers break ties by it.

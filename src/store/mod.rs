@@ -7,36 +7,11 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
-use http::HeaderName;
 
 use crate::entry::{Clock, Entry, Millis};
 use crate::key::Key;
 use crate::tag::TagList;
-
-/// What a key holds.
-#[derive(Clone, Debug)]
-pub enum Item {
-    Entry(Arc<Entry>),
-    Variants(Arc<Variants>),
-}
-
-impl Item {
-    pub fn into_entry(self) -> Option<Arc<Entry>> {
-        match self {
-            Self::Entry(entry) => Some(entry),
-            Self::Variants(_) => None,
-        }
-    }
-}
-
-/// Stands under the key of a URL that has variants. It proves nothing about freshness.
-#[derive(Debug, Default)]
-pub struct Variants {
-    /// The request headers that select one.
-    pub names: Box<[HeaderName]>,
-    /// The variants that this replica stored, oldest first.
-    pub stored: Box<[Key]>,
-}
+use crate::variant::Address;
 
 /// How far a replica has followed the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -123,17 +98,18 @@ pub trait SharedStore: Send + Sync {
     /// Moves the clock by one and logs why. Returns the largest window that any replica may have.
     fn invalidate<'a>(&'a self, at: Position, invalidation: &'a Invalidation) -> Reply<'a, Duration>;
 
-    /// Returns an item none of whose tags has been invalidated. An entry is stamped with the caller's cursor.
-    fn read(&self, at: Position, key: Key) -> Reply<'_, Option<Item>>;
+    /// Returns an entry none of whose tags has been invalidated, stamped with the caller's cursor.
+    /// An address without a selection gives the URL's first variant.
+    fn read(&self, at: Position, address: Address) -> Reply<'_, Option<Arc<Entry>>>;
 
-    /// Stores an item, or returns false if one of its tags may have been invalidated since its stamp.
-    fn write<'a>(&'a self, at: Position, key: Key, item: &'a Item) -> Reply<'a, bool>;
+    /// Stores an entry, or returns false if one of its tags may have been invalidated since its stamp.
+    fn write<'a>(&'a self, at: Position, primary: Key, entry: &'a Entry) -> Reply<'a, bool>;
 
     /// Checks and re-arms an entry's tags as `write` does, without storing it.
     fn verify<'a>(&'a self, at: Position, entry: &'a Entry) -> Reply<'a, bool>;
 
     /// Housekeeping only: it does not stop a fill that is under way.
-    fn remove(&self, key: Key) -> Reply<'_, ()>;
+    fn remove(&self, address: Address) -> Reply<'_, ()>;
 
     fn set_bypass(&self, bypass: bool) -> Reply<'_, ()>;
 

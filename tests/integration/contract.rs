@@ -7,14 +7,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http::{HeaderMap, StatusCode};
-use tagcache::cache::{Cache, Fill, Place, Validity};
+use tagcache::cache::{Cache, Fill, Validity};
 use tagcache::config::{Secret, Settings};
 use tagcache::entry::{Content, Entry, Lifetime, wall_time};
 use tagcache::headers::Headers;
 use tagcache::key::Key;
 use tagcache::store::redis::RedisStore;
-use tagcache::store::{Invalidation, Item, Position, SharedStore};
+use tagcache::store::{Invalidation, Position, SharedStore};
 use tagcache::tag::{EVERYTHING, TagList};
+use tagcache::variant::Address;
 use tokio::time::Instant;
 
 use crate::support::{Redis, eventually};
@@ -85,14 +86,11 @@ impl<'a> Store<'a> {
 
     async fn write(&self, key: &str, fill: Fill, content: Content, tags: &[&str]) -> bool {
         let entry = self.cache.finish_fill(fill, content, &tag_list(tags), wall_time());
-        let stored = self
-            .cache
-            .insert(Place { primary: Key::of(key), key: Key::of(key), counted: true }, &entry)
-            .await;
+        let stored = self.cache.insert(Key::of(key), &entry).await;
         // Whatever the replica decided, the script must refuse by itself.
         if let Some(redis) = self.redis.filter(|_| !stored) {
-            let (store, item) = (shared(redis).await, Item::Entry(entry));
-            assert!(!store.write(position(&store).await, Key::of(key), &item).await.unwrap());
+            let store = shared(redis).await;
+            assert!(!store.write(position(&store).await, Key::of(key), &entry).await.unwrap());
         }
         stored
     }
@@ -103,7 +101,9 @@ impl<'a> Store<'a> {
 
     async fn read(&self, key: &str) -> Option<Arc<Entry>> {
         let entry = match self.redis {
-            Some(_) => Self::open(self.redis).await.cache.load(Key::of(key), |_| unreachable!()).await?.1,
+            Some(_) => {
+                Self::open(self.redis).await.cache.load(Address::of_url(Key::of(key)), |_| None).await?
+            }
             None => self.in_memory(key).await?,
         };
         Some(entry).filter(|entry| entry.is_fresh(wall_time()))
@@ -111,7 +111,7 @@ impl<'a> Store<'a> {
 
     async fn in_memory(&self, key: &str) -> Option<Arc<Entry>> {
         assert!(self.cache.synced(Instant::now()).await);
-        let (entry, validity) = self.cache.find(Key::of(key), |_| unreachable!()).entry?;
+        let (entry, validity) = self.cache.find(Key::of(key), |_| None).entry?;
         (validity == Validity::Valid).then_some(entry)
     }
 
@@ -290,7 +290,7 @@ async fn a_dropped_entry_is_gone_and_fences_nothing(redis: Option<&Redis>) {
     let store = Store::open(redis).await;
     store.fill("k", &["a"]).await;
     let fill = store.stamp().await;
-    store.cache.remove(Key::of("k")).await;
+    store.cache.remove(Address::of_url(Key::of("k"))).await;
     assert!(store.is_gone("k").await);
     assert!(store.write("k", fill, content(b"", MINUTE), &["a"]).await);
 }
@@ -343,8 +343,8 @@ mod redis_keys {
             "HSET KEY tags {}",
             "HSET KEY tags [1]",
             "HSET KEY tags [",
-            "HSET KEY value \u{1}junk",
-            "HSET KEY value \u{2}",
+            "HSET KEY value \u{2}junk",
+            "HSET KEY value \u{3}",
             "HDEL KEY value",
             "HSET KEY epoch 1",
             "SET KEY string",
@@ -370,8 +370,8 @@ mod redis_keys {
             if outside_bump {
                 redis.run("INCR tagcache:c").await;
             }
-            let item = Item::Entry(Arc::new(Entry::new(content(b"", MINUTE), &tag_list(&[tag]), at.cursor)));
-            assert_eq!(shared.write(at, Key::of(tag), &item).await.unwrap(), !outside_bump);
+            let entry = Entry::new(content(b"", MINUTE), &tag_list(&[tag]), at.cursor);
+            assert_eq!(shared.write(at, Key::of(tag), &entry).await.unwrap(), !outside_bump);
             assert!(redis.call::<bool>(&["EXISTS", &format!("tagcache:t:{tag}")]).await);
         }
     }

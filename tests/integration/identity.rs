@@ -15,7 +15,7 @@ use crate::support::{Origin, Proxy, Redis, respond};
 const ROUTES: &str = "
 [[routes]]
 path = '/org/{*rest}'
-identity = { path = '/whoami', header = 'X-Org' }
+identity = { path = '/whoami', header = 'X-Partition' }
 [[routes]]
 path = '/me/{*rest}'
 credentials = 'partition'
@@ -51,7 +51,7 @@ fn api(keys: &Keys, seen: &Seen) -> Response<Body> {
     if seen.url == "/whoami" {
         return match key.and_then(|key| keys.lock().get(key).copied()) {
             Some(organisation) => {
-                respond(200, &[("cache-tags", &tags), ("x-org", &organisation.to_string())], "")
+                respond(200, &[("cache-tags", &tags), ("x-partition", &organisation.to_string())], "")
             }
             None => {
                 let cors = ("access-control-allow-origin", seen.header("origin").unwrap_or("nobody"));
@@ -64,7 +64,7 @@ fn api(keys: &Keys, seen: &Seen) -> Response<Body> {
         "private" => ("cache-control", "private"),
         "public" => ("cache-control", "public"),
         "vary" => ("vary", "authorization, x-api-key, cookie"),
-        _ => ("x-org", "shown by mistake"),
+        _ => ("x-partition", "shown by mistake"),
     };
     let is_personal = key.is_some_and(|key| body == format!("for {key}"));
     respond(status, &[("cache-tags", if is_personal { &tags } else { "shared" }), label], body)
@@ -87,23 +87,23 @@ async fn colleagues_share_entries_and_a_revoked_key_is_refused_everywhere() {
     let (keys, origin, _redis, replicas) = start(4).await;
     let get = async |replica: usize, user| {
         replicas[replica]
-            .get_with("/org/list", &[("x-api-key", user), ("x-org", "1"), ("accept", "a/b")])
+            .get_with("/org/list", &[("x-api-key", user), ("x-partition", "1"), ("accept", "a/b")])
             .await
     };
     assert_eq!(get(0, "user0").await.text(), "for organisation 0");
     let question = &origin.seen()[0];
     assert_eq!((question.url.as_str(), caller(question)), ("/whoami", Some("user0")));
-    assert_eq!((question.header("accept"), question.header("x-org")), (None, None));
+    assert_eq!((question.header("accept"), question.header("x-partition")), (None, None));
     assert_eq!(get(0, "user2").await.text(), "for organisation 1");
     assert!(get(0, "user1").await.is_hit());
 
     let warm = origin.count();
     for (replica, user) in [(0, "user0"), (1, "user0"), (1, "user1")] {
         let reply = get(replica, user).await;
-        assert_eq!((reply.reason(), reply.header("x-org")), ("hit", None));
+        assert_eq!((reply.reason(), reply.header("x-partition")), ("hit", None));
     }
     assert_eq!(origin.count(), warm);
-    assert_eq!(replicas[0].get_with("/whoami", &[("x-api-key", "user0")]).await.header("x-org"), None);
+    assert_eq!(replicas[0].get_with("/whoami", &[("x-api-key", "user0")]).await.header("x-partition"), None);
 
     keys.lock().remove("user0");
     replicas[0].invalidate(r#"{"tags": ["key:user0"]}"#).await;
@@ -123,9 +123,9 @@ async fn colleagues_share_entries_and_a_revoked_key_is_refused_everywhere() {
 #[tokio::test]
 async fn any_other_identity_answer_goes_past_the_cache() {
     let origin = Origin::new(|seen| match (seen.url.as_str(), caller(seen).unwrap()) {
-        ("/whoami", "failing") => respond(500, &[("x-org", "1")], ""),
-        ("/whoami", "empty") => respond(200, &[("x-org", "")], ""),
-        ("/whoami", "twice") => respond(200, &[("x-org", "1"), ("x-org", "2")], ""),
+        ("/whoami", "failing") => respond(500, &[("x-partition", "1")], ""),
+        ("/whoami", "empty") => respond(200, &[("x-partition", "")], ""),
+        ("/whoami", "twice") => respond(200, &[("x-partition", "1"), ("x-partition", "2")], ""),
         ("/whoami", _) => respond(200, &[], ""),
         _ => respond(200, &[("cache-tags", "a")], "data"),
     })
@@ -181,11 +181,11 @@ async fn nobody_gets_what_the_origin_would_not_give_them() {
 
 #[tokio::test]
 async fn each_route_asks_its_own_upstream_and_route_tags_revoke() {
-    let origin = Origin::with(&[("cache-control", "max-age=60"), ("x-org", "1")]).await;
+    let origin = Origin::with(&[("cache-control", "max-age=60"), ("x-partition", "1")]).await;
     let other = Origin::new(|_| respond(403, &[], "")).await;
     let more = format!(
         "[[routes]]\npath = '/whoami'\ntags = ['access']\n\
-         [[routes]]\npath = '/other'\nupstream = '{}'\nidentity = {{ path = '/whoami', header = 'X-Org' }}",
+         [[routes]]\npath = '/other'\nupstream = '{}'\nidentity = {{ path = '/whoami', header = 'X-Partition' }}",
         other.url()
     );
     let (proxy, key) = (Proxy::start(&origin, &format!("{ROUTES}{more}")).await, [("x-api-key", "k")]);

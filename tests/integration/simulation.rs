@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tagcache::cache::{Cache, Place, Validity};
+use tagcache::cache::{Cache, Validity};
 use tagcache::config::Settings;
 use tagcache::entry::{Clock, Content, Entry};
 use tagcache::key::Key;
-use tagcache::store::{Invalidation, Item, Position, Record, Reply, SharedStore, StoreError, SyncReply};
+use tagcache::store::{Invalidation, Position, Record, Reply, SharedStore, StoreError, SyncReply};
 use tagcache::tag::{EVERYTHING, TagList};
+use tagcache::variant::Address;
 use tokio::time::{Instant, sleep};
 
 const SEEDS: u64 = 60;
@@ -183,19 +184,19 @@ impl SharedStore for Model {
         })
     }
 
-    fn read(&self, at: Position, key: Key) -> Reply<'_, Option<Item>> {
+    fn read(&self, at: Position, address: Address) -> Reply<'_, Option<Arc<Entry>>> {
         self.call(move |world| {
-            let (stamp, entry) = world.data.entries.get(&key).filter(|_| world.is_trusted(at))?;
+            let (stamp, entry) = world.data.entries.get(&address.primary).filter(|_| world.is_trusted(at))?;
             let is_valid = entry
                 .tags()
                 .iter()
                 .all(|tag| world.data.versions.get(tag).is_some_and(|version| version <= stamp));
-            is_valid.then(|| Item::Entry(copy(entry, at.cursor)))
+            is_valid.then(|| copy(entry, at.cursor))
         })
     }
 
-    fn write<'a>(&'a self, at: Position, key: Key, item: &'a Item) -> Reply<'a, bool> {
-        let entry = item.clone().into_entry().unwrap();
+    fn write<'a>(&'a self, at: Position, key: Key, entry: &'a Entry) -> Reply<'a, bool> {
+        let entry = copy(entry, entry.stamp());
         let stamp = entry.stamp();
         self.call(move |world| {
             let accepted = world.accepts(at, &entry, stamp);
@@ -209,8 +210,8 @@ impl SharedStore for Model {
         self.call(move |world| world.accepts(at, &entry, entry.stamp()))
     }
 
-    fn remove(&self, key: Key) -> Reply<'_, ()> {
-        self.call(move |world| _ = world.data.entries.remove(&key))
+    fn remove(&self, address: Address) -> Reply<'_, ()> {
+        self.call(move |world| _ = world.data.entries.remove(&address.primary))
     }
 
     fn set_bypass(&self, _: bool) -> Reply<'_, ()> {
@@ -229,12 +230,12 @@ type Fetches = Arc<Mutex<HashMap<usize, Arc<Entry>>>>;
 async fn read(cache: &Cache, world: &Shared, fetches: &Fetches, item: usize) -> (Arc<Entry>, bool) {
     let (arrived, key) = (Instant::now(), Key::of([item as u8]));
     if cache.synced(arrived).await {
-        match cache.find(key, |_| key).entry {
+        match cache.find(key, |_| None).entry {
             Some((entry, Validity::Valid)) => return (entry, true),
             Some((entry, Validity::Unknown)) if cache.verify(&entry).await => return (entry, true),
             _ => {}
         }
-        if let Some((_, entry)) = cache.load(key, |_| key).await {
+        if let Some(entry) = cache.load(Address::of_url(key), |_| None).await {
             return (entry, true);
         }
     }
@@ -250,7 +251,7 @@ async fn read(cache: &Cache, world: &Shared, fetches: &Fetches, item: usize) -> 
         cache.finish_fill(fill, content, &TagList::from_iter([EVERYTHING, &format!("item:{item}")]), 0);
     fetches.lock().insert(item, entry.clone());
     pause(world, 30).await;
-    cache.insert(Place { primary: key, key, counted: true }, &entry).await;
+    cache.insert(key, &entry).await;
     (entry, false)
 }
 

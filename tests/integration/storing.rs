@@ -217,7 +217,7 @@ async fn the_oldest_variant_makes_room_past_the_limit() {
         proxy.warm(&["/"], &[("x-n", n)]).await;
     }
     assert!(proxy.get_with("/", &[("x-n", "2")]).await.is_hit());
-    assert_eq!(proxy.get_with("/", &[("x-n", "1")]).await.reason(), "variant");
+    assert_eq!(proxy.get_with("/", &[("x-n", "1")]).await.reason(), "variant:x-n");
 }
 
 #[tokio::test]

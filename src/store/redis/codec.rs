@@ -1,85 +1,132 @@
-//! The `value` of an item in Redis: a format version, then the item in postcard.
-
-use std::sync::Arc;
+//! The `value` of an entry in Redis: a format version, its head in postcard, and its body as it is.
+//!
+//! The structs here are the format. A change to one needs a new version.
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
 
-use crate::entry::{Clock, Content, Entry, Lifetime, Millis};
+use crate::entry::{Content, Lifetime};
 use crate::headers::Headers;
-use crate::store::{Item, Variants};
-use crate::tag::TagList;
+use crate::variant::{Variant, Vary};
 
-const FORMAT_VERSION: u8 = 1;
+/// Version 1 was stored under rules that shared too much, so it is not read.
+const FORMAT_VERSION: u8 = 2;
+/// Room for a usual head.
+const HEAD_BYTES: usize = 512;
 
-/// An entry's body follows this, as it is.
 #[derive(Deserialize, Serialize)]
-enum Head<'a> {
-    Entry {
-        status: u16,
-        #[serde(borrow)]
-        headers: Vec<(&'a str, &'a [u8])>,
-        vary: Vec<&'a str>,
-        public: bool,
-        compressible: bool,
-        lifetime: Lifetime,
-        body_length: usize,
-    },
-    Variants(Vec<&'a str>),
+struct Head<'a> {
+    status: u16,
+    #[serde(borrow)]
+    headers: Vec<(&'a str, &'a [u8])>,
+    variant: StoredVariant<'a>,
+    public: bool,
+    compressible: bool,
+    lifetime: StoredLifetime,
+    body_length: u64,
 }
 
-pub fn encode(item: &Item) -> Option<Vec<u8>> {
-    fn names(names: &[HeaderName]) -> Vec<&str> {
-        names.iter().map(HeaderName::as_str).collect()
-    }
-    let (head, body) = match item {
-        Item::Variants(variants) => (Head::Variants(names(&variants.names)), &[][..]),
-        Item::Entry(entry) => {
-            let Content { status, headers, body, vary, public, compressible, lifetime } = &entry.content;
-            let head = Head::Entry {
-                status: status.as_u16(),
-                headers: headers.to_text(),
-                vary: names(vary),
-                public: *public,
-                compressible: *compressible,
-                lifetime: *lifetime,
-                body_length: body.len(),
-            };
-            (head, &body[..])
-        }
+#[derive(Deserialize, Serialize)]
+struct StoredVariant<'a> {
+    #[serde(borrow)]
+    vary: Vec<&'a str>,
+    is_strict: bool,
+    selection: Option<[u8; 32]>,
+    selectors: Vec<(&'a str, u32)>,
+    is_personal: bool,
+}
+
+/// Milliseconds since 1970.
+#[derive(Deserialize, Serialize)]
+struct StoredLifetime {
+    born: u64,
+    fresh_until: u64,
+    while_revalidating_until: u64,
+    on_error_until: u64,
+    when_unreachable_until: u64,
+    keep_until: u64,
+}
+
+pub fn encode(content: &Content) -> Option<Vec<u8>> {
+    let head = Head {
+        status: content.status.as_u16(),
+        headers: content.headers.to_text(),
+        variant: StoredVariant::new(&content.variant),
+        public: content.public,
+        compressible: content.compressible,
+        lifetime: StoredLifetime::new(&content.lifetime),
+        body_length: content.body.len() as u64,
     };
-    let mut value = Vec::with_capacity(body.len() + 512);
+    let mut value = Vec::with_capacity(HEAD_BYTES + content.body.len());
     value.push(FORMAT_VERSION);
     value = postcard::to_extend(&head, value).ok()?;
-    value.extend_from_slice(body);
+    value.extend_from_slice(&content.body);
     Some(value)
 }
 
-/// `None` for anything unreadable. `expires` is when Redis drops the item, by this replica's wall clock.
-pub fn decode(value: &[u8], tags: &TagList, stamp: Clock, expires: Millis) -> Option<Item> {
-    let names = |names: Vec<&str>| names.into_iter().map(|name| name.parse().ok()).collect::<Option<_>>();
-    match postcard::take_from_bytes(value.strip_prefix(&[FORMAT_VERSION])?).ok()? {
-        (Head::Variants(vary), _) => {
-            Some(Item::Variants(Arc::new(Variants { names: names(vary)?, stored: Box::default() })))
+/// `None` for anything unreadable.
+pub fn decode(value: &[u8]) -> Option<Content> {
+    let (head, body): (Head<'_>, _) =
+        postcard::take_from_bytes(value.strip_prefix(&[FORMAT_VERSION])?).ok()?;
+    let mut headers = HeaderMap::new();
+    for (name, value) in head.headers {
+        headers.try_append(name.parse::<HeaderName>().ok()?, HeaderValue::from_bytes(value).ok()?).ok()?;
+    }
+    Some(Content {
+        status: StatusCode::from_u16(head.status).ok()?,
+        headers: Headers::pack(&headers, |_| true),
+        body: (body.len() as u64 == head.body_length).then(|| Bytes::copy_from_slice(body))?,
+        variant: head.variant.parse()?.shared(),
+        public: head.public,
+        compressible: head.compressible,
+        lifetime: head.lifetime.parse(),
+    })
+}
+
+impl<'a> StoredVariant<'a> {
+    fn new(variant: &'a Variant) -> Self {
+        Self {
+            vary: variant.vary.names.iter().map(HeaderName::as_str).collect(),
+            is_strict: variant.vary.is_strict,
+            selection: variant.selection.map(Into::into),
+            selectors: variant.selectors.iter().map(|(name, digest)| (name.as_str(), *digest)).collect(),
+            is_personal: variant.is_personal,
         }
-        (Head::Entry { status, headers, vary, public, compressible, mut lifetime, body_length }, body) => {
-            let mut map = HeaderMap::new();
-            for (name, value) in headers {
-                map.try_append(name.parse::<HeaderName>().ok()?, HeaderValue::from_bytes(value).ok()?)
-                    .ok()?;
-            }
-            lifetime.shorten(lifetime.keep_until.saturating_sub(expires));
-            let content = Content {
-                status: StatusCode::from_u16(status).ok()?,
-                headers: Headers::pack(&map, |_| true),
-                body: (body.len() == body_length).then(|| Bytes::copy_from_slice(body))?,
-                vary: names(vary)?,
-                public,
-                compressible,
-                lifetime,
-            };
-            Some(Item::Entry(Arc::new(Entry::new(content, tags, stamp))))
+    }
+
+    fn parse(self) -> Option<Variant> {
+        let names = self.vary.into_iter().map(|name| name.parse().ok());
+        let selectors = self.selectors.into_iter().map(|(name, digest)| Some((name.parse().ok()?, digest)));
+        Some(Variant {
+            vary: Vary { names: names.collect::<Option<_>>()?, is_strict: self.is_strict },
+            selection: self.selection.map(Into::into),
+            selectors: selectors.collect::<Option<_>>()?,
+            is_personal: self.is_personal,
+        })
+    }
+}
+
+impl StoredLifetime {
+    fn new(lifetime: &Lifetime) -> Self {
+        Self {
+            born: lifetime.born,
+            fresh_until: lifetime.fresh_until,
+            while_revalidating_until: lifetime.while_revalidating_until,
+            on_error_until: lifetime.on_error_until,
+            when_unreachable_until: lifetime.when_unreachable_until,
+            keep_until: lifetime.keep_until,
+        }
+    }
+
+    fn parse(self) -> Lifetime {
+        Lifetime {
+            born: self.born,
+            fresh_until: self.fresh_until,
+            while_revalidating_until: self.while_revalidating_until,
+            on_error_until: self.on_error_until,
+            when_unreachable_until: self.when_unreachable_until,
+            keep_until: self.keep_until,
         }
     }
 }

@@ -6,17 +6,19 @@ mod link;
 mod script;
 mod sentinel;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 
 use self::link::Link;
 use self::script::{BYPASS, INVALIDATE, PROBE, READ, SYNC, WRITE};
-use super::{Fleet, Invalidation, Item, Member, Position, Record, Reply, SharedStore, StoreError, SyncReply};
+use super::{Fleet, Invalidation, Member, Position, Record, Reply, SharedStore, StoreError, SyncReply};
 use crate::config::{Secret, Settings};
 use crate::entry::{Clock, Entry, Millis, millis, wall_time};
 use crate::key::Key;
 use crate::tag::{EVERYTHING, TagList};
+use crate::variant::Address;
 
 type RawRecord = (Clock, String, Millis, Millis, String);
 type RawMember = (String, u64, Millis);
@@ -62,8 +64,9 @@ impl RedisStore {
         })
     }
 
-    fn entry_key(&self, key: Key) -> String {
-        format!("{}{key}", self.entry_prefix)
+    /// The two keys under which an address may have its entry.
+    fn entry_keys(&self, address: Address) -> [String; 2] {
+        [address.primary, address.secondary()].map(|key| format!("{}{key}", self.entry_prefix))
     }
 
     fn tag_keys(&self, tags: &TagList) -> Vec<String> {
@@ -75,20 +78,20 @@ impl RedisStore {
         (at.epoch, at.cursor, self.max_ttl, detection)
     }
 
+    /// Runs the write script. With an empty `value` it only checks and re-arms the tags.
     async fn put(
         &self,
         at: Position,
-        key: &str,
-        proof: (&TagList, Clock),
+        entry_keys: &[String],
+        entry: &Entry,
         ttl: Millis,
         value: &[u8],
     ) -> Result<bool, StoreError> {
-        let (tags, stamp) = proof;
+        let tags = entry.tags();
         let json = serde_json::Value::from_iter(tags.iter()).to_string();
-        let keys = (&self.core_keys, key, self.tag_keys(tags));
-        let call = |detection| {
-            WRITE.call(4 + tags.len(), keys, (self.caller(at, detection), stamp, json, ttl, value))
-        };
+        let keys = (&self.core_keys, entry_keys, self.tag_keys(tags));
+        let own = (entry.stamp(), json, ttl, value, selection_field(entry.content.variant.selection));
+        let call = |detection| WRITE.call(5 + tags.len(), keys, (self.caller(at, detection), own));
         self.link.data(&WRITE, call).await
     }
 
@@ -119,6 +122,11 @@ impl RedisStore {
     }
 }
 
+/// Tells the variants of one URL apart. The whole digest, in the entry's value, has the last word.
+fn selection_field(selection: Option<Key>) -> String {
+    selection.map_or_else(String::new, |selection| format!("{:x}", selection.short()))
+}
+
 impl SharedStore for RedisStore {
     fn sync(&self, at: Position, heartbeat: bool) -> Reply<'_, SyncReply> {
         let call = move |detection| {
@@ -146,37 +154,31 @@ impl SharedStore for RedisStore {
         async move { self.link.control(&INVALIDATE, call).await.map(Duration::from_micros) }.boxed()
     }
 
-    fn read(&self, at: Position, key: Key) -> Reply<'_, Option<Item>> {
+    fn read(&self, at: Position, address: Address) -> Reply<'_, Option<Arc<Entry>>> {
         let call = move |detection| {
-            READ.call(
-                4,
-                (&self.core_keys, self.entry_key(key)),
-                (self.caller(at, detection), &self.tag_prefix),
-            )
+            let own = (&self.tag_prefix, selection_field(address.selection));
+            READ.call(5, (&self.core_keys, &self.entry_keys(address)), (self.caller(at, detection), own))
         };
         async move {
             let found: Option<(Vec<u8>, Vec<u8>, i64)> = self.link.data(&READ, call).await?;
             Ok(found.and_then(|(json, value, ttl)| {
                 let tags: Vec<String> = serde_json::from_slice(&json).ok()?;
+                let mut content = codec::decode(&value)?;
+                // The wall clock of the replica that stored it may run ahead of this one's.
                 let expires = wall_time() + u64::try_from(ttl).ok()?;
-                codec::decode(&value, &tags.iter().map(String::as_str).collect(), at.cursor, expires)
+                content.lifetime.shorten(content.lifetime.keep_until.saturating_sub(expires));
+                Some(Arc::new(Entry::new(content, &tags.iter().map(String::as_str).collect(), at.cursor)))
             }))
         }
         .boxed()
     }
 
-    fn write<'a>(&'a self, at: Position, key: Key, item: &'a Item) -> Reply<'a, bool> {
+    fn write<'a>(&'a self, at: Position, primary: Key, entry: &'a Entry) -> Reply<'a, bool> {
         async move {
-            let untagged = TagList::default();
-            let (proof, ttl) = match item {
-                Item::Variants(_) => ((&untagged, at.cursor), self.max_ttl),
-                Item::Entry(entry) => (
-                    (entry.tags(), entry.stamp()),
-                    entry.content.lifetime.keep_until.saturating_sub(wall_time()),
-                ),
-            };
-            match codec::encode(item) {
-                Some(value) if ttl > 0 => self.put(at, &self.entry_key(key), proof, ttl, &value).await,
+            let ttl = entry.content.lifetime.keep_until.saturating_sub(wall_time());
+            let keys = self.entry_keys(entry.address(primary));
+            match codec::encode(&entry.content) {
+                Some(value) if ttl > 0 => self.put(at, &keys, entry, ttl, &value).await,
                 _ => Ok(false),
             }
         }
@@ -184,12 +186,13 @@ impl SharedStore for RedisStore {
     }
 
     fn verify<'a>(&'a self, at: Position, entry: &'a Entry) -> Reply<'a, bool> {
-        // With no value the entry's key is not touched, so one that always exists stands in for it.
-        self.put(at, &self.core_keys[0], (entry.tags(), entry.stamp()), self.max_ttl, b"").boxed()
+        // With no value the entry's keys are not touched, so two that always exist stand in for them.
+        self.put(at, &self.core_keys[..2], entry, self.max_ttl, b"").boxed()
     }
 
-    fn remove(&self, key: Key) -> Reply<'_, ()> {
-        async move { self.link.command("drop", redis::cmd("DEL").arg(self.entry_key(key))).await }.boxed()
+    fn remove(&self, address: Address) -> Reply<'_, ()> {
+        async move { self.link.command("drop", redis::cmd("DEL").arg(&self.entry_keys(address))).await }
+            .boxed()
     }
 
     fn set_bypass(&self, bypass: bool) -> Reply<'_, ()> {

@@ -1,6 +1,8 @@
--- KEYS[4]: the entry. ARGV[5]: what tag keys start with. Returns the tags, the value and its time to live.
+-- KEYS[4..5]: the entry's primary and secondary key. ARGV[5..6]: what tag keys start with, and the
+-- variant, which is empty for any. Returns the tags, the value and its time to live.
 
-local ENTRY = KEYS[4]
+local ENTRY, variant = KEYS[4], ARGV[6]
+if variant ~= '' and redis.pcall('HGET', ENTRY, 'variant') ~= variant then ENTRY = KEYS[5] end
 local entry = redis.pcall('HMGET', ENTRY, 'clock', 'tags', 'value', 'epoch')
 if not entry.err and not (entry[1] or entry[2] or entry[3]) then return nil end
 

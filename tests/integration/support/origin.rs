@@ -41,6 +41,18 @@ impl Seen {
     pub fn is_read(&self) -> bool {
         self.method == "GET"
     }
+
+    /// The response with the status and headers that it asks for in `reply-status` and `reply-*`.
+    pub fn obey(&self) -> Response<Body> {
+        let status = self.header("reply-status").map_or(200, |status| status.parse().unwrap());
+        let mut response = respond(status, &[], self.number);
+        for (name, value) in self.headers.iter().filter(|(name, _)| *name != "reply-status") {
+            if let Some(name) = name.as_str().strip_prefix("reply-") {
+                response.headers_mut().append(name.parse::<http::HeaderName>().unwrap(), value.clone());
+            }
+        }
+        response
+    }
 }
 
 pub fn respond(status: u16, headers: Headers<'_>, body: impl ToString) -> Response<Body> {
@@ -99,19 +111,9 @@ impl Origin {
         Self::new(|seen| respond(200, &[("cache-tags", &seen.url[1..])], seen.number)).await
     }
 
-    /// Answers with the status and headers that a request asks for in `reply-status` and `reply-*`.
+    /// Answers as each request asks; see [`Seen::obey`].
     pub async fn obedient() -> Self {
-        Self::new(|seen| {
-            let status = seen.header("reply-status").map_or(200, |status| status.parse().unwrap());
-            let mut response = respond(status, &[], seen.number);
-            for (name, value) in seen.headers.iter().filter(|(name, _)| *name != "reply-status") {
-                if let Some(name) = name.as_str().strip_prefix("reply-") {
-                    response.headers_mut().append(name.parse::<http::HeaderName>().unwrap(), value.clone());
-                }
-            }
-            response
-        })
-        .await
+        Self::new(Seen::obey).await
     }
 
     pub fn url(&self) -> String {

@@ -49,6 +49,10 @@ impl Proxy {
         if !settings.contains("proxy.listen") {
             command.env("TAGCACHE_PROXY__LISTEN", "127.0.0.1:0");
         }
+        if !settings.contains("ignore_headers") {
+            // These script the obedient origin, and must not select entries.
+            command.env("TAGCACHE_CACHE__IGNORE_HEADERS", "reply-*");
+        }
         let log = File::create(&log_file).unwrap();
         let mut process = Process::spawn(command.stdout(log.try_clone().unwrap()).stderr(log));
         let mut listening = None;

@@ -1,0 +1,173 @@
+//! What each request header means to the cache, by its name.
+
+use foldhash::HashMap;
+use http::HeaderName;
+
+use super::fields;
+use super::known::{self, List};
+use super::pattern::Patterns;
+
+const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+/// Classified ahead of time, with every name that the lists spell out.
+const USUAL_HEADERS: &str = "accept accept-language authorization connection content-type cookie \
+    if-modified-since if-none-match sec-ch-ua sec-ch-ua-mobile sec-ch-ua-platform sec-fetch-dest sec-fetch-mode \
+    sec-fetch-site sec-fetch-user te x-amzn-trace-id x-api-key x-forwarded-host x-forwarded-port \
+    x-forwarded-proto x-requested-with";
+const OTHER_NAMES_REMEMBERED: usize = 1024;
+const LONGEST_NAME_REMEMBERED: usize = 128;
+
+/// The names that the settings add to the built-in lists.
+#[derive(Clone, Copy, Default)]
+pub struct OwnNames<'a> {
+    pub key_headers: &'a [String],
+    pub ignored_headers: &'a [String],
+    pub credential_headers: &'a [String],
+    pub exempt_headers: &'a [String],
+    pub cookies: &'a [String],
+    pub ignored_cookies: &'a [String],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Harmless,
+    /// It may choose the response, for all that the cache knows.
+    Unknown,
+    HopByHop,
+    /// Part of every key.
+    Keyed,
+    /// A mesh's name for the calling service. It is keyed, and an identity endpoint gets it.
+    Workload,
+    Credential(CredentialRole),
+    MethodOverride,
+    /// Answered from a stored response: a validator or a range.
+    Conditional,
+    /// Only the origin can evaluate it.
+    Precondition,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CredentialRole {
+    /// Says who calls.
+    Caller,
+    /// Says whose data the caller wants, so it also selects as an unknown header does.
+    Tenant,
+    /// Also a routing header, such as `X-Forwarded-User`.
+    Routing,
+    /// Named by `cache.key_headers`.
+    Keyed,
+}
+
+/// Header names as lists compare them. CGI-style servers read `_` as `-`.
+pub fn header_spelling(name: &str) -> String {
+    name.to_ascii_lowercase().replace('_', "-")
+}
+
+pub fn header_patterns(own: &[String], built_in: &[List]) -> Patterns {
+    let built_in = built_in.iter().flat_map(|list| list.names()).map(str::to_owned);
+    Patterns::new(own.iter().map(|name| header_spelling(name)).chain(built_in))
+}
+
+/// Spares a request the lists' patterns, by remembering what each name came to.
+#[derive(Debug)]
+pub struct Roles {
+    lists: Lists,
+    usual: HashMap<HeaderName, Role>,
+    others: quick_cache::sync::Cache<HeaderName, Role>,
+}
+
+impl Roles {
+    pub fn new(own: OwnNames<'_>) -> Self {
+        let lists = Lists::new(own);
+        let listed = [known::TRACING_HEADERS, known::HARMLESS_HEADERS, known::ROUTING_HEADERS];
+        let usual = listed.into_iter().flat_map(List::names).chain(USUAL_HEADERS.split_whitespace());
+        let usual = usual.filter_map(|name| name.parse().ok()).map(|name| {
+            let role = lists.classify(&name);
+            (name, role)
+        });
+        Self { usual: usual.collect(), lists, others: quick_cache::sync::Cache::new(OTHER_NAMES_REMEMBERED) }
+    }
+
+    pub fn of(&self, name: &HeaderName) -> Role {
+        let remembered = self.usual.get(name).copied().or_else(|| self.others.get(name));
+        remembered.unwrap_or_else(|| {
+            let role = self.lists.classify(name);
+            if name.as_str().len() <= LONGEST_NAME_REMEMBERED {
+                self.others.insert(name.clone(), role);
+            }
+            role
+        })
+    }
+}
+
+#[derive(Debug)]
+struct Lists {
+    keyed: Patterns,
+    ignored: Patterns,
+    own_credentials: Patterns,
+    exempt: Patterns,
+    harmless: Patterns,
+    routing: Patterns,
+    workloads: Patterns,
+    callers: Patterns,
+    tenants: Patterns,
+}
+
+impl Lists {
+    fn new(own: OwnNames<'_>) -> Self {
+        Self {
+            keyed: header_patterns(own.key_headers, &[]),
+            ignored: header_patterns(own.ignored_headers, &[]),
+            own_credentials: header_patterns(own.credential_headers, &[]),
+            exempt: header_patterns(own.exempt_headers, &[known::PLAIN_HEADERS]),
+            harmless: Patterns::of(&[known::TRACING_HEADERS, known::HARMLESS_HEADERS]),
+            routing: Patterns::of(&[known::ROUTING_HEADERS]),
+            workloads: Patterns::of(&[known::WORKLOAD_HEADERS]),
+            callers: Patterns::of(&[known::SECRET_CREDENTIALS, known::CALLER_CREDENTIALS]),
+            tenants: Patterns::of(&[known::TENANT_CREDENTIALS]),
+        }
+    }
+
+    fn classify(&self, header: &HeaderName) -> Role {
+        let name = header_spelling(header.as_str());
+        match header.as_str() {
+            _ if fields::is_hop_by_hop(header) => Role::HopByHop,
+            "if-none-match" | "if-modified-since" | "range" => Role::Conditional,
+            "if-match" | "if-unmodified-since" => Role::Precondition,
+            _ if METHOD_OVERRIDES.contains(&name.as_str()) => Role::MethodOverride,
+            _ if self.is_credential(&name) => Role::Credential(self.credential_role(&name)),
+            _ if self.keyed.matches(&name) => Role::Keyed,
+            _ if self.is_harmless(&name) => Role::Harmless,
+            _ if self.workloads.matches(&name) => Role::Workload,
+            _ if self.routing.matches(&name) => Role::Keyed,
+            _ => Role::Unknown,
+        }
+    }
+
+    fn is_credential(&self, name: &str) -> bool {
+        if matches!(name, "authorization" | "cookie") || self.own_credentials.matches(name) {
+            return true;
+        }
+        // A wildcard among the ignored headers is too blunt to switch a credential off.
+        let is_cleared = self.exempt.matches(name)
+            || self.ignored.names(name)
+            || self.harmless.matches(name)
+            || self.workloads.matches(name);
+        !is_cleared && (self.callers.matches(name) || self.tenants.matches(name))
+    }
+
+    fn credential_role(&self, name: &str) -> CredentialRole {
+        if self.keyed.matches(name) {
+            CredentialRole::Keyed
+        } else if self.routing.matches(name) {
+            CredentialRole::Routing
+        } else if self.tenants.matches(name) {
+            CredentialRole::Tenant
+        } else {
+            CredentialRole::Caller
+        }
+    }
+
+    fn is_harmless(&self, name: &str) -> bool {
+        self.ignored.matches(name) || self.harmless.matches(name)
+    }
+}
