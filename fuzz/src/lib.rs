@@ -10,6 +10,7 @@ use tagcache::rules::freshness::{Limits, Timing};
 use tagcache::rules::pattern::Patterns;
 use tagcache::rules::range::{self, Selection};
 use tagcache::rules::request::{self, RequestRules};
+use tagcache::rules::response::ResponseRules;
 use tagcache::rules::roles::OwnNames;
 use tagcache::rules::storable::{self, Candidate, Scope};
 use tagcache::rules::vary::Chooser;
@@ -69,6 +70,8 @@ fn check_bodies(body: &[u8]) {
 
 fn check_headers(mut headers: HeaderMap) {
     static RULES: LazyLock<RequestRules> = LazyLock::new(|| RequestRules::new(OwnNames::default()));
+    static RESPONSE_RULES: LazyLock<ResponseRules> =
+        LazyLock::new(|| ResponseRules::new(OwnNames::default(), Vec::new()));
     let scan = RULES.scan(&mut headers);
     let (credentials, names) = (&scan.credentials, Vec::from_iter(headers.keys().cloned()));
     assert!(scan.keyed.iter().all(|(name, value)| request::keyed_value(name, value).len() <= value.len()));
@@ -84,6 +87,7 @@ fn check_headers(mut headers: HeaderMap) {
         credentials,
         timing,
         compress: true,
+        rules: &RESPONSE_RULES,
     };
     if let Ok(terms) = storable::terms(&candidate, &LIMITS) {
         assert!(

@@ -21,6 +21,7 @@ pub use self::tables::Table;
 pub use self::validate::MAX_SETTLE;
 use crate::rules::fields::SURROGATE_CONTROL;
 use crate::rules::request::RequestRules;
+use crate::rules::response::ResponseRules;
 use crate::rules::roles::OwnNames;
 
 /// A setting that cannot be used, by its key.
@@ -42,6 +43,7 @@ pub struct Config {
     pub routes: Routes,
     pub tables: Vec<Table>,
     pub request_rules: RequestRules,
+    pub response_rules: ResponseRules,
     pub tag_headers: Vec<HeaderName>,
     /// Response headers that are stored, but that clients do not see.
     pub hidden_headers: Vec<HeaderName>,
@@ -75,6 +77,7 @@ impl Config {
         let mut hidden_headers: Vec<_> = partitions.collect();
         hidden_headers.dedup();
         hidden_headers.extend((!settings.cache.keep_tag_headers).then_some(SURROGATE_CONTROL));
+        let response_rules = ResponseRules::new(own_names, [&hidden_headers[..], &tag_headers].concat());
 
         let tls = match (&settings.proxy.tls_cert_file, &settings.proxy.tls_key_file) {
             (Some(cert), Some(key)) => Some(
@@ -85,7 +88,17 @@ impl Config {
             (None, None) => None,
         };
         let tokens = secret::admin_tokens(&settings.admin)?;
-        Ok(Self { settings, routes, tables, request_rules, tag_headers, hidden_headers, tokens, tls })
+        Ok(Self {
+            settings,
+            routes,
+            tables,
+            request_rules,
+            response_rules,
+            tag_headers,
+            hidden_headers,
+            tokens,
+            tls,
+        })
     }
 
     /// The schema and the table mappings alone, which need none of the files that other settings name.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderName, HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 
 use crate::body::Body;
 use crate::entry::Entry;
@@ -47,19 +47,27 @@ pub struct Answer {
     pub blamed: Vec<HeaderName>,
     pub via: Via,
     pub payload: Payload,
+    /// The headers that came with an entry that this request fetched, and that it does not hold.
+    pub unshared: Option<Box<HeaderMap>>,
 }
 
 impl Answer {
     pub fn entry(reason: Reason, held: Held) -> Self {
-        Self { reason, blamed: Vec::new(), via: Via::Plain, payload: Payload::Entry(held) }
+        Self { reason, blamed: Vec::new(), unshared: None, via: Via::Plain, payload: Payload::Entry(held) }
     }
 
     pub fn origin(reason: Reason, response: Response<Body>) -> Self {
-        Self { reason, blamed: Vec::new(), via: Via::Plain, payload: Payload::Origin(Box::new(response)) }
+        Self {
+            reason,
+            blamed: Vec::new(),
+            unshared: None,
+            via: Via::Plain,
+            payload: Payload::Origin(Box::new(response)),
+        }
     }
 
     pub fn error(reason: Reason) -> Self {
-        Self { reason, blamed: Vec::new(), via: Via::Plain, payload: Payload::Error(reason) }
+        Self { reason, blamed: Vec::new(), unshared: None, via: Via::Plain, payload: Payload::Error(reason) }
     }
 
     pub fn status(&self) -> StatusCode {

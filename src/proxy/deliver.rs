@@ -26,12 +26,15 @@ impl Proxy {
     pub(super) fn deliver(&'static self, exchange: &mut Exchange, answer: Answer) -> Response<Body> {
         let now = wall_time();
         let cache_status = cache_status(exchange, &answer, now);
-        let Answer { reason, via, payload, .. } = answer;
+        let Answer { reason, via, payload, unshared, .. } = answer;
         let mut response = match payload {
             Payload::Entry(held) => self.entry_response(exchange, &held, reason, now),
             Payload::Origin(response) => origin_response(exchange, *response),
             Payload::Error(reason) => error_response(reason),
         };
+        if let Some(unshared) = unshared {
+            response.headers_mut().extend(*unshared);
+        }
         let is_head = exchange.method == Method::HEAD;
         if is_head || exchange.method == Method::GET {
             if let Some(replacement) = &exchange.route().client_cache_control
@@ -196,7 +199,7 @@ fn strip_body(response: &mut Response<Body>) {
 
 /// RFC 9211.
 fn cache_status(exchange: &Exchange, answer: &Answer, now: Millis) -> HeaderValue {
-    let Answer { reason, via, ref payload, ref blamed } = *answer;
+    let Answer { reason, via, ref payload, ref blamed, .. } = *answer;
     let mut text = String::with_capacity(32);
     if matches!(reason, Reason::Fresh | Reason::Revalidating) {
         text.push_str("tagcache; hit");
@@ -223,6 +226,11 @@ fn cache_status(exchange: &Exchange, answer: &Answer, now: Millis) -> HeaderValu
             .scan
             .credentials
             .first_outside(&vary::names(response.headers(), false).unwrap_or_default())
+    {
+        let _ = write!(text, ":{name}");
+    }
+    if let (Reason::Secret, Payload::Origin(response)) = (reason, payload)
+        && let Some(name) = exchange.config().response_rules.first_secret(response.headers())
     {
         let _ = write!(text, ":{name}");
     }

@@ -23,6 +23,8 @@ use crate::tag::{self, MAX_TAG_BYTES, TagList};
 /// An entry that lacks only its body.
 pub struct Draft {
     pub content: Content,
+    /// The headers that only the client whose request was sent gets.
+    pub unshared: http::HeaderMap,
     pub tags: TagList,
     pub primary: Key,
 }
@@ -90,7 +92,8 @@ impl Draft {
 
         let (status, headers, compress) =
             (response.status(), response.headers(), config.settings.cache.compress);
-        let candidate = Candidate { status, headers, tagged, scope, credentials, timing, compress };
+        let rules = &config.response_rules;
+        let candidate = Candidate { status, headers, tagged, scope, credentials, timing, compress, rules };
         let terms = storable::terms(&candidate, &limits)?;
         let length = response.body().size_hint();
         if length.lower() > max_body as u64 {
@@ -119,6 +122,7 @@ impl Draft {
                 && name != header::CONTENT_LENGTH
                 && (keeps_tags || !config.tag_headers.contains(name))
         };
+        let unshared = rules.take_unshared(headers);
         let content = Content {
             status,
             headers: Headers::pack(headers, is_stored),
@@ -128,7 +132,8 @@ impl Draft {
             compressible,
             lifetime: terms.lifetime,
         };
-        Ok(Self { content, tags, primary: read.shelf.primary })
+        headers.extend(unshared.clone());
+        Ok(Self { content, unshared, tags, primary: read.shelf.primary })
     }
 }
 

@@ -87,7 +87,7 @@ impl Recording {
                 return Err(reason);
             }
         };
-        let Self { draft: Draft { mut content, tags, primary }, fill, reason, .. } = self;
+        let Self { draft: Draft { mut content, unshared, tags, primary }, fill, reason, .. } = self;
         content.body = body;
         let entry = cache.finish_fill(fill, content, &tags, wall_time());
         if let Some(confirmed) = &self.confirmed {
@@ -103,7 +103,12 @@ impl Recording {
                 via: Via::Collapsed,
             });
         }
-        Ok(Answer { via: if stored { Via::Stored } else { Via::Plain }, ..Answer::entry(reason, held) })
+        let unshared = (!unshared.is_empty()).then(|| Box::new(unshared));
+        Ok(Answer {
+            via: if stored { Via::Stored } else { Via::Plain },
+            unshared,
+            ..Answer::entry(reason, held)
+        })
     }
 
     /// Fails with why the body cannot be stored. The relay then still gets the rest of it, or its error.

@@ -9,6 +9,7 @@ use crate::entry::{Millis, millis};
 
 pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 pub const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-cache-control");
+pub const CLEAR_SITE_DATA: HeaderName = HeaderName::from_static("clear-site-data");
 pub const SURROGATE_CONTROL: HeaderName = HeaderName::from_static("surrogate-control");
 
 /// Splits at each `separator` outside double quotes, trims, and drops what is empty.

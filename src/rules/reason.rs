@@ -89,6 +89,8 @@ reasons! {
         "Have it answer 2xx with the header that the route names.";
     IdentityRefused Pass "identity-refused" "The identity endpoint refused the request's credentials." "";
     SetCookie Pass "set-cookie" "The response sets a cookie." "Stop setting cookies on this endpoint.";
+    Secret Pass "secret" "The response has a header that issues a secret."
+        "Stop sending it on this endpoint, or if it is no secret, list it in credentials.exempt_headers.";
     VaryStar Pass "vary-star" "The response's Vary is *, names X-Forwarded-For, or cannot be read." "Name the request headers that it depends on.";
     Status Pass "status" "Responses with this status are not stored by default."
         "Send Cache-Control: max-age to store one; a 206, 304, 412 or 416 is never stored.";

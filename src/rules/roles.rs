@@ -5,6 +5,7 @@ use http::HeaderName;
 
 use super::fields;
 use super::known::{self, List};
+use super::memo::Memo;
 use super::pattern::Patterns;
 
 const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
@@ -13,8 +14,6 @@ const USUAL_HEADERS: &str = "accept accept-language authorization connection con
     if-modified-since if-none-match sec-ch-ua sec-ch-ua-mobile sec-ch-ua-platform sec-fetch-dest sec-fetch-mode \
     sec-fetch-site sec-fetch-user te x-amzn-trace-id x-api-key x-forwarded-host x-forwarded-port \
     x-forwarded-proto x-requested-with";
-const OTHER_NAMES_REMEMBERED: usize = 1024;
-const LONGEST_NAME_REMEMBERED: usize = 128;
 
 /// The names that the settings add to the built-in lists.
 #[derive(Clone, Copy, Default)]
@@ -67,12 +66,11 @@ pub fn header_patterns(own: &[String], built_in: &[List]) -> Patterns {
     Patterns::new(own.iter().map(|name| header_spelling(name)).chain(built_in))
 }
 
-/// Spares a request the lists' patterns, by remembering what each name came to.
 #[derive(Debug)]
 pub struct Roles {
     lists: Lists,
     usual: HashMap<HeaderName, Role>,
-    others: quick_cache::sync::Cache<HeaderName, Role>,
+    others: Memo<Role>,
 }
 
 impl Roles {
@@ -84,18 +82,14 @@ impl Roles {
             let role = lists.classify(&name);
             (name, role)
         });
-        Self { usual: usual.collect(), lists, others: quick_cache::sync::Cache::new(OTHER_NAMES_REMEMBERED) }
+        Self { usual: usual.collect(), lists, others: Memo::default() }
     }
 
     pub fn of(&self, name: &HeaderName) -> Role {
-        let remembered = self.usual.get(name).copied().or_else(|| self.others.get(name));
-        remembered.unwrap_or_else(|| {
-            let role = self.lists.classify(name);
-            if name.as_str().len() <= LONGEST_NAME_REMEMBERED {
-                self.others.insert(name.clone(), role);
-            }
-            role
-        })
+        self.usual
+            .get(name)
+            .copied()
+            .unwrap_or_else(|| self.others.recall_or(name, || self.lists.classify(name)))
     }
 }
 

@@ -6,6 +6,7 @@ use super::credentials::Credentials;
 use super::directives::Directives;
 use super::freshness::{self, Limits, Timing};
 use super::reason::Reason;
+use super::response::ResponseRules;
 use super::{encoding, fields, vary};
 use crate::entry::Lifetime;
 use crate::variant::Vary;
@@ -30,6 +31,7 @@ pub struct Candidate<'a> {
     pub credentials: &'a Credentials,
     pub timing: Timing,
     pub compress: bool,
+    pub rules: &'a ResponseRules,
 }
 
 /// The terms on which a response is stored.
@@ -44,7 +46,7 @@ pub struct Terms {
 }
 
 pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Reason> {
-    let Candidate { status, headers, tagged, scope, credentials, timing, compress } = *candidate;
+    let Candidate { status, headers, tagged, scope, credentials, timing, compress, rules } = *candidate;
     let keyed_by_credential = matches!(scope, Scope::Credential | Scope::Identity);
     let governing = Directives::of_response(headers);
     let directives = &governing.directives;
@@ -60,6 +62,9 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Reason
     ];
     if let Some((_, reason)) = refusals.into_iter().find(|(applies, _)| *applies) {
         return Err(reason);
+    }
+    if rules.first_secret(headers).is_some() {
+        return Err(Reason::Secret);
     }
 
     let transformable = compress && !directives.no_transform && encoding::is_transformable(headers);

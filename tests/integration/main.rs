@@ -15,6 +15,7 @@ mod outside_clients;
 mod parsers;
 mod redis_setups;
 mod replicas;
+mod response_headers;
 mod selecting;
 mod senders;
 mod simulation;

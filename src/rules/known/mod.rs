@@ -19,3 +19,7 @@ pub const SECRET_CREDENTIALS: List = List(include_str!("secret-credentials.txt")
 pub const CALLER_CREDENTIALS: List = List(include_str!("caller-credentials.txt"));
 pub const TENANT_CREDENTIALS: List = List(include_str!("tenant-credentials.txt"));
 pub const IGNORED_COOKIES: List = List(include_str!("ignored-cookies.txt"));
+pub const EXCHANGE_HEADERS: List = List(include_str!("exchange-headers.txt"));
+pub const SECRET_HEADERS: List = List(include_str!("secret-headers.txt"));
+pub const PAGING_TOKENS: List = List(include_str!("paging-tokens.txt"));
+pub const NO_SECRETS: List = List(include_str!("no-secrets.txt"));

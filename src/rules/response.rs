@@ -1,0 +1,86 @@
+//! Whom each response header belongs to, by its name.
+
+use http::{HeaderMap, HeaderName, header};
+
+use super::known;
+use super::memo::Memo;
+use super::pattern::Patterns;
+use super::roles::{OwnNames, header_patterns, header_spelling};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Owner {
+    /// Whoever may have the response.
+    Response,
+    /// The one exchange, as a request id does. The response is stored without it.
+    Exchange,
+    /// The one client, as a cookie does. The response is not stored.
+    Client,
+}
+
+#[derive(Debug)]
+pub struct ResponseRules {
+    /// The headers that the cache itself reads and hides.
+    consumed: Vec<HeaderName>,
+    own_secrets: Patterns,
+    per_exchange: Patterns,
+    ignored: Patterns,
+    no_secrets: Patterns,
+    secrets: Patterns,
+    paging_tokens: Patterns,
+    memo: Memo<Owner>,
+}
+
+impl ResponseRules {
+    pub fn new(own: OwnNames<'_>, consumed: Vec<HeaderName>) -> Self {
+        Self {
+            consumed,
+            own_secrets: header_patterns(own.credential_headers, &[]),
+            per_exchange: Patterns::of(&[known::TRACING_HEADERS, known::EXCHANGE_HEADERS]),
+            ignored: header_patterns(own.ignored_headers, &[]),
+            no_secrets: header_patterns(own.exempt_headers, &[known::NO_SECRETS]),
+            secrets: Patterns::of(&[known::SECRET_HEADERS]),
+            paging_tokens: Patterns::of(&[known::PAGING_TOKENS]),
+            memo: Memo::default(),
+        }
+    }
+
+    pub fn owner(&self, name: &HeaderName) -> Owner {
+        self.memo.recall_or(name, || self.classify(name))
+    }
+
+    /// The first header that keeps a response with its client.
+    pub fn first_secret<'a>(&self, response: &'a HeaderMap) -> Option<&'a HeaderName> {
+        response.keys().find(|name| self.owner(name) == Owner::Client)
+    }
+
+    /// Takes the headers out of a response that only its own client may see.
+    pub fn take_unshared(&self, response: &mut HeaderMap) -> HeaderMap {
+        let lines = response.iter().filter(|(name, _)| self.owner(name) != Owner::Response);
+        let unshared: HeaderMap = lines.map(|(name, value)| (name.clone(), value.clone())).collect();
+        for name in unshared.keys() {
+            response.remove(name);
+        }
+        unshared
+    }
+
+    fn classify(&self, header: &HeaderName) -> Owner {
+        let name = header_spelling(header.as_str());
+        if header == header::SET_COOKIE {
+            Owner::Client
+        } else if self.consumed.contains(header) {
+            Owner::Response
+        } else if self.per_exchange.matches(&name) || self.ignored.names(&name) {
+            // An origin that echoes an ignored header would show one client's value to the others.
+            Owner::Exchange
+        } else if self.own_secrets.matches(&name) || self.is_secret(&name) {
+            Owner::Client
+        } else {
+            Owner::Response
+        }
+    }
+
+    fn is_secret(&self, name: &str) -> bool {
+        let is_token = name.contains("token") && !self.paging_tokens.matches(name);
+        (is_token || self.secrets.matches(name)) && !self.no_secrets.matches(name)
+    }
+}
