@@ -87,6 +87,7 @@ fn check_headers(mut headers: HeaderMap) {
         credentials,
         timing,
         compress: true,
+        confirmed: None,
         rules: &RESPONSE_RULES,
     };
     if let Ok(terms) = storable::terms(&candidate, &LIMITS) {

@@ -93,7 +93,17 @@ impl Draft {
         let (status, headers, compress) =
             (response.status(), response.headers(), config.settings.cache.compress);
         let rules = &config.response_rules;
-        let candidate = Candidate { status, headers, tagged, scope, credentials, timing, compress, rules };
+        let candidate = Candidate {
+            status,
+            headers,
+            tagged,
+            scope,
+            credentials,
+            timing,
+            compress,
+            rules,
+            confirmed: confirmed.map(|entry| &entry.content),
+        };
         let terms = storable::terms(&candidate, &limits)?;
         let length = response.body().size_hint();
         if length.lower() > max_body as u64 {

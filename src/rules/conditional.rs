@@ -60,7 +60,7 @@ pub fn validator(stored: &Headers) -> Option<(HeaderName, HeaderValue)> {
 }
 
 /// The stored headers as a 304 updates them, or `None` if the 304 is about another response
-/// (RFC 9111, sections 3.2 and 4.3.4).
+/// (RFC 9111, sections 3.2 and 4.3.4). `Vary` only grows, since the body still depends on all that it named.
 pub fn updated(mut stored: HeaderMap, not_modified: &HeaderMap) -> Option<HeaderMap> {
     let etag = |headers: &HeaderMap| headers.get(header::ETAG).map(|etag| opaque(etag.as_bytes()));
     if etag(&stored).zip(etag(not_modified)).is_some_and(|(ours, theirs)| ours != theirs) {
@@ -70,7 +70,14 @@ pub fn updated(mut stored: HeaderMap, not_modified: &HeaderMap) -> Option<Header
         [header::CONTENT_LENGTH, header::CONTENT_ENCODING, header::CONTENT_RANGE, header::ETAG].contains(name)
             || encoding::is_digest(name)
     };
-    for name in not_modified.keys().filter(|name| !describes_stored_bytes(name)) {
+    let added_vary: Vec<_> = fields::members(not_modified, header::VARY)
+        .filter(|name| !fields::members(&stored, header::VARY).any(|known| known.eq_ignore_ascii_case(name)))
+        .filter_map(|name| HeaderValue::from_bytes(name).ok())
+        .collect();
+    for name in added_vary {
+        stored.append(header::VARY, name);
+    }
+    for name in not_modified.keys().filter(|name| !describes_stored_bytes(name) && *name != header::VARY) {
         stored.remove(name);
         for value in not_modified.get_all(name) {
             stored.append(name, value.clone());

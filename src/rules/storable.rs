@@ -8,7 +8,7 @@ use super::freshness::{self, Limits, Timing};
 use super::reason::Reason;
 use super::response::ResponseRules;
 use super::{encoding, fields, vary};
-use crate::entry::Lifetime;
+use crate::entry::{Content, Lifetime};
 use crate::variant::Vary;
 
 /// Whose entries a request reads and writes.
@@ -32,6 +32,8 @@ pub struct Candidate<'a> {
     pub timing: Timing,
     pub compress: bool,
     pub rules: &'a ResponseRules,
+    /// The stored response that a 304 has turned into this one. No update widens who can have it.
+    pub confirmed: Option<&'a Content>,
 }
 
 /// The terms on which a response is stored.
@@ -46,7 +48,8 @@ pub struct Terms {
 }
 
 pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Reason> {
-    let Candidate { status, headers, tagged, scope, credentials, timing, compress, rules } = *candidate;
+    let Candidate { status, headers, tagged, scope, credentials, timing, compress, rules, confirmed } =
+        *candidate;
     let keyed_by_credential = matches!(scope, Scope::Credential | Scope::Identity);
     let governing = Directives::of_response(headers);
     let directives = &governing.directives;
@@ -73,7 +76,8 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Reason
     let per_credential = keyed_by_credential || varies_by_credential;
     // What the key already holds need not select a variant, and it holds all of an identity request.
     vary.retain(|name| scope != Scope::Identity && !(keyed_by_credential && credentials.has_header(name)));
-    if scope == Scope::Everyone && !credentials.is_empty() && !per_credential && !directives.public {
+    let public = directives.public && confirmed.is_none_or(|stored| stored.public);
+    if scope == Scope::Everyone && !credentials.is_empty() && !per_credential && !public {
         return Err(Reason::Credentials);
     }
 
@@ -93,9 +97,10 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Reason
     let origin_answers_for_vary = scope == Scope::Everyone
         && !per_credential
         && limits.route_ttl_for(status).is_none()
-        && freshness::is_stated(headers, &governing);
+        && freshness::is_stated(headers, &governing)
+        && confirmed.is_none_or(|stored| !stored.variant.vary.is_strict);
     let vary = Vary { names: vary.into(), is_strict: !origin_answers_for_vary && scope != Scope::Identity };
-    Ok(Terms { lifetime, vary, public: directives.public, per_credential, transformable })
+    Ok(Terms { lifetime, vary, public, per_credential, transformable })
 }
 
 /// Whether an answer that cannot be stored shows that the entry it replaces is out of date.

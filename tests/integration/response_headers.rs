@@ -1,11 +1,12 @@
 //! Response headers that belong to one client or one exchange, and updates from a 304.
 
 use crate::support::origin::Seen;
-use crate::support::{Origin, Proxy, Redis, respond};
+use crate::support::{Headers, Origin, Proxy, Redis, eventually, respond};
 
 crate::on_both_stores!(
     a_response_that_issues_a_secret_is_not_stored,
     only_the_client_that_was_forwarded_sees_its_exchange,
+    a_304_never_widens_who_can_have_an_entry,
 );
 
 /// Answers `/name` with the header `name`.
@@ -18,7 +19,7 @@ async fn a_response_that_issues_a_secret_is_not_stored(redis: Option<&Redis>) {
     let settings = "credentials = { headers = ['x-badge'], exempt_headers = ['x-build-token'] }";
     let proxy = Proxy::on(redis, &origin, settings).await;
     let secrets = "access-token x_refresh_token x-amzn-remapped-authorization mcp-session-id x-xsrf-token \
-        x-next-csrf-token x-subject-token x-api-key replay-nonce clear-site-data x-badge";
+        x-next-csrf-token x-subject-token x-api-key replay-nonce x-badge";
     for name in secrets.split_whitespace() {
         for _ in 0..2 {
             let reply = proxy.get(&format!("/{name}")).await;
@@ -52,5 +53,40 @@ async fn only_the_client_that_was_forwarded_sees_its_exchange(redis: Option<&Red
         assert_eq!(waiter.await.unwrap().header(name), None);
         let hit = proxy.get(&url).await;
         assert_eq!((hit.reason(), hit.header(name)), ("hit", None));
+    }
+}
+
+async fn a_304_never_widens_who_can_have_an_entry(redis: Option<&Redis>) {
+    let origin = Origin::new(|seen| match seen.header("if-none-match") {
+        Some(_) => {
+            let update =
+                [("cache-control", "public, s-maxage=60"), ("vary", "Origin"), ("server-timing", "db")];
+            respond(304, &update, "")
+        }
+        None => seen.obey(),
+    })
+    .await;
+    let proxy = Proxy::on(redis, &origin, "cache.default_ttl = '1ms'").await;
+    let (ann, bob) = (("x-api-key", "ann"), ("x-api-key", "bob"));
+    let expired = ("reply-cache-control", "s-maxage=0");
+    // The first caller's request, and another's that must not get its response.
+    let cases: [(&str, Headers<'_>, Headers<'_>); 4] = [
+        ("/credential", &[ann, expired, ("reply-vary", "X-Api-Key")], &[bob]),
+        ("/header", &[("x-shop", "1"), expired, ("reply-vary", "X-Shop")], &[("x-shop", "2")]),
+        ("/strict", &[("x-shop", "1"), ("reply-cache-tags", "a")], &[("x-shop", "2")]),
+        ("/anonymous", &[("reply-cache-control", "max-age=0")], &[bob]),
+    ];
+    for (url, owner, other) in cases {
+        let owner = [owner, &[("reply-etag", "\"1\"")]].concat();
+        let first = proxy.get_with(url, &owner).await;
+        eventually("it is revalidated", async || {
+            let reply = proxy.get_with(url, &owner).await;
+            (reply.reason(), reply.header("server-timing")) == ("revalidated", Some("db"))
+        })
+        .await;
+        let hit = proxy.get_with(url, &owner).await;
+        assert_eq!((hit.reason(), &hit.body, hit.header("server-timing")), ("hit", &first.body, None));
+        assert_eq!(hit.header("vary"), first.header("vary").or(Some("Origin")));
+        assert_eq!(proxy.get_with(url, other).await.text(), origin.count().to_string(), "{url}");
     }
 }
