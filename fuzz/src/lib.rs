@@ -22,7 +22,7 @@ use tagcache::variant::Vary;
 
 const NAMES: &str = "cache-control cdn-cache-control surrogate-control age expires date vary etag \
     last-modified content-encoding accept-encoding accept-language if-none-match if-modified-since if-range \
-    cookie authorization forwarded connection cache-tags cache-groups location apiplatform-ban-regex x-cache-tags";
+    cookie set-cookie authorization forwarded connection cache-tags cache-groups location apiplatform-ban-regex x-cache-tags";
 const NOW: u64 = 1_800_000_000_000;
 const LIMITS: Limits =
     Limits { route_ttl: None, default_ttl: 60_000, max_ttl: 3_600_000, stale_if_unreachable: 60_000 };
@@ -85,6 +85,7 @@ fn check_headers(mut headers: HeaderMap) {
         tagged: true,
         scope: Scope::Credential,
         credentials,
+        query_secrets: &RULES.query.secrets(headers.values().find_map(|value| value.to_str().ok())),
         timing,
         compress: true,
         confirmed: None,
@@ -100,7 +101,7 @@ fn check_headers(mut headers: HeaderMap) {
         method: &Method::DELETE,
         host: "api",
         path: "/a/b",
-        credentials,
+        secrets: &credentials.ended_by(&headers, NOW),
         route_tags: &tags::read(&headers, |_| true).unwrap_or_default(),
         tag_headers: &names,
         upstream_host: "origin",
@@ -109,6 +110,7 @@ fn check_headers(mut headers: HeaderMap) {
     if let Ok(ban) = Method::from_bytes(b"BAN") {
         assert_well_formed(&purge::by_method(&ban, &http::Uri::default(), &headers).unwrap_or_default());
     }
+    tagcache::rules::cookies::is_ended_by(b"a=b", &headers, NOW);
     conditional::is_not_modified(&headers, status, &headers);
     conditional::range_applies(&headers, &headers);
     assert!(conditional::updated(headers.clone(), &headers).is_some());

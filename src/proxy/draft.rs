@@ -99,6 +99,7 @@ impl Draft {
             tagged,
             scope,
             credentials,
+            query_secrets: &exchange.query_secrets(),
             timing,
             compress,
             rules,
@@ -110,9 +111,7 @@ impl Draft {
             return Err(Reason::TooLarge);
         }
         tags.add_location(&CanonicalPath::new(path));
-        if terms.per_credential {
-            credentials.add_tags(&mut tags);
-        }
+        terms.secrets.add_tags(&mut tags);
 
         let coding = Coding::of(response.headers()).filter(|_| terms.transformable);
         let compressible = coding.is_some()

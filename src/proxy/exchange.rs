@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::Live;
 use crate::body::{self, Body};
 use crate::config::{Config, Route};
+use crate::rules::credentials::Secrets;
 use crate::rules::reason::Reason;
 use crate::rules::request::Scan;
 use crate::rules::{encoding, write};
@@ -78,6 +79,10 @@ impl Exchange {
 
     pub fn host(&self) -> &[u8] {
         self.headers.get(header::HOST).map_or(b"", HeaderValue::as_bytes)
+    }
+
+    pub fn query_secrets(&self) -> Secrets {
+        self.config().request_rules.query.secrets(self.uri.query())
     }
 
     pub fn intent(&self, body: &impl http_body::Body) -> Intent {

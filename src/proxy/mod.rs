@@ -26,7 +26,7 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
-use self::answer::Answer;
+use self::answer::{Answer, Payload};
 use self::audit::Audit;
 pub use self::audit::Finding;
 use self::compress::Compressor;
@@ -64,12 +64,17 @@ impl Handler for Proxy {
     async fn handle(&'static self, request: Request<Incoming>, client: Client) -> Response<Body> {
         let (head, body) = request.into_parts();
         let mut exchange = Exchange::new(self.live(), head, client);
-        let answer = match exchange.intent(&body) {
+        let intent = exchange.intent(&body);
+        let may_log_out = !matches!(intent, Intent::Write) && !exchange.scan.credentials.is_empty();
+        let mut answer = match intent {
             Intent::Read => self.read(&exchange).await,
             Intent::Write => Box::pin(self.write(&exchange, body)).await,
             Intent::Pass(reason) => Box::pin(exchange.pass(Some(body), reason)).await,
             Intent::Refuse(reason) => Answer::error(reason),
         };
+        if may_log_out && matches!(answer.payload, Payload::Origin(_)) {
+            answer = Box::pin(self.end_credentials(&exchange, answer)).await;
+        }
         self.deliver(&mut exchange, answer)
     }
 }

@@ -5,9 +5,10 @@ use hyper::body::Incoming;
 use tokio::sync::{Notify, oneshot};
 
 use super::Proxy;
-use super::answer::Answer;
+use super::answer::{Answer, Payload};
 use super::exchange::Exchange;
 use crate::body::Body;
+use crate::entry::wall_time;
 use crate::invalidation::Source;
 use crate::rules::reason::Reason;
 use crate::rules::write::{self, OPEN_SETTLE, Write};
@@ -19,6 +20,17 @@ impl Proxy {
         let (client, answer) = oneshot::channel();
         self.writes.spawn(self.carry_out(exchange.clone(), body, client));
         answer.await.unwrap_or(Answer::error(Reason::OriginBroken))
+    }
+
+    /// A response to a read can end a credential too, as a log-out by GET does.
+    pub(super) async fn end_credentials(&self, exchange: &Exchange, answer: Answer) -> Answer {
+        let Payload::Origin(response) = &answer.payload else { return answer };
+        let mut tags = TagList::default();
+        exchange.scan.credentials.ended_by(response.headers(), wall_time()).add_tags(&mut tags);
+        match self.invalidator.invalidate(Source::Write, tags, None).await {
+            Ok(()) => answer,
+            Err(_) => Answer { reason: Reason::Pending, ..answer },
+        }
     }
 
     async fn carry_out(&self, exchange: Exchange, body: Incoming, client: oneshot::Sender<Answer>) {
@@ -50,7 +62,7 @@ impl Proxy {
             method,
             host: &String::from_utf8_lossy(exchange.host()),
             path,
-            credentials: &exchange.scan.credentials,
+            secrets: &exchange.scan.credentials.secrets().and(exchange.query_secrets()),
             route_tags: &config.routes.fill(path, |route| &route.invalidates),
             tag_headers: &config.tag_headers,
             upstream_host: exchange.upstream().url.authority.as_str(),

@@ -1,10 +1,11 @@
-//! Cookies: which of a request's count as credentials.
+//! Cookies: which of a request's count as credentials, and which a response ends.
 
 use http::{HeaderMap, HeaderValue, header};
 
 use super::pattern::Patterns;
 use super::roles::OwnNames;
 use super::{fields, known};
+use crate::entry::Millis;
 
 #[derive(Debug)]
 pub struct CookieRules {
@@ -48,4 +49,27 @@ fn may_hide_another(cookie: &[u8]) -> bool {
         value.is_some() && !name.contains(&b'&')
     };
     cookie.split(|byte| b" \t,".contains(byte)).skip(1).any(is_pair)
+}
+
+/// Whether a response clears a cookie that the request carried, or gives it another value.
+pub fn is_ended_by(cookie: &[u8], response: &HeaderMap, now: Millis) -> bool {
+    let (name, value) = fields::split_pair(cookie, b'=');
+    let ends = |line: &HeaderValue| {
+        let mut parts = split(line).map(|part| fields::split_pair(part, b'='));
+        let Some((_, new_value)) = parts.next().filter(|(set, _)| *set == name) else { return false };
+        new_value != value || parts.any(|(attribute, text)| is_past(attribute, text.unwrap_or_default(), now))
+    };
+    let mut cleared = fields::members(response, fields::CLEAR_SITE_DATA);
+    response.get_all(header::SET_COOKIE).iter().any(ends)
+        || cleared.any(|kind| kind == b"\"cookies\"" || kind == b"\"*\"")
+}
+
+/// Whether an attribute of `Set-Cookie` has the cookie expire at once. One that cannot be read does.
+fn is_past(attribute: &[u8], text: &[u8], now: Millis) -> bool {
+    if attribute.eq_ignore_ascii_case(b"max-age") {
+        return fields::digits(text).is_none_or(|seconds| seconds == 0);
+    }
+    // Cookies also spell a date as `01-Jan-1970`.
+    let date = || HeaderValue::try_from(String::from_utf8_lossy(text).replace('-', " ")).ok();
+    attribute.eq_ignore_ascii_case(b"expires") && fields::date(date().as_ref()).is_none_or(|end| end <= now)
 }

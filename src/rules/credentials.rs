@@ -1,11 +1,9 @@
 //! The credentials that a request carries, and what follows from them.
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use http::{HeaderName, HeaderValue, header};
+use http::{HeaderMap, HeaderName, HeaderValue, header};
 use smallvec::SmallVec;
 
-use super::{cookies, fields};
+use super::{cookies, fields, jwt};
 use crate::entry::Millis;
 use crate::key::{Key, KeyBuilder};
 use crate::tag::TagList;
@@ -47,44 +45,78 @@ impl Credentials {
         self.headers().map(|(name, _)| name).find(|name| !vary.contains(name) && !self.keyed.contains(name))
     }
 
+    /// Those that the key holds even where responses are shared.
+    pub fn keyed_secrets(&self) -> Secrets {
+        let keyed = self.headers().filter(|(name, _)| self.keyed.contains(name));
+        keyed.map(|(name, value)| without_scheme(name, value)).collect()
+    }
+
     pub fn add_to_key(&self, key: &mut KeyBuilder) {
         for (name, value) in self.headers() {
             key.part(name).part(value);
         }
     }
 
-    /// Adds a tag for each header and cookie, so that a log-out that carries other ones too still counts.
-    pub fn add_tags(&self, tags: &mut TagList) {
-        self.secrets().for_each(|secret| tags.add_credential(Key::of(secret)));
+    /// Each cookie and each other header, so that a log-out that carries further ones still counts.
+    pub fn secrets(&self) -> Secrets {
+        self.cookies().chain(self.other_headers().map(|(name, value)| without_scheme(name, value))).collect()
     }
 
-    /// The earliest `exp` of the JWTs among them. It only shortens a lifetime, so no signature is checked.
-    pub fn expiry(&self) -> Option<Millis> {
-        self.secrets().filter_map(jwt_expiry).min()
+    /// Those that a response clears or replaces, as a log-out does.
+    pub fn ended_by(&self, response: &HeaderMap, now: Millis) -> Secrets {
+        let is_replaced = |(name, value): &&(HeaderName, HeaderValue)| {
+            response.get_all(name).iter().any(|issued| issued != value)
+        };
+        let replaced =
+            self.other_headers().filter(is_replaced).map(|(name, value)| without_scheme(name, value));
+        self.cookies().filter(|cookie| cookies::is_ended_by(cookie, response, now)).chain(replaced).collect()
     }
 
-    /// Each cookie with its name, and each header's value without a scheme such as `Bearer`.
-    fn secrets(&self) -> impl Iterator<Item = &[u8]> {
-        let jar = self
-            .headers()
-            .filter(|(name, _)| name == header::COOKIE)
-            .flat_map(|(_, line)| cookies::split(line));
-        let others = self.headers().filter(|(name, _)| name != header::COOKIE).map(|(name, value)| {
-            match fields::split_pair(value.as_bytes(), b' ') {
-                (_, Some(token)) if name == header::AUTHORIZATION => token,
-                _ => value.as_bytes(),
-            }
-        });
-        jar.chain(others)
+    fn cookies(&self) -> impl Iterator<Item = &[u8]> {
+        self.headers().filter(|(name, _)| name == header::COOKIE).flat_map(|(_, line)| cookies::split(line))
+    }
+
+    fn other_headers(&self) -> impl Iterator<Item = &(HeaderName, HeaderValue)> {
+        self.headers().filter(|(name, _)| name != header::COOKIE)
     }
 }
 
-fn jwt_expiry(secret: &[u8]) -> Option<Millis> {
-    let mut segments = secret.rsplit(|&byte| byte == b'.');
-    let (_signature, payload, _header) = (segments.next()?, segments.next()?, segments.next()?);
-    let payload = URL_SAFE_NO_PAD.decode(fields::split_pair(payload, b'=').0).ok()?;
-    let claims: serde_json::Value = serde_json::from_slice(&payload).ok()?;
-    let expiry = claims.get("exp")?;
-    let seconds = expiry.as_f64().or_else(|| expiry.as_str()?.parse().ok())?;
-    Some((seconds * 1000.0) as Millis)
+/// A token is the same credential after `Bearer`, after `token` and in a query.
+fn without_scheme<'a>(name: &HeaderName, value: &'a HeaderValue) -> &'a [u8] {
+    match fields::split_pair(value.as_bytes(), b' ') {
+        (_, Some(token)) if name == header::AUTHORIZATION => token,
+        _ => value.as_bytes(),
+    }
+}
+
+/// What is kept of some credentials: their digests, and when the first of them expires.
+#[derive(Clone, Default)]
+pub struct Secrets {
+    digests: Vec<Key>,
+    /// By the wall clock.
+    pub expiry: Option<Millis>,
+}
+
+impl Secrets {
+    pub fn is_empty(&self) -> bool {
+        self.digests.is_empty()
+    }
+
+    pub fn and(mut self, more: Self) -> Self {
+        self.digests.extend(more.digests);
+        self.expiry = self.expiry.into_iter().chain(more.expiry).min();
+        self
+    }
+
+    /// An entry with these tags ends when a write or a log-out names one.
+    pub fn add_tags(&self, tags: &mut TagList) {
+        self.digests.iter().for_each(|digest| tags.add_credential(*digest));
+    }
+}
+
+impl<S: AsRef<[u8]>> FromIterator<S> for Secrets {
+    fn from_iter<I: IntoIterator<Item = S>>(secrets: I) -> Self {
+        let one = |secret: S| Self { expiry: jwt::expiry(secret.as_ref()), digests: vec![Key::of(secret)] };
+        secrets.into_iter().map(one).fold(Self::default(), Self::and)
+    }
 }

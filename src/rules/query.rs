@@ -1,8 +1,39 @@
-//! A URL's query: how it is keyed and how it is shown.
+//! A URL's query: how it is keyed, which credentials it holds, and how it is shown.
 
 use std::borrow::Cow;
 
+use super::credentials::Secrets;
 use super::pattern::Patterns;
+use super::roles::{OwnNames, header_patterns, header_spelling};
+use super::{jwt, known};
+
+#[derive(Debug)]
+pub struct QueryRules {
+    secret: Patterns,
+    plain: Patterns,
+}
+
+impl QueryRules {
+    pub fn new(own: OwnNames<'_>) -> Self {
+        Self {
+            secret: header_patterns(own.credential_headers, &[known::SECRET_CREDENTIALS]),
+            plain: header_patterns(own.exempt_headers, &[known::PLAIN_PARAMETERS, known::PAGING_TOKENS]),
+        }
+    }
+
+    /// The values that are JWTs, or whose names are those of secrets.
+    pub fn secrets(&self, query: Option<&str>) -> Secrets {
+        let is_secret = |(name, value): &(Cow<'_, str>, Cow<'_, str>)| {
+            let name = header_spelling(name);
+            (self.secret.matches(&name) && !self.plain.matches(&name))
+                || jwt::expiry(value.as_bytes()).is_some()
+        };
+        let pairs = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
+        let values = pairs.filter(is_secret).map(|(_, value)| value).filter(|value| !value.is_empty());
+        // Clients often leave the `+` of Base64 unescaped, and no token has a space but after its scheme.
+        values.map(|value| value.strip_prefix("Bearer ").unwrap_or(&value).replace(' ', "+")).collect()
+    }
+}
 
 /// The query as a route wants it keyed.
 pub fn keyed<'a>(query: &'a str, ignored: &Patterns, sort: bool) -> Cow<'a, str> {

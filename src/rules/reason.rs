@@ -89,6 +89,7 @@ reasons! {
         "Have it answer 2xx with the header that the route names.";
     IdentityRefused Pass "identity-refused" "The identity endpoint refused the request's credentials." "";
     SetCookie Pass "set-cookie" "The response sets a cookie." "Stop setting cookies on this endpoint.";
+    LogOut Pass "log-out" "The response clears or replaces a credential of the request." "";
     Secret Pass "secret" "The response has a header that issues a secret."
         "Stop sending it on this endpoint, or if it is no secret, list it in credentials.exempt_headers.";
     VaryStar Pass "vary-star" "The response's Vary is *, names X-Forwarded-For, or cannot be read." "Name the request headers that it depends on.";

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::cookies::CookieRules;
 use super::credentials::Credentials;
 use super::fields;
+use super::query::QueryRules;
 use super::roles::{CredentialRole, OwnNames, Role, Roles};
 
 /// The parameters of `Forwarded` that name a client or a hop, and those that Vercel signs it with.
@@ -16,6 +17,7 @@ const PER_REQUEST_PARAMETERS: [&[u8]; 4] = [b"for", b"by", b"sig", b"exp"];
 #[derive(Debug)]
 pub struct RequestRules {
     pub roles: Roles,
+    pub query: QueryRules,
     cookies: CookieRules,
 }
 
@@ -35,7 +37,7 @@ pub struct Scan {
 
 impl RequestRules {
     pub fn new(own: OwnNames<'_>) -> Self {
-        Self { roles: Roles::new(own), cookies: CookieRules::new(own) }
+        Self { roles: Roles::new(own), query: QueryRules::new(own), cookies: CookieRules::new(own) }
     }
 
     /// Removes the hop-by-hop headers, and reads the rest as the origin will see them.

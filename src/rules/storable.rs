@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, StatusCode, header};
 
-use super::credentials::Credentials;
+use super::credentials::{Credentials, Secrets};
 use super::directives::Directives;
 use super::freshness::{self, Limits, Timing};
 use super::reason::Reason;
@@ -29,6 +29,8 @@ pub struct Candidate<'a> {
     pub tagged: bool,
     pub scope: Scope,
     pub credentials: &'a Credentials,
+    /// The credentials in the request's query.
+    pub query_secrets: &'a Secrets,
     pub timing: Timing,
     pub compress: bool,
     pub rules: &'a ResponseRules,
@@ -37,19 +39,29 @@ pub struct Candidate<'a> {
 }
 
 /// The terms on which a response is stored.
-#[derive(Debug)]
 pub struct Terms {
     pub lifetime: Lifetime,
     pub vary: Vary,
     pub public: bool,
-    pub per_credential: bool,
+    /// The credentials whose end is also the entry's.
+    pub secrets: Secrets,
     /// Whether the cache may decode and encode the body.
     pub transformable: bool,
 }
 
 pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Reason> {
-    let Candidate { status, headers, tagged, scope, credentials, timing, compress, rules, confirmed } =
-        *candidate;
+    let Candidate {
+        status,
+        headers,
+        tagged,
+        scope,
+        credentials,
+        query_secrets,
+        timing,
+        compress,
+        rules,
+        confirmed,
+    } = *candidate;
     let keyed_by_credential = matches!(scope, Scope::Credential | Scope::Identity);
     let governing = Directives::of_response(headers);
     let directives = &governing.directives;
@@ -65,6 +77,9 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Reason
     ];
     if let Some((_, reason)) = refusals.into_iter().find(|(applies, _)| *applies) {
         return Err(reason);
+    }
+    if !credentials.ended_by(headers, timing.received).is_empty() {
+        return Err(Reason::LogOut);
     }
     if rules.first_secret(headers).is_some() {
         return Err(Reason::Secret);
@@ -82,7 +97,9 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Reason
     }
 
     let mut lifetime = freshness::lifetime(status, headers, &governing, tagged, limits, timing)?;
-    if per_credential && let Some(expiry) = credentials.expiry() {
+    let own_secrets = if per_credential { credentials.secrets() } else { credentials.keyed_secrets() };
+    let secrets = own_secrets.and(query_secrets.clone());
+    if let Some(expiry) = secrets.expiry {
         if expiry <= timing.received {
             return Err(Reason::TokenExpired);
         }
@@ -100,7 +117,7 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Reason
         && freshness::is_stated(headers, &governing)
         && confirmed.is_none_or(|stored| !stored.variant.vary.is_strict);
     let vary = Vary { names: vary.into(), is_strict: !origin_answers_for_vary && scope != Scope::Identity };
-    Ok(Terms { lifetime, vary, public, per_credential, transformable })
+    Ok(Terms { lifetime, vary, public, secrets, transformable })
 }
 
 /// Whether an answer that cannot be stored shows that the entry it replaces is out of date.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, Method, StatusCode, header};
 use url::Url;
 
-use super::credentials::Credentials;
+use super::credentials::Secrets;
 use super::tags::{self, GROUP_INVALIDATION};
 use crate::path::CanonicalPath;
 use crate::tag::TagList;
@@ -21,7 +21,7 @@ pub struct Write<'a> {
     pub method: &'a Method,
     pub host: &'a str,
     pub path: &'a str,
-    pub credentials: &'a Credentials,
+    pub secrets: &'a Secrets,
     /// The route's `invalidates`, filled in.
     pub route_tags: &'a TagList,
     pub tag_headers: &'a [HeaderName],
@@ -44,7 +44,7 @@ impl Write<'_> {
                 Err(_) => return TagList::everything(),
             }
         }
-        self.credentials.add_tags(&mut doomed);
+        self.secrets.add_tags(&mut doomed);
 
         let status = answer.map(|(status, _)| status);
         if status.is_some_and(|status| status.is_client_error() || matches!(status.as_u16(), 501 | 503)) {

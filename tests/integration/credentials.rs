@@ -13,6 +13,78 @@ const ALICE: (&str, &str) = ("authorization", "Bearer alice");
 const BOB: (&str, &str) = ("authorization", "Bearer bob");
 const TAGGED: (&str, &str) = ("reply-cache-tags", "a");
 
+crate::on_both_stores!(
+    a_credential_in_the_query_ends_entries_as_one_in_a_header_does,
+    a_read_whose_response_ends_a_credential_ends_its_entries,
+);
+
+/// A JWT that expires at this second.
+fn token(expiry: u64) -> String {
+    format!("eyJhbGciOiJIUzI1NiJ9.{}.c2ln", URL_SAFE_NO_PAD.encode(format!(r#"{{"exp":{expiry}}}"#)))
+}
+
+async fn a_credential_in_the_query_ends_entries_as_one_in_a_header_does(redis: Option<&Redis>) {
+    let origin = Origin::with(&[("cache-control", "max-age=600")]).await;
+    let proxy = Proxy::on(redis, &origin, &format!("{NO_SETTLE}{PARTITIONED}")).await;
+    let urls = [
+        "/a?api_key=k%2B1",
+        "/b?x=1&privateToken=k+1",
+        "/a?api_key=k2",
+        "/a?author=k%2B1",
+        "/a?page_token=k%2B1",
+    ];
+    let log_outs: [(&str, Headers<'_>); 2] =
+        [("/out?session-id=k%2b1", &[]), ("/out", &[("authorization", "token k+1")])];
+    for (log_out, headers) in log_outs {
+        proxy.warm(&urls, &[]).await;
+        proxy.send("DELETE", log_out, headers).await;
+        assert_eq!(proxy.hits_among(&urls, &[]).await, urls[2..], "{log_out}");
+    }
+    proxy.warm(&["/me"], &[ALICE]).await;
+    proxy.send("POST", "/out?oauth_token=alice", &[]).await;
+    assert_eq!(proxy.get_with("/me", &[ALICE]).await.reason(), "invalidated");
+
+    let soon = format!("/a?t={}", token(wall_time() / 1000 + 100));
+    proxy.warm(&[&soon], &[]).await;
+    assert!((60..=100).contains(&proxy.get(&soon).await.ttl()));
+    assert_eq!(proxy.get(&format!("/a?t={}", token(1))).await.reason(), "token-expired");
+}
+
+async fn a_read_whose_response_ends_a_credential_ends_its_entries(redis: Option<&Redis>) {
+    let origin = Origin::new(|seen| match seen.url.strip_prefix("/out?") {
+        Some(line) => {
+            let (name, value) = form_urlencoded::parse(line.as_bytes()).next().unwrap();
+            respond(200, &[("cache-control", "public, max-age=60"), (&name, &value)], "")
+        }
+        None => respond(200, &[("cache-tags", "a")], ""),
+    })
+    .await;
+    let proxy = Proxy::on(redis, &origin, &format!("{NO_SETTLE}{PARTITIONED}")).await;
+    let (caller, other) = ([("cookie", "lang=de; login=7"), ("access-token", "t")], [("cookie", "login=8")]);
+    let cases = [
+        ("set-cookie=login=", "invalidated"),
+        ("set-cookie=login=9;+Path=/", "invalidated"),
+        ("set-cookie=login=7;+Max-Age=0", "invalidated"),
+        ("set-cookie=login=7;+expires=Thu,+01-Jan-1970+00:00:01+GMT", "invalidated"),
+        ("clear-site-data=%22cache%22,+%22cookies%22", "invalidated"),
+        ("access-token=u", "invalidated"),
+        ("access-token=t", "hit"),
+        ("set-cookie=login=7;+Max-Age=60;+Expires=Fri,+01-Jan-2100+00:00:00+GMT", "hit"),
+        ("set-cookie=other=", "hit"),
+    ];
+    // As a fill, past the queue, and past the cache.
+    let ways: [(&str, Headers<'_>); 3] = [("GET", &[]), ("HEAD", &[]), ("GET", &[("if-match", "*")])];
+    for (response, reason) in cases {
+        for (method, more) in ways {
+            proxy.warm(&["/me"], &caller).await;
+            proxy.warm(&["/me"], &other).await;
+            proxy.send(method, &format!("/out?{response}"), &[&caller, more].concat()).await;
+            assert_eq!(proxy.get_with("/me", &caller).await.reason(), reason, "{method} {more:?} {response}");
+            assert_eq!(proxy.get_with("/me", &other).await.reason(), "hit");
+        }
+    }
+}
+
 #[tokio::test]
 async fn a_credential_is_neither_stored_nor_given_the_anonymous_entry_and_the_reason_names_it() {
     let origin = Origin::with(&[("cache-control", "max-age=60, must-revalidate")]).await;
@@ -111,9 +183,6 @@ async fn a_write_ends_the_entries_of_its_credential_alone() {
 async fn an_entry_does_not_outlive_its_token() {
     let origin = Origin::with(&[("cache-control", "max-age=600, stale-while-revalidate=600")]).await;
     let proxy = Proxy::start(&origin, PARTITIONED).await;
-    let token = |expiry: u64| {
-        format!("eyJhbGciOiJIUzI1NiJ9.{}.c2ln", URL_SAFE_NO_PAD.encode(format!(r#"{{"exp":{expiry}}}"#)))
-    };
     let soon = token(wall_time() / 1000 + 100);
     for caller in [("authorization", format!("Bearer {soon}")), ("cookie", format!("jwt={soon}"))] {
         proxy.warm(&["/me"], &[(caller.0, &caller.1)]).await;

@@ -23,3 +23,4 @@ pub const EXCHANGE_HEADERS: List = List(include_str!("exchange-headers.txt"));
 pub const SECRET_HEADERS: List = List(include_str!("secret-headers.txt"));
 pub const PAGING_TOKENS: List = List(include_str!("paging-tokens.txt"));
 pub const NO_SECRETS: List = List(include_str!("no-secrets.txt"));
+pub const PLAIN_PARAMETERS: List = List(include_str!("plain-parameters.txt"));
