@@ -1,5 +1,7 @@
-//! The one spelling of a path that invalidation uses.
+//! The spellings of a path that invalidation uses. They may join paths that an origin keeps apart,
+//! which can only invalidate too much.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 
 use percent_encoding::percent_decode_str;
@@ -12,15 +14,48 @@ const FORMAT_SUFFIXES: [&str; 14] = [
     "atom", "rss",
 ];
 
+/// The two readings of a path. Entries and invalidations name both, so a match in either counts.
+pub struct Spellings {
+    /// As it is written.
+    literal: CanonicalPath,
+    /// As the most lenient framework reads it, if that is another path.
+    lenient: Option<CanonicalPath>,
+}
+
+impl Spellings {
+    pub fn of(path: &str) -> Self {
+        let literal = CanonicalPath::literal(path);
+        let lenient = Some(CanonicalPath::lenient(path)).filter(|lenient| *lenient != literal);
+        Self { literal, lenient }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &CanonicalPath> {
+        [&self.literal].into_iter().chain(&self.lenient)
+    }
+}
+
 /// A path without percent-encoding, capitals, dot or empty segments, or a format suffix.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CanonicalPath(String);
 
 impl CanonicalPath {
-    pub fn new(path: &str) -> Self {
-        let decoded = percent_decode_str(path).decode_utf8_lossy().to_lowercase();
-        let mut canonical = String::with_capacity(decoded.len() + 1);
-        for segment in decoded.split('/') {
+    pub fn literal(path: &str) -> Self {
+        Self::join(decoded(path).split('/'))
+    }
+
+    /// Also reads `/books/01`, `/books/1;v=2` and `/books(1)` as `/books/1`, and `/books/1:archive` as a
+    /// path below it.
+    pub fn lenient(path: &str) -> Self {
+        let decoded = decoded(path);
+        let segments = decoded.split(['/', '\\']).map(without_matrix_parameters).flat_map(split_key);
+        let structure = Self::join(segments.flat_map(|segment| segment.split(':')).map(str::trim));
+        let ids: Vec<_> = structure.0.split('/').map(plain_id).collect();
+        Self(ids.join("/"))
+    }
+
+    fn join<'a>(segments: impl Iterator<Item = &'a str>) -> Self {
+        let mut canonical = String::new();
+        for segment in segments {
             match segment {
                 "" | "." => {}
                 ".." => canonical.truncate(canonical.rfind('/').unwrap_or(0)),
@@ -53,6 +88,55 @@ impl CanonicalPath {
     pub fn ancestors(&self) -> impl Iterator<Item = &str> {
         self.0.match_indices('/').skip(1).map(|(end, _)| &self.0[..end])
     }
+}
+
+/// The resource that a custom method such as `/books/1:archive` acts on.
+pub fn without_custom_method(path: &str) -> Option<&str> {
+    let (resource, method) = path.rsplit_once(':')?;
+    (!method.is_empty() && method.bytes().all(|byte| byte.is_ascii_alphabetic())).then_some(resource)
+}
+
+/// An id as a database writes it: a number without its sign, padding, zero fraction or slug, and a UUID
+/// in its usual form. Any other text stays.
+pub fn plain_id(text: &str) -> Cow<'_, str> {
+    match plain_uuid(text) {
+        Some(uuid) => uuid.into(),
+        None => plain_number(text).unwrap_or(text).into(),
+    }
+}
+
+fn plain_number(text: &str) -> Option<&str> {
+    let unsigned = text.trim().trim_start_matches('+');
+    let (digits, rest) = unsigned.split_at(unsigned.bytes().take_while(u8::is_ascii_digit).count());
+    let is_zero_fraction = rest.strip_prefix('.').is_some_and(|zeros| zeros.bytes().all(|byte| byte == b'0'));
+    let is_slug = rest.strip_prefix('-').is_some_and(|slug| slug.starts_with(char::is_alphabetic));
+    let last_digit = digits.len().checked_sub(1)?;
+    let start = digits.find(|digit| digit != '0').unwrap_or(last_digit);
+    (rest.is_empty() || is_zero_fraction || is_slug).then(|| &digits[start..])
+}
+
+fn plain_uuid(text: &str) -> Option<String> {
+    const DIGITS: usize = 32;
+    let bare = Some(text).filter(|text| text.len() >= DIGITS)?.trim_matches(['{', '}']).replace('-', "");
+    let hex = Some(bare.to_ascii_lowercase())
+        .filter(|hex| hex.len() == DIGITS && hex.bytes().all(|byte| byte.is_ascii_hexdigit()))?;
+    Some([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
+}
+
+fn decoded(path: &str) -> String {
+    percent_decode_str(path).decode_utf8_lossy().to_lowercase()
+}
+
+fn without_matrix_parameters(segment: &str) -> &str {
+    segment.split_once(';').map_or(segment, |(name, _)| name)
+}
+
+/// OData writes an item as `cars(2)`, `cars('a')` or `cars(id=2)`. The second part is empty for any other segment.
+fn split_key(segment: &str) -> [&str; 2] {
+    let Some((collection, rest)) = segment.split_once('(') else { return [segment, ""] };
+    let Some((key, _suffix)) = rest.rsplit_once(')') else { return [segment, ""] };
+    let value = key.split_once('=').filter(|_| !key.contains(',')).map_or(key, |(_, value)| value);
+    [collection, value.trim_matches('\'')]
 }
 
 /// Tag lists are stored one tag a line, so control characters are written as escapes.

@@ -6,7 +6,7 @@ use std::hash::BuildHasher;
 use std::sync::LazyLock;
 
 use crate::key::Key;
-use crate::path::{CanonicalPath, MAX_DEPTH};
+use crate::path::{CanonicalPath, MAX_DEPTH, Spellings};
 
 pub const EVERYTHING: &str = "all entries";
 pub const MAX_TAG_BYTES: usize = 1024;
@@ -65,38 +65,46 @@ impl TagList {
     }
 
     /// Adds the built-in tags of an entry stored for `path`.
-    pub fn add_location(&mut self, path: &CanonicalPath) {
+    pub fn add_location(&mut self, path: &Spellings) {
         self.extend([EVERYTHING]);
         self.add_path(path);
-        for ancestor in path.ancestors().take(MAX_DEPTH) {
+        for ancestor in path.iter().flat_map(|path| path.ancestors().take(MAX_DEPTH)) {
             self.add_built_in("below", ancestor);
         }
     }
 
     /// Names the entries of exactly this path, with any host and query.
-    pub fn add_path(&mut self, path: &CanonicalPath) {
-        self.add_built_in("path", path.as_str());
+    pub fn add_path(&mut self, path: &Spellings) {
+        path.iter().for_each(|path| self.add_built_in("path", path.as_str()));
     }
 
-    /// Names the entries of this path and of each path above it.
-    pub fn add_path_and_above(&mut self, path: &CanonicalPath) {
-        self.add_path(path);
+    /// Names the entries of each path above this one.
+    pub fn add_above(&mut self, path: &Spellings) {
         self.add_built_in("path", "/");
-        for ancestor in path.ancestors().take(MAX_DEPTH) {
-            self.add_built_in("path", ancestor);
+        for path in path.iter() {
+            path.ancestors().take(MAX_DEPTH).for_each(|ancestor| self.add_built_in("path", ancestor));
+            if path.ancestors().nth(MAX_DEPTH).is_some() {
+                self.add_below_one(path);
+            }
         }
-        if path.ancestors().nth(MAX_DEPTH).is_some() {
-            self.add_prefix(path);
-        }
+    }
+
+    /// Names the entries of everything below this path, unless it is the root.
+    pub fn add_below(&mut self, path: &Spellings) {
+        path.iter().filter(|path| !path.is_root()).for_each(|path| self.add_below_one(path));
+    }
+
+    fn add_below_one(&mut self, path: &CanonicalPath) {
+        self.add_built_in("below", path.ancestors().nth(MAX_DEPTH - 1).unwrap_or(path.as_str()));
     }
 
     /// Names the entries of this path and of everything below it.
-    pub fn add_prefix(&mut self, path: &CanonicalPath) {
-        if path.is_root() {
+    pub fn add_prefix(&mut self, path: &Spellings) {
+        if path.iter().any(CanonicalPath::is_root) {
             return self.extend([EVERYTHING]);
         }
         self.add_path(path);
-        self.add_built_in("below", path.ancestors().nth(MAX_DEPTH - 1).unwrap_or(path.as_str()));
+        self.add_below(path);
     }
 
     pub fn add_credential(&mut self, digest: Key) {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use tagcache::config::Table;
 use tagcache::invalidation::{purge, webhook};
-use tagcache::path::CanonicalPath;
+use tagcache::path::Spellings;
 use tagcache::rules::freshness::{Limits, Timing};
 use tagcache::rules::pattern::Patterns;
 use tagcache::rules::range::{self, Selection};
@@ -46,11 +46,11 @@ fn assert_well_formed(tags: &TagList) {
 }
 
 fn check_text(text: &str) {
-    let (mut tags, path) = (TagList::default(), CanonicalPath::new(text));
+    let (mut tags, path) = (TagList::default(), Spellings::of(text));
     tags.add_text(text);
     assert!(!tags.iter().any(tag::is_built_in));
     tags.add_location(&path);
-    tags.add_path_and_above(&path);
+    tags.add_above(&path);
     tags.add_prefix(&path);
     assert_well_formed(&tags);
     if let Ok(template) = Template::parse(text) {

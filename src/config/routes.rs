@@ -12,7 +12,7 @@ use super::tables::templates;
 use super::{CredentialMode, Invalid, RouteSettings, Settings, validate};
 use crate::entry::millis;
 use crate::key::Key;
-use crate::path::CanonicalPath;
+use crate::path::{self, CanonicalPath};
 use crate::rules::freshness::Limits;
 use crate::rules::pattern::Patterns;
 use crate::tag::TagList;
@@ -154,16 +154,22 @@ pub struct Routes {
     configured: Vec<Route>,
     fallback: Route,
     as_sent: Router<usize>,
-    /// Matches the spelling that invalidation uses.
-    canonical: Router<usize>,
+    /// These match the spellings that invalidation uses.
+    literal: Router<usize>,
+    lenient: Router<usize>,
 }
 
 impl Routes {
     pub(super) fn new(settings: &Settings) -> Result<Self, Invalid> {
         let unmatched = RouteSettings { path: NO_ROUTE.into(), ..RouteSettings::default() };
         let fallback = Route::new(settings.routes.len(), &unmatched, settings)?;
-        let mut routes =
-            Self { configured: Vec::new(), fallback, as_sent: Router::new(), canonical: Router::new() };
+        let mut routes = Self {
+            configured: Vec::new(),
+            fallback,
+            as_sent: Router::new(),
+            literal: Router::new(),
+            lenient: Router::new(),
+        };
         for (index, route) in settings.routes.iter().enumerate() {
             let key = format!("routes.{index}.path");
             let is_path = route.path.starts_with('/') && !route.path.contains(['?', '#']);
@@ -174,20 +180,25 @@ impl Routes {
             validate::require(&key, parameters <= 16, "can have at most 16 parameters")?;
             let pattern = without_trailing_slash(&route.path);
             routes.as_sent.insert(pattern, index).map_err(|error| Invalid::new(key, error))?;
-            // Of two routes that differ only in spelling, each still matches as sent.
-            let _ = routes.canonical.insert(CanonicalPath::new(pattern).as_str(), index);
+            routes.add_spellings(pattern, index);
             let route = Route::new(index, route, settings)?;
             route.check_fields()?;
             routes.configured.push(route);
         }
         // `/books/{*rest}` also takes `/books`, unless that has a route of its own.
-        for route in &routes.configured {
-            if let Some((base, _)) = route.pattern.rsplit_once("/{*") {
-                let _ = routes.as_sent.insert(if base.is_empty() { "/" } else { base }, route.index);
-                let _ = routes.canonical.insert(CanonicalPath::new(base).as_str(), route.index);
+        for (index, route) in settings.routes.iter().enumerate() {
+            if let Some((base, _)) = route.path.rsplit_once("/{*") {
+                let _ = routes.as_sent.insert(if base.is_empty() { "/" } else { base }, index);
+                routes.add_spellings(base, index);
             }
         }
         Ok(routes)
+    }
+
+    fn add_spellings(&mut self, pattern: &str, index: usize) {
+        // Of two routes that differ only in spelling, each still matches as sent.
+        let _ = self.literal.insert(CanonicalPath::literal(pattern).as_str(), index);
+        let _ = self.lenient.insert(CanonicalPath::lenient(pattern).as_str(), index);
     }
 
     /// Every route, ending with the one for paths that match none.
@@ -203,14 +214,13 @@ impl Routes {
         self.as_sent.at(without_trailing_slash(path)).map_or(&self.fallback, |found| self.get(*found.value))
     }
 
-    /// Fills in templates for the path as sent and for its canonical spelling, so that a write to
-    /// `/Books/1.json` names what was stored for `/books/1`.
+    /// Fills in templates for the path as sent and for its other spellings, so that a write to
+    /// `/Books/01.json` names what was stored for `/books/1`.
     pub fn fill(&self, path: &str, templates: impl Fn(&Route) -> &[Template]) -> TagList {
         let mut tags = TagList::default();
         if self.configured.is_empty() {
             return tags;
         }
-        let (sent, canonical) = (without_trailing_slash(path), CanonicalPath::new(path));
         let mut add = |route: usize, params: &Params<'_, '_>, encoded: bool| {
             let value_of = |field: &str| {
                 let value =
@@ -224,13 +234,21 @@ impl Routes {
                 tags.add_text(&filled);
             }
         };
-        if let Ok(found) = self.as_sent.at(sent) {
-            add(*found.value, &found.params, true);
+        for path in [path].into_iter().chain(path::without_custom_method(path)) {
+            if let Ok(found) = self.as_sent.at(without_trailing_slash(path)) {
+                add(*found.value, &found.params, true);
+            }
+            let spellings = [
+                (&self.literal, CanonicalPath::literal(path)),
+                (&self.lenient, CanonicalPath::lenient(path)),
+            ];
+            for (router, spelling) in &spellings {
+                if let Ok(found) = router.at(spelling.as_str()) {
+                    add(*found.value, &found.params, false);
+                }
+            }
         }
-        if let Ok(found) = self.canonical.at(canonical.as_str()) {
-            add(*found.value, &found.params, false);
-        }
-        tags
+        tags.deduplicated()
     }
 }
 

@@ -12,7 +12,7 @@ use metrics::{Counter, Histogram, counter, histogram};
 use tokio::time::Instant;
 
 use crate::cache::{Cache, Pending};
-use crate::path::CanonicalPath;
+use crate::path::Spellings;
 use crate::store::Invalidation;
 use crate::tag::{self, MAX_TAG_BYTES, TagList};
 use crate::telemetry::catalogue::{INVALIDATION_DURATION, INVALIDATIONS};
@@ -89,7 +89,7 @@ impl Named {
 }
 
 /// The path of `/books/1?x=1` or `https://host/books/1`. Invalidation covers every host and query.
-fn path_of(url: &str) -> Result<CanonicalPath, BadCall> {
+fn path_of(url: &str) -> Result<Spellings, BadCall> {
     let url = url.trim().split(['?', '#']).next().unwrap_or_default();
     let path = match url.split_once("://") {
         _ if url.starts_with('/') => url,
@@ -99,7 +99,7 @@ fn path_of(url: &str) -> Result<CanonicalPath, BadCall> {
     if path.ends_with('*') {
         return Err(malformed(format_args!("{path:.100} has a wildcard; name a prefix without one instead")));
     }
-    Ok(CanonicalPath::new(path))
+    Ok(Spellings::of(path))
 }
 
 pub struct Invalidator {

@@ -13,7 +13,7 @@ use super::exchange::Exchange;
 use super::{Proxy, codec, record};
 use crate::entry::{Entry, wall_time};
 use crate::invalidation::Source;
-use crate::path::CanonicalPath;
+use crate::path::Spellings;
 use crate::rules::encoding::Coding;
 use crate::rules::{query, storable};
 use crate::tag::TagList;
@@ -97,7 +97,7 @@ impl Proxy {
             findings.push_front(Finding { time: SystemTime::now(), route, url, difference });
         }
         let mut tags = TagList::default();
-        tags.add_path(&CanonicalPath::new(exchange.uri.path()));
+        tags.add_path(&Spellings::of(exchange.uri.path()));
         let _ = self.invalidator.invalidate(Source::Audit, tags, None).await;
         "differs"
     }

@@ -12,7 +12,7 @@ use crate::body::Body;
 use crate::entry::{Content, Entry};
 use crate::headers::Headers;
 use crate::key::Key;
-use crate::path::CanonicalPath;
+use crate::path::Spellings;
 use crate::rules::encoding::{self, Coding};
 use crate::rules::freshness::Timing;
 use crate::rules::reason::Reason;
@@ -75,7 +75,8 @@ impl Draft {
             confirmed.into_iter().flat_map(|entry| entry.tags().iter()).filter(|tag| !tag::is_built_in(tag)),
         );
         let mut tagged = !tags.is_empty();
-        tags.extend(config.routes.fill(path, |route| &route.tags).iter());
+        let route_tags = config.routes.fill(path, |route| &route.tags);
+        tags.extend(route_tags.iter());
         match scope {
             // Whether and how long access is remembered is for the endpoint alone to say.
             Scope::Identity => limits.route_ttl = None,
@@ -84,8 +85,7 @@ impl Draft {
         if confirmed.is_some() {
             tags = tags.deduplicated();
         }
-        if tags.len() > tags::MAX_TAGS + exchange.route().tags.len() * 2
-            || tags.iter().any(|tag| tag.len() > MAX_TAG_BYTES)
+        if tags.len() > tags::MAX_TAGS + route_tags.len() || tags.iter().any(|tag| tag.len() > MAX_TAG_BYTES)
         {
             return Err(Reason::BadTags);
         }
@@ -110,7 +110,7 @@ impl Draft {
         if length.lower() > max_body as u64 {
             return Err(Reason::TooLarge);
         }
-        tags.add_location(&CanonicalPath::new(path));
+        tags.add_location(&Spellings::of(path));
         terms.secrets.add_tags(&mut tags);
 
         let coding = Coding::of(response.headers()).filter(|_| terms.transformable);

@@ -50,7 +50,11 @@ impl Proxy {
 
     async fn conclude(&self, exchange: &Exchange, reply: Result<Response<Body>, Reason>) -> Answer {
         let (config, path) = (exchange.config(), exchange.uri.path());
-        let method = exchange.scan.method_override.as_ref().filter(|_| exchange.method != Method::DELETE);
+        let method = exchange
+            .scan
+            .method_override
+            .as_ref()
+            .filter(|_| matches!(exchange.method, Method::GET | Method::HEAD | Method::POST));
         let method = method.unwrap_or(&exchange.method);
         match reply {
             Ok(_) | Err(Reason::OriginBroken | Reason::OriginUnreadable | Reason::OriginTimeout) => {}

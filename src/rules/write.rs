@@ -7,7 +7,7 @@ use url::Url;
 
 use super::credentials::Secrets;
 use super::tags::{self, GROUP_INVALIDATION};
-use crate::path::CanonicalPath;
+use crate::path::Spellings;
 use crate::tag::TagList;
 
 /// How long the origin may still be applying a write whose outcome is open.
@@ -50,13 +50,14 @@ impl Write<'_> {
         if status.is_some_and(|status| status.is_client_error() || matches!(status.as_u16(), 501 | 503)) {
             return doomed;
         }
-        let path = CanonicalPath::new(self.path);
-        doomed.add_path_and_above(&path);
-        doomed.extend(self.route_tags.iter());
-        let may_have_deleted = is_open(status) || status.is_some_and(|status| status.is_success());
-        if self.method == Method::DELETE && may_have_deleted && !path.is_root() {
-            doomed.add_prefix(&path);
+        let path = Spellings::of(self.path);
+        doomed.add_path(&path);
+        doomed.add_above(&path);
+        // A POST adds to a collection. Any other write may change or remove the items in it.
+        if self.method != Method::POST {
+            doomed.add_below(&path);
         }
+        doomed.extend(self.route_tags.iter());
         for name in [header::LOCATION, header::CONTENT_LOCATION] {
             let reference = answer.and_then(|(_, headers)| headers.get(name));
             if let Some(path) = reference.and_then(|value| self.on_same_host(value.as_bytes())) {
@@ -66,11 +67,11 @@ impl Write<'_> {
         doomed
     }
 
-    fn on_same_host(&self, reference: &[u8]) -> Option<CanonicalPath> {
+    fn on_same_host(&self, reference: &[u8]) -> Option<Spellings> {
         let at = |host| Url::parse(&format!("http://{host}{}", self.path)).ok();
         let bases = [at(self.host), at(self.upstream_host)];
         let target = bases.iter().flatten().next()?.join(&String::from_utf8_lossy(reference)).ok()?;
         let ours = bases.iter().flatten().any(|base| base.host() == target.host());
-        ours.then(|| CanonicalPath::new(target.path()))
+        ours.then(|| Spellings::of(target.path()))
     }
 }

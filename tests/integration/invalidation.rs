@@ -10,6 +10,8 @@ crate::on_both_stores!(
     an_invalidation_during_a_revalidation_beats_the_304,
     a_fetch_that_starts_while_a_tag_settles_lives_a_second,
     a_write_invalidates_its_path_and_those_above,
+    a_write_invalidates_every_spelling_and_relative,
+    route_templates_name_the_same_tags_for_every_spelling,
 );
 
 const TAGGED: &[(&str, &str)] = &[("reply-cache-tags", "any")];
@@ -106,10 +108,13 @@ async fn a_write_invalidates_its_path_and_those_above(redis: Option<&Redis>) {
     let proxy = Proxy::on(redis, &origin, NO_SETTLE).await;
     let urls = ["/", "/books?page=2", "/books/1", "/books/1/reviews", "/books/2"];
     type Case<'a> = (&'a str, &'a str, &'a [(&'a str, &'a str)], &'a [&'a str]);
-    let cases: [Case<'_>; 14] = [
-        ("PATCH", "/books/1", &[], &urls[3..]),
-        ("PUT", "/Books/%31.json/", &[], &urls[3..]),
-        ("PUT", "/books/1", &[("reply-status", "500")], &urls[3..]),
+    let cases: [Case<'_>; 17] = [
+        ("POST", "/books/1", &[], &urls[3..]),
+        ("PATCH", "/books/1", &[], &urls[4..]),
+        ("PATCH", "/books", &[], &[]),
+        ("PUT", "/Books/%31.json/", &[], &urls[4..]),
+        ("PUT", "/books/1", &[("reply-status", "500")], &urls[4..]),
+        ("DELETE", "/books/1", &[("reply-status", "303")], &urls[4..]),
         ("PUT", "/books/1", &[("reply-status", "422")], &urls),
         ("PUT", "/books/1", &[("reply-status", "503")], &urls),
         ("PUT", "/other", &[("reply-status", "409"), ("reply-cache-tags", "any")], &[]),
@@ -152,17 +157,52 @@ async fn tags_are_read_from_every_line_of_every_tag_header() {
     }
 }
 
-#[tokio::test]
-async fn route_templates_name_the_same_tags_for_every_spelling() {
+async fn a_write_invalidates_every_spelling_and_relative(redis: Option<&Redis>) {
+    let origin = Origin::with(&[("cache-control", "max-age=60")]).await;
+    let proxy = Proxy::on(redis, &origin, NO_SETTLE).await;
+    let others = ["/ships/70", "/ships/7.5", "/ships(8)", "/ships/8:dock", "/shipyards"];
+    let numbers = [
+        "/ships/7",
+        "/ships/007",
+        "/ships/+7",
+        "/ships/%2B7.0",
+        "/ships/%207",
+        "/ships/7-argo",
+        "/ships;a=1/7.json;v=3",
+        "/Ships(7)",
+        "/ships(Id=07)",
+        "/ships('7')",
+    ];
+    let uuids = ["/ships/1b4e28ba-2fa1-11d2-883f-0016d3cca427", "/ships/1B4E28BA2FA111D2883F0016D3CCA427"];
+    proxy.warm(&others, &[]).await;
+    for spellings in [&numbers[..], &uuids] {
+        let action = format!("{}:launch", spellings[0]);
+        let ended = [spellings, &["/ships", "/ships()"]].concat();
+        for url in spellings.iter().copied().chain([action.as_str()]) {
+            proxy.warm(&ended, &[]).await;
+            proxy.send("POST", url, &[]).await;
+            assert_eq!(proxy.hits_among(&ended, &[]).await, [""; 0], "{url}");
+        }
+    }
+    proxy.warm(&["/ships/7:manifest", "/ships(7)/crew"], &[]).await;
+    proxy.invalidate(r#"{"prefixes": ["/ships/07"]}"#).await;
+    assert_eq!(proxy.hits_among(&["/ships/7:manifest", "/ships(7)/crew"], &[]).await, [""; 0]);
+    assert_eq!(proxy.hits_among(&others, &[]).await, others);
+}
+
+async fn route_templates_name_the_same_tags_for_every_spelling(redis: Option<&Redis>) {
     let routes = "[[routes]]\npath = '/shelf/{id}/'\ntags = ['book:{id}']\n\
                   [[routes]]\npath = '/books/{id}'\ninvalidates = ['book:{id}']\n\
                   [[routes]]\npath = '/books/search'\ninvalidates = ['book:7']\npost_is_read = true";
     let origin = Origin::with(&[]).await;
-    let proxy = Proxy::start(&origin, &format!("{NO_SETTLE}{routes}")).await;
-    for spelling in ["/books/7", "/books/7/", "/books/%37", "/BOOKS/7.json"] {
-        proxy.warm(&["/shelf/7", "/shelf/8"], &[]).await;
+    let proxy = Proxy::on(redis, &origin, &format!("{NO_SETTLE}{routes}")).await;
+    let urls = ["/shelf/7", "/shelf/07", "/shelf/+7", "/shelf/7;v=1", "/shelf/7:stats", "/shelf/8"];
+    for spelling in
+        ["/books/7", "/books/7/", "/books/%37", "/BOOKS/7.json", "/books/007", "/books(7)", "/books/7:lend"]
+    {
+        proxy.warm(&urls, &[]).await;
         proxy.send("PUT", spelling, &[]).await;
-        assert_eq!(proxy.hits_among(&["/shelf/7", "/shelf/8"], &[]).await, ["/shelf/8"], "{spelling}");
+        assert_eq!(proxy.hits_among(&urls, &[]).await, ["/shelf/8"], "{spelling}");
     }
     assert_eq!(proxy.send("POST", "/books/search", &[]).await.reason(), "method");
     assert!(proxy.get("/shelf/7").await.is_hit());

@@ -58,7 +58,7 @@ proptest! {
         let encoded: String = segments.iter().map(|segment| {
             segment.to_uppercase().bytes().fold("//./".to_owned(), |text, byte| format!("{text}%{byte:02X}"))
         }).collect();
-        prop_assert_eq!(CanonicalPath::new(&(encoded + &suffix)).as_str().to_owned(), format!("/{}", segments.join("/")));
+        prop_assert_eq!(CanonicalPath::literal(&(encoded + &suffix)).as_str().to_owned(), format!("/{}", segments.join("/")));
     }
 
     #[test]
