@@ -2,7 +2,6 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use http::StatusCode;
@@ -10,23 +9,13 @@ use http::StatusCode;
 use crate::headers::Headers;
 use crate::key::Key;
 use crate::tag::{TagId, TagList};
+use crate::time::Millis;
 use crate::variant::{Address, Variant};
 
 /// A reading of the logical clock, which moves by one with each invalidation.
 pub type Clock = u64;
 
-/// Wall-clock time in milliseconds since 1970. It ages entries and plays no part in the promise.
-pub type Millis = u64;
-
-pub fn wall_time() -> Millis {
-    millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
-}
-
-pub fn millis(duration: Duration) -> Millis {
-    duration.as_secs().saturating_mul(1000).saturating_add(duration.subsec_millis().into())
-}
-
-/// The moments at which an entry's uses end.
+/// The moments at which an entry's uses end, in [steady time](crate::time::steady_time).
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Lifetime {
     /// When the origin made the response, which is where its age counts from.
@@ -53,9 +42,13 @@ impl Lifetime {
         self.adjust(|end| end.min(deadline));
     }
 
-    /// Brings every end forward, for an entry from a replica whose wall clock runs ahead.
-    pub fn shorten(&mut self, by: Millis) {
-        self.adjust(|end| end.saturating_sub(by));
+    /// Reconciles the clock of the replica that stored it with this one's and with the store's, which keeps
+    /// it for `kept_for` more. The earliest end holds. `None` if the store's clock was set back.
+    pub fn fit_to(&mut self, kept_for: Millis, now: Millis) -> Option<()> {
+        let ahead = self.keep_until.saturating_sub(now.saturating_add(kept_for));
+        let whole_life = self.keep_until.saturating_sub(self.born);
+        self.adjust(|end| end.saturating_sub(ahead));
+        (kept_for <= whole_life).then_some(())
     }
 
     fn adjust(&mut self, change: impl Fn(Millis) -> Millis) {

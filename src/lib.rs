@@ -14,7 +14,7 @@
 //! | [`store`], [`upstream`] | memory and Redis; the origin's client |
 //! | [`config`], [`telemetry`], [`tls`], [`stall`] | settings; metrics and logs; certificates; a timer |
 //! | [`rules`] | pure HTTP decisions, given the time |
-//! | [`entry`], [`headers`], [`variant`], [`key`], [`tag`], [`path`], [`template`], [`body`] | plain types |
+//! | [`entry`], [`headers`], [`variant`], [`key`], [`tag`], [`path`], [`template`], [`body`], [`time`] | plain types |
 //!
 //! The library exists for the binary and its tests, and is not a stable interface.
 
@@ -37,6 +37,7 @@ pub mod store;
 pub mod tag;
 pub mod telemetry;
 pub mod template;
+pub mod time;
 pub mod tls;
 pub mod upstream;
 pub mod variant;

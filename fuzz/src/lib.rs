@@ -78,7 +78,7 @@ fn check_headers(mut headers: HeaderMap) {
     let vary = Vary { names: names.clone().into(), is_strict: true };
     Chooser { headers: &headers, scan: &scan }.variant(vary);
 
-    let (status, timing) = (StatusCode::OK, Timing { sent: NOW, received: NOW });
+    let (status, timing) = (StatusCode::OK, Timing { sent: NOW, received: NOW, date: NOW });
     let candidate = Candidate {
         status,
         headers: &headers,

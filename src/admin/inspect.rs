@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 
 use super::Shared;
 use super::error::ApiError;
-use crate::entry::millis;
 use crate::proxy::Explanation;
 use crate::store::Record;
 use crate::tag::EVERYTHING;
+use crate::time::millis;
 
 const TAGS_SHOWN: usize = 100;
 const MAX_HEADERS: usize = 100;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::{Cache, Validity};
-use crate::entry::{Clock, Content, Entry, Millis};
+use crate::entry::{Clock, Content, Entry};
 use crate::key::Key;
 use crate::tag::TagList;
+use crate::time::Millis;
 use crate::variant::{Address, Variant, Vary};
 
 /// How long an entry lives if it was fetched while one of its tags was settling.

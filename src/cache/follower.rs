@@ -8,10 +8,11 @@ use tokio::time::Instant;
 
 use super::Cache;
 use super::replica::Replica;
-use crate::entry::{Clock, Millis};
+use crate::entry::Clock;
 use crate::store::{Invalidation, Position, Record, StoreError, SyncReply};
 use crate::tag::TagList;
 use crate::telemetry::catalogue::{EPOCHS, GAPS, SYNCS};
+use crate::time::Millis;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
@@ -170,7 +171,7 @@ impl<'a> Follower<'a> {
         }
         for record in reply.records {
             skip_to(record.clock.saturating_sub(1));
-            let settle = crate::entry::millis(record.invalidation.settle);
+            let settle = crate::time::millis(record.invalidation.settle);
             let settling_until = deadline(record.time.saturating_add(settle)).filter(|_| settle > 0);
             cache.apply(record, settling_until);
         }

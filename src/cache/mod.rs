@@ -28,9 +28,10 @@ pub use self::ledger::Validity;
 use self::replica::Replica;
 pub use self::status::Status;
 use crate::config::Settings;
-use crate::entry::{Entry, wall_time};
+use crate::entry::Entry;
 use crate::store::memory::Memory;
 use crate::store::{Invalidation, Record, SharedStore, StoreError};
+use crate::time::wall_time;
 
 /// The ledger takes this fraction of `cache.memory`.
 const LEDGER_SHARE: u64 = 32;

@@ -4,9 +4,9 @@ use metrics::gauge;
 use serde::Serialize;
 
 use super::Cache;
-use crate::entry::{Millis, millis};
 use crate::store::Member;
 use crate::telemetry::catalogue;
+use crate::time::{Millis, millis};
 
 #[derive(Debug, Serialize)]
 pub struct Status {

@@ -10,13 +10,13 @@ use percent_encoding::percent_decode_str;
 
 use super::tables::templates;
 use super::{CredentialMode, Invalid, RouteSettings, Settings, validate};
-use crate::entry::millis;
 use crate::key::Key;
 use crate::path::{self, CanonicalPath};
 use crate::rules::freshness::Limits;
 use crate::rules::pattern::Patterns;
 use crate::tag::TagList;
 use crate::template::Template;
+use crate::time::millis;
 
 /// The pattern shown for requests that match no route.
 const NO_ROUTE: &str = "none";

@@ -11,13 +11,14 @@ use tokio::time::Instant;
 
 use super::exchange::Exchange;
 use super::{Proxy, codec, record};
-use crate::entry::{Entry, wall_time};
+use crate::entry::Entry;
 use crate::invalidation::Source;
 use crate::path::Spellings;
 use crate::rules::encoding::Coding;
 use crate::rules::{query, storable};
 use crate::tag::TagList;
 use crate::telemetry::catalogue::AUDITS;
+use crate::time::steady_time;
 
 const MAX_AT_ONCE: usize = 16;
 const MAX_FINDINGS: usize = 100;
@@ -80,7 +81,7 @@ impl Proxy {
         };
         // An entry that was fetched while settling may rightly be old, and is gone after the grace too.
         tokio::time::sleep(exchange.config().settings.invalidation.settle.max(MIN_GRACE)).await;
-        if !entry.is_fresh(wall_time()) || !self.cache.is_valid_for(entry, Instant::now()).await {
+        if !entry.is_fresh(steady_time()) || !self.cache.is_valid_for(entry, Instant::now()).await {
             return "skipped";
         }
         let (route, url) = (exchange.route().pattern.clone(), query::redacted(&exchange.uri));

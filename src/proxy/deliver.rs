@@ -9,13 +9,13 @@ use super::answer::{Answer, Held, Payload, Via};
 use super::exchange::Exchange;
 use super::{Proxy, codec};
 use crate::body::{self, Body};
-use crate::entry::{Millis, wall_time};
 use crate::rules::directives::Directives;
 use crate::rules::encoding::{self, Accepted, Coding};
 use crate::rules::fields::CACHE_STATUS;
 use crate::rules::range::{self, Selection};
 use crate::rules::reason::{Outcome, Reason};
 use crate::rules::{conditional, query, tags, vary};
+use crate::time::{Millis, steady_time};
 
 /// A smaller body is compressed only once it has been asked for twice.
 const COMPRESS_AT_ONCE: usize = 16 << 10;
@@ -24,7 +24,7 @@ const MAX_BLAMED: usize = 4;
 
 impl Proxy {
     pub(super) fn deliver(&'static self, exchange: &mut Exchange, answer: Answer) -> Response<Body> {
-        let now = wall_time();
+        let now = steady_time();
         let cache_status = cache_status(exchange, &answer, now);
         let Answer { reason, via, payload, unshared, .. } = answer;
         let mut response = match payload {

@@ -149,9 +149,8 @@ impl Draft {
 /// RFC 9110, section 6.6.1: a response without a date is given the time of its arrival.
 pub fn add_date(headers: &mut http::HeaderMap, timing: Timing) {
     if let header::Entry::Vacant(missing) = headers.entry(header::DATE)
-        && let Ok(date) = HeaderValue::try_from(httpdate::fmt_http_date(
-            UNIX_EPOCH + Duration::from_millis(timing.received),
-        ))
+        && let Ok(date) =
+            HeaderValue::try_from(httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_millis(timing.date)))
     {
         missing.insert(date);
     }

@@ -13,7 +13,7 @@ use super::exchange::{Exchange, Intent};
 use super::lookup::{Lookup, Read};
 use super::{Proxy, record};
 use crate::cache::Validity;
-use crate::entry::{Entry, wall_time};
+use crate::entry::Entry;
 use crate::key::Key;
 use crate::rules::freshness::Timing;
 use crate::rules::query;
@@ -21,6 +21,7 @@ use crate::rules::reason::Reason;
 use crate::rules::storable::Scope;
 use crate::server::Client;
 use crate::tag::TagList;
+use crate::time::steady_time;
 
 #[derive(Default, Deserialize, Serialize)]
 pub struct Explanation {
@@ -93,7 +94,7 @@ impl Explanation {
     }
 
     fn describe_entry(&mut self, entry: &Entry, tier: &str) -> (Reason, TagList) {
-        let (now, lifetime) = (wall_time(), &entry.content.lifetime);
+        let (now, lifetime) = (steady_time(), &entry.content.lifetime);
         (self.cached, self.tier) = (true, Some(tier.to_owned()));
         (self.age, self.ttl) =
             (Some(now.saturating_sub(lifetime.born) / 1000), Some(lifetime.seconds_left(now)));
@@ -166,13 +167,13 @@ impl Proxy {
             return Ok(report.describe_entry(&entry, "memory"));
         }
         report.differs_in = miss.differs_in.iter().map(ToString::to_string).collect();
-        let sent = wall_time();
+        let sent = steady_time();
         let mut response = exchange.upstream().send(exchange.fill_request(), None).await?;
         let draft = Draft::new(
             read,
             &mut response,
             None,
-            Timing { sent, received: wall_time() },
+            Timing { sent, received: steady_time(), date: crate::time::wall_time() },
             self.cache.max_body(),
         )?;
         // A body of unknown length shows only by being read whether it fits.
@@ -190,7 +191,7 @@ impl Proxy {
         let primary = read.shelf.primary;
         let (variant, differences) = read.nearest(self.cache.variants(primary))?;
         let (entry, validity) = self.cache.find(primary, |_| variant.selection).entry?;
-        let is_usable = validity == Validity::Valid && entry.is_fresh(wall_time()) && read.may_use(&entry);
+        let is_usable = validity == Validity::Valid && entry.is_fresh(steady_time()) && read.may_use(&entry);
         (is_usable && differences.iter().all(is_left_open)).then_some(entry)
     }
 

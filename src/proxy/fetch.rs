@@ -15,10 +15,11 @@ use super::lookup::{Miss, Read};
 use super::record::{Recording, relay};
 use crate::body::{self, Body};
 use crate::cache::Fill;
-use crate::entry::{Entry, wall_time};
+use crate::entry::Entry;
 use crate::rules::freshness::Timing;
 use crate::rules::reason::{Outcome, Reason};
 use crate::rules::{conditional, storable};
+use crate::time::steady_time;
 
 /// A body that is complete this soon is answered from its entry. A slower one streams as it comes.
 const HOLD_BACK: Duration = Duration::from_millis(25);
@@ -92,9 +93,9 @@ impl Fetch<'_> {
                 crate::rules::encoding::restore_etags(request.headers_mut());
             }
 
-            let (fill, sent) = (cache.begin_fill(), wall_time());
+            let (fill, sent) = (cache.begin_fill(), steady_time());
             let mut response = exchange.upstream().send(request, None).await?;
-            let timing = Timing { sent, received: wall_time() };
+            let timing = Timing { sent, received: steady_time(), date: crate::time::wall_time() };
             let Some(entry) = revalidating.filter(|_| response.status() == StatusCode::NOT_MODIFIED) else {
                 return Ok(Fetched { response, confirmed: None, fill, timing });
             };

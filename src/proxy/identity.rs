@@ -8,10 +8,10 @@ use super::exchange::Exchange;
 use super::lookup::{Lookup, Read, Shelf};
 use crate::cache::Validity;
 use crate::config::Identity;
-use crate::entry::wall_time;
 use crate::rules::reason::Reason;
 use crate::rules::roles::Role;
 use crate::rules::storable::Scope;
+use crate::time::steady_time;
 
 impl Proxy {
     /// Finds where a request's entries are kept, or the answer that it gets instead.
@@ -32,7 +32,7 @@ impl Proxy {
         // An identity has no variants, so a warm one is found without making up its request.
         let found = self.cache.find(shelf.primary, |_| None);
         let answer = match found.entry {
-            Some((entry, Validity::Valid)) if entry.is_fresh(wall_time()) => {
+            Some((entry, Validity::Valid)) if entry.is_fresh(steady_time()) => {
                 Answer::entry(Reason::Fresh, Held { key: shelf.primary, entry })
             }
             _ => Box::pin(self.fetch_identity(exchange, identity, shelf)).await,

@@ -8,12 +8,13 @@ use super::Proxy;
 use super::answer::Held;
 use super::exchange::Exchange;
 use crate::cache::Validity;
-use crate::entry::{Entry, wall_time};
+use crate::entry::Entry;
 use crate::key::Key;
 use crate::rules::reason::Reason;
 use crate::rules::storable::Scope;
 use crate::rules::vary::Chooser;
 use crate::rules::{freshness, query, request};
+use crate::time::steady_time;
 use crate::variant::{Address, Variant, Vary};
 
 /// Where the entries for a request are kept.
@@ -161,7 +162,7 @@ impl Proxy {
 
 /// Decides whether a valid entry is fresh enough for this request.
 pub fn judge(read: Read<'_>, held: Held) -> Lookup {
-    let (now, lifetime) = (wall_time(), &held.entry.content.lifetime);
+    let (now, lifetime) = (steady_time(), &held.entry.content.lifetime);
     let honors_client = read.exchange.config().settings.cache.honor_client_no_cache;
     let reason = if honors_client && !freshness::satisfies(lifetime, &read.exchange.headers, now) {
         Reason::ClientAsked

@@ -8,10 +8,11 @@ use super::answer::{Answer, Held, Via};
 use super::fetch::Fetch;
 use super::flight::{Landing, Lead, Role};
 use super::lookup::{Lookup, Miss, Read, judge};
-use crate::entry::{Lifetime, Millis, wall_time};
+use crate::entry::Lifetime;
 use crate::rules::directives::Directives;
 use crate::rules::reason::Reason;
 use crate::rules::storable;
+use crate::time::{Millis, steady_time};
 
 /// A waiter may land on the wrong variant, and then on an invalidated fetch. The third fits.
 const MAX_FLIGHTS: usize = 3;
@@ -19,7 +20,7 @@ const MAX_FLIGHTS: usize = 3;
 impl Proxy {
     pub(super) async fn miss(&'static self, read: Read<'_>, miss: Miss) -> Answer {
         if let Some(held) = miss.expired()
-            && wall_time() < held.entry.content.lifetime.while_revalidating_until
+            && steady_time() < held.entry.content.lifetime.while_revalidating_until
         {
             if let Role::Leader(lead) = self.flights.join(read.flight_key(miss.address)) {
                 self.spawn_lead(read, lead);
@@ -143,7 +144,7 @@ impl Proxy {
     async fn stale(&self, read: Read<'_>, until: fn(&Lifetime) -> Millis) -> Option<Answer> {
         let synced = self.cache.synced(Instant::now()).await;
         let Lookup::Miss(miss) = self.look_up(read, synced) else { return None };
-        let held = miss.expired().filter(|held| wall_time() < until(&held.entry.content.lifetime))?;
+        let held = miss.expired().filter(|held| steady_time() < until(&held.entry.content.lifetime))?;
         Some(Answer::entry(Reason::StaleOnError, held.clone()))
     }
 }

@@ -17,10 +17,11 @@ use super::flight::{Landing, Lead};
 use crate::body::{self, Body, BoxError};
 use crate::cache::Fill;
 use crate::cache::budget::UNCOUNTED;
-use crate::entry::{Entry, wall_time};
+use crate::entry::Entry;
 use crate::key::Key;
 use crate::rules::reason::Reason;
 use crate::stall::Stalled;
+use crate::time::steady_time;
 use crate::variant::Address;
 
 /// Takes the pieces of a body. It holds no more than `cache.max_body` and one frame.
@@ -89,7 +90,7 @@ impl Recording {
         };
         let Self { draft: Draft { mut content, unshared, tags, primary }, fill, reason, .. } = self;
         content.body = body;
-        let entry = cache.finish_fill(fill, content, &tags, wall_time());
+        let entry = cache.finish_fill(fill, content, &tags, steady_time());
         if let Some(confirmed) = &self.confirmed {
             entry.adopt_forms(confirmed);
         }

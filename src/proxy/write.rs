@@ -8,11 +8,11 @@ use super::Proxy;
 use super::answer::{Answer, Payload};
 use super::exchange::Exchange;
 use crate::body::Body;
-use crate::entry::wall_time;
 use crate::invalidation::Source;
 use crate::rules::reason::Reason;
 use crate::rules::write::{self, OPEN_SETTLE, Write};
 use crate::tag::TagList;
+use crate::time::wall_time;
 
 impl Proxy {
     /// The work is a task of its own, so that a client that leaves cannot cancel the invalidation.

@@ -5,7 +5,7 @@ use http::{HeaderMap, HeaderValue, header};
 use super::pattern::Patterns;
 use super::roles::OwnNames;
 use super::{fields, known};
-use crate::entry::Millis;
+use crate::time::Millis;
 
 #[derive(Debug)]
 pub struct CookieRules {

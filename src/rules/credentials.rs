@@ -4,9 +4,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, header};
 use smallvec::SmallVec;
 
 use super::{cookies, fields, jwt};
-use crate::entry::Millis;
 use crate::key::{Key, KeyBuilder};
 use crate::tag::TagList;
+use crate::time::Millis;
 
 /// The credential headers of one request. It has no `Debug`, so that it cannot reach a log.
 #[derive(Clone, Default)]

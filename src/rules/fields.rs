@@ -5,7 +5,7 @@ use std::time::UNIX_EPOCH;
 use http::header::{self, AsHeaderName};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::entry::{Millis, millis};
+use crate::time::{Millis, millis};
 
 pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 pub const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-cache-control");

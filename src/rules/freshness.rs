@@ -5,7 +5,8 @@ use http::{HeaderMap, StatusCode, header};
 use super::directives::{Directives, Governing, MAX_SECONDS};
 use super::fields;
 use super::reason::Reason;
-use crate::entry::{Lifetime, Millis};
+use crate::entry::Lifetime;
+use crate::time::Millis;
 
 /// The lifetimes that the settings give.
 #[derive(Clone, Copy, Debug)]
@@ -18,8 +19,11 @@ pub struct Limits {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
+    /// These two are in steady time.
     pub sent: Millis,
     pub received: Millis,
+    /// The wall time at which it was received.
+    pub date: Millis,
 }
 
 impl Limits {
@@ -56,7 +60,7 @@ pub fn lifetime(
     let no_cache = directives.no_cache && route_ttl.is_none();
 
     // Lifetimes from the settings count from now, so an origin with a wrong clock cannot void them.
-    let fresh_until = match (route_ttl, explicit_lifetime(headers, governing, now)) {
+    let fresh_until = match (route_ttl, explicit_lifetime(headers, governing, timing.date)) {
         (Some(ttl), _) => now + ttl.min(limits.max_ttl),
         (None, explicit) if no_cache && (by_default || explicit.is_some()) => born,
         (None, Some(explicit)) => born + explicit.min(limits.max_ttl),
@@ -106,7 +110,7 @@ fn initial_age(headers: &HeaderMap, timing: Timing) -> Millis {
     let corrected = stated.min(MAX_SECONDS) * 1000 + timing.received.saturating_sub(timing.sent);
     // `Date` is cut to the second and often kept for one, so its first second says nothing about age.
     let apparent =
-        fields::date(headers.get(header::DATE)).map_or(0, |date| timing.received.saturating_sub(date + 1000));
+        fields::date(headers.get(header::DATE)).map_or(0, |date| timing.date.saturating_sub(date + 1000));
     corrected.max(apparent)
 }
 

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 use super::fields;
-use crate::entry::Millis;
+use crate::time::Millis;
 
 /// The `exp` of a text that ends in a JWT.
 pub fn expiry(text: &[u8]) -> Option<Millis> {

@@ -78,7 +78,7 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Reason
     if let Some((_, reason)) = refusals.into_iter().find(|(applies, _)| *applies) {
         return Err(reason);
     }
-    if !credentials.ended_by(headers, timing.received).is_empty() {
+    if !credentials.ended_by(headers, timing.date).is_empty() {
         return Err(Reason::LogOut);
     }
     if rules.first_secret(headers).is_some() {
@@ -100,10 +100,10 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Reason
     let own_secrets = if per_credential { credentials.secrets() } else { credentials.keyed_secrets() };
     let secrets = own_secrets.and(query_secrets.clone());
     if let Some(expiry) = secrets.expiry {
-        if expiry <= timing.received {
+        if expiry <= timing.date {
             return Err(Reason::TokenExpired);
         }
-        lifetime.cap(expiry);
+        lifetime.cap(timing.received.saturating_add(expiry - timing.date));
     }
     if scope == Scope::Identity {
         // Access is never granted on a stale answer.

@@ -8,9 +8,10 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
 
-use crate::entry::{Clock, Entry, Millis};
+use crate::entry::{Clock, Entry};
 use crate::key::Key;
 use crate::tag::TagList;
+use crate::time::Millis;
 use crate::variant::Address;
 
 /// How far a replica has followed the log.

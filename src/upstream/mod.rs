@@ -19,11 +19,11 @@ use self::pool::{Connection, Pool};
 use self::upload::{Progress, SharedProgress};
 use crate::body::{self, Body, BoxError};
 use crate::config::{UpstreamSettings, UpstreamUrl};
-use crate::entry::wall_time;
 use crate::rules::reason::Reason;
 use crate::rules::{fields, write};
 use crate::stall::Stall;
 use crate::telemetry::catalogue::ORIGIN_REQUESTS;
+use crate::time::wall_time;
 
 /// How many requests may wait for a place among those in flight.
 const MAX_QUEUED: usize = 10_000;

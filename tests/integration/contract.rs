@@ -9,12 +9,13 @@ use futures_util::FutureExt;
 use http::{HeaderMap, StatusCode};
 use tagcache::cache::{Cache, Fill, Validity};
 use tagcache::config::{Secret, Settings};
-use tagcache::entry::{Content, Entry, Lifetime, wall_time};
+use tagcache::entry::{Content, Entry, Lifetime};
 use tagcache::headers::Headers;
 use tagcache::key::Key;
 use tagcache::store::redis::RedisStore;
 use tagcache::store::{Invalidation, Position, SharedStore};
 use tagcache::tag::{EVERYTHING, TagList};
+use tagcache::time::steady_time;
 use tagcache::variant::Address;
 use tokio::time::Instant;
 
@@ -56,7 +57,7 @@ async fn shared(redis: &Redis) -> RedisStore {
 }
 
 fn content(body: &[u8], ttl: u64) -> Content {
-    let (now, end) = (wall_time(), wall_time() + ttl);
+    let (now, end) = (steady_time(), steady_time() + ttl);
     let lifetime = Lifetime { born: now, fresh_until: end, keep_until: end, ..Lifetime::default() };
     Content { body: Bytes::copy_from_slice(body), lifetime, ..Content::default() }
 }
@@ -85,7 +86,7 @@ impl<'a> Store<'a> {
     }
 
     async fn write(&self, key: &str, fill: Fill, content: Content, tags: &[&str]) -> bool {
-        let entry = self.cache.finish_fill(fill, content, &tag_list(tags), wall_time());
+        let entry = self.cache.finish_fill(fill, content, &tag_list(tags), steady_time());
         let stored = self.cache.insert(Key::of(key), &entry).await;
         // Whatever the replica decided, the script must refuse by itself.
         if let Some(redis) = self.redis.filter(|_| !stored) {
@@ -106,7 +107,7 @@ impl<'a> Store<'a> {
             }
             None => self.in_memory(key).await?,
         };
-        Some(entry).filter(|entry| entry.is_fresh(wall_time()))
+        Some(entry).filter(|entry| entry.is_fresh(steady_time()))
     }
 
     async fn in_memory(&self, key: &str) -> Option<Arc<Entry>> {
@@ -147,7 +148,7 @@ impl<'a> Store<'a> {
             Some(redis) => redis.run("DEL tagcache:c").await,
             None => {
                 eventually("time has passed the clock", async || {
-                    wall_time() * 1000 > self.cache.begin_fill().stamp
+                    steady_time() * 1000 > self.cache.begin_fill().stamp
                 })
                 .await
             }

@@ -22,3 +22,4 @@ mod simulation;
 mod storing;
 mod support;
 mod transport;
+mod wall_clock;

@@ -15,9 +15,10 @@ use self::link::Link;
 use self::script::{BYPASS, INVALIDATE, PROBE, READ, SYNC, WRITE};
 use super::{Fleet, Invalidation, Member, Position, Record, Reply, SharedStore, StoreError, SyncReply};
 use crate::config::{Secret, Settings};
-use crate::entry::{Clock, Entry, Millis, millis, wall_time};
+use crate::entry::{Clock, Entry};
 use crate::key::Key;
 use crate::tag::{EVERYTHING, TagList};
+use crate::time::{Millis, millis, steady_time};
 use crate::variant::Address;
 
 type RawRecord = (Clock, String, Millis, Millis, String);
@@ -164,9 +165,7 @@ impl SharedStore for RedisStore {
             Ok(found.and_then(|(json, value, ttl)| {
                 let tags: Vec<String> = serde_json::from_slice(&json).ok()?;
                 let mut content = codec::decode(&value)?;
-                // The wall clock of the replica that stored it may run ahead of this one's.
-                let expires = wall_time() + u64::try_from(ttl).ok()?;
-                content.lifetime.shorten(content.lifetime.keep_until.saturating_sub(expires));
+                content.lifetime.fit_to(u64::try_from(ttl).ok()?, steady_time())?;
                 Some(Arc::new(Entry::new(content, &tags.iter().map(String::as_str).collect(), at.cursor)))
             }))
         }
@@ -175,7 +174,7 @@ impl SharedStore for RedisStore {
 
     fn write<'a>(&'a self, at: Position, primary: Key, entry: &'a Entry) -> Reply<'a, bool> {
         async move {
-            let ttl = entry.content.lifetime.keep_until.saturating_sub(wall_time());
+            let ttl = entry.content.lifetime.keep_until.saturating_sub(steady_time());
             let keys = self.entry_keys(entry.address(primary));
             match codec::encode(&entry.content) {
                 Some(value) if ttl > 0 => self.put(at, &keys, entry, ttl, &value).await,

@@ -12,6 +12,8 @@ if heartbeat or not trusted or not largest or redis.call('HEXISTS', REGISTRY, id
   for index = 1, #registered, 2 do
     local seen, its_window = string.match(registered[index + 1], '^(%d+) (%d+)$')
     if seen and now - seen <= SILENCE then
+      -- After the wall clock was set back, a replica that has died would not seem silent for that long.
+      if now - seen < 0 then redis.call('HSET', REGISTRY, registered[index], text(now) .. ' ' .. its_window) end
       largest = math.max(largest, tonumber(its_window))
       members[#members + 1] = { registered[index], tonumber(its_window), math.max(0, now - seen) }
     else

@@ -40,10 +40,18 @@ impl Proxy {
 
     /// Fails with the log if it refuses to start.
     pub async fn launch(arguments: &[&str], settings: &str) -> Result<Self, String> {
+        Self::launch_from(Command::new(BINARY), arguments, settings).await
+    }
+
+    /// `command` is the binary, with any variables of the scenario's own.
+    pub async fn launch_from(
+        mut command: Command,
+        arguments: &[&str],
+        settings: &str,
+    ) -> Result<Self, String> {
         let folder = tempfile::tempdir().unwrap();
         let (settings_file, log_file) = (folder.path().join("tagcache.toml"), folder.path().join("log"));
         fs::write(&settings_file, settings).unwrap();
-        let mut command = Command::new(BINARY);
         command.args(arguments).arg("--config").arg(&settings_file);
         command.env("TAGCACHE_ADMIN__LISTEN", "127.0.0.1:0").env("TAGCACHE_LOG__FORMAT", "json");
         if !settings.contains("proxy.listen") {

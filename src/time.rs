@@ -1,0 +1,33 @@
+//! The time of day, and the time by which entries age. Neither plays a part in the promise.
+
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+/// Milliseconds, and as a point in time, those since 1970.
+pub type Millis = u64;
+
+pub fn millis(duration: Duration) -> Millis {
+    duration.as_secs().saturating_mul(1000).saturating_add(duration.subsec_millis().into())
+}
+
+/// What dates in messages are compared with.
+pub fn wall_time() -> Millis {
+    millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
+}
+
+/// The wall time, except that it goes on when the wall clock is set back. It does follow a step
+/// forward, since the monotonic clock stands still while a machine is suspended.
+pub fn steady_time() -> Millis {
+    static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
+    /// The latest that the wall clock has implied for `STARTED`.
+    static STARTED_AT: AtomicU64 = AtomicU64::new(0);
+
+    let wall = wall_time();
+    let running = millis(STARTED.elapsed());
+    let steady = STARTED_AT.load(Relaxed) + running;
+    if wall > steady {
+        STARTED_AT.fetch_max(wall - running, Relaxed);
+    }
+    steady.max(wall)
+}
