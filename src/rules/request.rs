@@ -70,6 +70,10 @@ impl RequestRules {
         if has_cookies && let Some(line) = self.cookies.counted(headers) {
             scan.credentials.push(header::COOKIE, line);
         }
+        // The order of the headers must not split entries.
+        if scan.keyed.len() > 1 {
+            scan.keyed.sort_by(|(a, _), (b, _)| a.as_str().cmp(b.as_str()));
+        }
         if scan.unknown.len() > 1 {
             scan.unknown.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
             scan.unknown.dedup();
