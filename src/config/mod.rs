@@ -1,5 +1,6 @@
 //! Settings: read in layers, then validated into what the rest of the program uses.
 
+mod fingerprint;
 mod layers;
 mod postgres;
 mod routes;

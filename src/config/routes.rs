@@ -9,7 +9,7 @@ use matchit::{Params, Router};
 use percent_encoding::percent_decode_str;
 
 use super::tables::templates;
-use super::{CredentialMode, Invalid, RouteSettings, Settings, validate};
+use super::{CredentialMode, Invalid, RouteSettings, Settings, fingerprint, validate};
 use crate::key::Key;
 use crate::path::{self, CanonicalPath};
 use crate::rules::freshness::Limits;
@@ -65,14 +65,14 @@ pub struct Route {
     pub ignore_query: Patterns,
     pub post_is_read: bool,
     pub client_cache_control: Option<HeaderValue>,
-    /// Covers what decides how its entries are stored and shared, so that a change retires them.
+    /// Starts the key of each of its entries.
     pub fingerprint: Key,
 }
 
 impl Route {
     fn new(index: usize, route: &RouteSettings, settings: &Settings) -> Result<Self, Invalid> {
         let key = |name| format!("routes.{index}.{name}");
-        let Settings { cache, upstream, credentials, .. } = settings;
+        let Settings { cache, upstream, .. } = settings;
         let url = match (&route.upstream, &upstream.url) {
             (Some(own), _) => Some(UpstreamUrl::parse(&key("upstream"), own)?),
             (None, Some(general)) => Some(UpstreamUrl::parse("upstream.url", general)?),
@@ -98,16 +98,6 @@ impl Route {
         }
         let client_cache_control =
             route.client_cache_control.as_deref().map(HeaderValue::from_str).transpose();
-        let sharing = (
-            route,
-            credentials,
-            &cache.version,
-            &cache.key_headers,
-            &cache.ignore_headers,
-            &cache.tag_headers,
-        );
-        let origin =
-            (route.upstream.as_ref().or(upstream.url.as_ref()), upstream.keep_host, cache.keep_tag_headers);
         Ok(Self {
             index,
             pattern: route.path.clone(),
@@ -128,7 +118,7 @@ impl Route {
             post_is_read: route.post_is_read,
             client_cache_control: client_cache_control
                 .map_err(|e| Invalid::new(key("client_cache_control"), e))?,
-            fingerprint: Key::of(serde_json::json!([sharing, origin]).to_string()),
+            fingerprint: fingerprint::of(route, settings),
         })
     }
 

@@ -1,0 +1,58 @@
+//! The part of every key that comes from the settings.
+//!
+//! It covers what decides how a route's entries are stored and shared, so that correcting one of those
+//! settings retires the entries. A setting that is not listed here plays no part, and nor does a listed one
+//! that is unset, so a new one leaves existing keys as they are.
+
+use super::{CredentialMode, RouteSettings, Settings};
+use crate::key::{Key, KeyBuilder};
+use crate::time::millis;
+
+/// Raised when the built-in rules change so that serving existing entries could be wrong.
+const KEY_FORMAT: &str = "2";
+
+#[derive(Default)]
+struct Fingerprint(KeyBuilder);
+
+impl Fingerprint {
+    fn add(&mut self, name: &str, values: impl IntoIterator<Item: ToString>) {
+        for value in values {
+            self.0.part(name).part(value.to_string());
+        }
+    }
+
+    fn add_switch(&mut self, name: &str, is_on: bool) {
+        self.add(name, is_on.then_some("on"));
+    }
+}
+
+pub(super) fn of(route: &RouteSettings, settings: &Settings) -> Key {
+    let Settings { upstream, cache, credentials, .. } = settings;
+    let mut print = Fingerprint::default();
+    print.add("format", [KEY_FORMAT]);
+    print.add("upstream", route.upstream.as_ref().or(upstream.url.as_ref()));
+    print.add("keep_host", upstream.keep_host);
+
+    print.add("version", [&cache.version]);
+    print.add("key_headers", &cache.key_headers);
+    print.add("ignore_headers", &cache.ignore_headers);
+    print.add("tag_headers", &cache.tag_headers);
+    print.add_switch("keep_tag_headers", cache.keep_tag_headers);
+
+    print.add("credentials.headers", &credentials.headers);
+    print.add("credentials.exempt_headers", &credentials.exempt_headers);
+    print.add("credentials.cookies", &credentials.cookies);
+    print.add("credentials.ignored_cookies", &credentials.ignored_cookies);
+
+    print.add("path", [&route.path]);
+    print.add("ttl", route.ttl.map(millis));
+    print.add("tags", &route.tags);
+    print.add_switch("partition", route.credentials == Some(CredentialMode::Partition));
+    if let Some(identity) = &route.identity {
+        print.add("identity.path", [&identity.path]);
+        print.add("identity.header", [&identity.header]);
+    }
+    print.add_switch("sort_query", route.sort_query);
+    print.add("ignore_query", &route.ignore_query);
+    print.0.finish()
+}
