@@ -23,6 +23,7 @@ pub mod app;
 pub mod body;
 pub mod cache;
 pub mod cli;
+pub mod coherence;
 pub mod config;
 pub mod entry;
 pub mod headers;

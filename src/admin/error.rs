@@ -5,7 +5,7 @@ use axum::extract::rejection::BytesRejection;
 use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, StatusCode, header};
 
-use crate::cache::Pending;
+use crate::coherence::Pending;
 use crate::invalidation::BadCall;
 
 pub struct ApiError {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::Shared;
 use super::error::ApiError;
 use crate::proxy::Explanation;
-use crate::store::Record;
+use crate::store::LogRecord;
 use crate::tag::EVERYTHING;
 use crate::time::millis;
 
@@ -49,7 +49,7 @@ pub async fn history(
     let Query(Search { tag, limit }) =
         search.map_err(|rejection| ApiError::bad_request(rejection.body_text()))?;
     let wanted = tag.as_deref().map(str::trim).filter(|tag| !tag.is_empty());
-    let describe = |record: &Record| {
+    let describe = |record: &LogRecord| {
         let tags = &record.invalidation.tags;
         // The tag that was searched for comes first, so that it is never among those cut off.
         let shown: Vec<_> = tags
@@ -67,7 +67,7 @@ pub async fn history(
             "tags": shown,
         })
     };
-    let records = state.proxy.cache.history().await;
+    let records = state.proxy.coherence.history().await;
     let found = records.iter().filter(|record| {
         wanted.is_none_or(|wanted| {
             record.invalidation.tags.iter().any(|tag| tag == wanted || tag == EVERYTHING)

@@ -14,6 +14,7 @@ use tokio::sync::Semaphore;
 use super::error::ApiError;
 use super::{AdminState, Shared};
 use crate::invalidation::{Source, purge, webhook};
+use crate::store::Switch;
 use crate::tag::{EVERYTHING, TagList};
 
 /// A larger body is parsed on another thread, so that hits go on meanwhile.
@@ -41,7 +42,7 @@ pub async fn webhook(State(state): Shared, body: Payload) -> Reply {
     state.proxy.invalidator.invalidate(call.source, call.tags, call.settle).await?;
     if call.unmapped.is_empty() {
         return Ok(Json(
-            json!({ "store": state.proxy.cache.store_name(), "tags": count, "everything": everything }),
+            json!({ "store": state.proxy.coherence.store_name(), "tags": count, "everything": everything }),
         ));
     }
     let message = format!("[[tables]] has no mapping for {}", Vec::from_iter(call.unmapped).join(", "));
@@ -56,13 +57,18 @@ pub async fn webhook(State(state): Shared, body: Payload) -> Reply {
 pub async fn bypass(State(state): Shared, body: Payload) -> Reply {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
-    struct Switch {
+    struct Call {
         enabled: bool,
     }
-    let Switch { enabled } = serde_json::from_slice(&body?).map_err(ApiError::bad_request)?;
+    let Call { enabled } = serde_json::from_slice(&body?).map_err(ApiError::bad_request)?;
     let unavailable =
         |error| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format!("Redis cannot be used: {error}"));
-    state.proxy.cache.set_bypass(enabled).await.map_err(unavailable)?;
+    state
+        .proxy
+        .coherence
+        .set_bypass(if enabled { Switch::On } else { Switch::Off })
+        .await
+        .map_err(unavailable)?;
     tracing::warn!(enabled, "the bypass switch was set");
     Ok(Json(json!({ "bypass": enabled })))
 }

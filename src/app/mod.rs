@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::reload::Reloader;
 use crate::admin::{Admin, AdminState};
-use crate::cache::Cache;
+use crate::coherence::Coherence;
 use crate::config::{Config, Settings, Sources};
 use crate::invalidation::Invalidator;
 use crate::invalidation::outbox::Drain;
@@ -50,9 +50,9 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
     // The usual soft limit of 1,024 would cap the connections far below their setting.
     let _ = rlimit::increase_nofile_limit(u64::MAX);
 
-    let cache = forever(Cache::new(&settings, open_store(&settings).await?)?);
-    let invalidator = forever(Invalidator::new(cache, settings.invalidation.settle));
-    let proxy = forever(Proxy::new(config, cache, invalidator)?);
+    let coherence = forever(Coherence::new(&settings, open_store(&settings).await?));
+    let invalidator = forever(Invalidator::new(coherence, settings.invalidation.settle));
+    let proxy = forever(Proxy::new(config, coherence, invalidator)?);
     let admin =
         forever(Admin::new(forever(AdminState { proxy, metrics: metrics.clone(), draining: &DRAINING })));
     let bind =
@@ -65,7 +65,7 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
     // Nothing is accepted before the shared log and the outbox have been read, or found out of reach.
     let (stop_follower, follower_stopped) = oneshot::channel();
     let mut following = None;
-    if let Some(mut follower) = cache.follower() {
+    if let Some(mut follower) = coherence.follower() {
         follower.catch_up().await;
         following = Some(tokio::spawn(follower.run(follower_stopped.map(|finished| finished == Ok(true)))));
     }
@@ -85,7 +85,7 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
     let admin_server = Server { handler: admin, max_connections, open, draining: &DRAINING };
     let proxy_server = tokio::spawn(proxy_server.run(proxy_listener, stop_proxy.clone()));
     let admin_server = tokio::spawn(admin_server.run(admin_listener, stop_admin.clone()));
-    tracing::info!(proxy = %proxy_address, admin = %admin_address, store = cache.store_name(), "listening");
+    tracing::info!(proxy = %proxy_address, admin = %admin_address, store = coherence.store_name(), "listening");
     on_ready(proxy_address, admin_address);
 
     stop_signal().await;

@@ -1,84 +1,64 @@
-//! The cache, the same to its callers on the embedded store and on a shared one.
-//!
-//! `docs/consistency.md` explains why this keeps the promise.
+//! Finds and stores entries, in memory and behind it in the shared store. [`Coherence`] says which are valid.
 
 pub mod budget;
-mod entries;
-mod follower;
-mod history;
-mod lease;
-mod ledger;
-mod queue;
-mod replica;
+mod memory;
 mod status;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use self::budget::Budget;
-pub use self::entries::{Fill, Found};
-pub use self::follower::Follower;
-use self::history::History;
-use self::ledger::Ledger;
-pub use self::ledger::Validity;
-use self::replica::Replica;
+use self::memory::Memory;
 pub use self::status::Status;
-use crate::config::Settings;
-use crate::entry::Entry;
-use crate::store::memory::Memory;
-use crate::store::{Invalidation, Record, SharedStore, StoreError};
-use crate::time::wall_time;
+use crate::coherence::{Coherence, LEDGER_SHARE, SharedTier, Stamp, Validity};
+use crate::config::CacheSettings;
+use crate::entry::{Content, Entry};
+use crate::key::Key;
+use crate::tag::TagList;
+use crate::time::Millis;
+use crate::variant::{Address, Variant, Vary};
 
-/// The ledger takes this fraction of `cache.memory`.
-const LEDGER_SHARE: u64 = 32;
-const MIN_LEDGER_TAGS: u64 = 16_384;
+/// How long an entry lives if it was fetched while one of its tags was settling.
+const SETTLING_LIFETIME: Millis = 1000;
+/// Larger bodies stay in the replica's own memory.
+const MAX_SHARED_BODY: usize = 1 << 20;
 
-/// The invalidation has not reached the shared store. It is retried for as long as this replica lives.
+/// What memory holds for a request.
+pub struct Found {
+    pub address: Address,
+    pub entry: Option<(Arc<Entry>, Validity)>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Pending;
+pub enum Insertion {
+    Stored,
+    /// One of its tags was invalidated since its stamp, or may have been.
+    Overtaken,
+    /// The shared store cannot be used, or the cache is bypassed.
+    Suspended,
+}
 
 pub struct Cache {
+    coherence: &'static Coherence,
     pub budget: Budget,
     memory: Memory,
-    ledger: Ledger,
-    /// Its lock also orders the embedded store's invalidations.
-    history: Mutex<History>,
-    replica: Option<Replica>,
-    bypass: AtomicBool,
     memory_limit: u64,
     max_body: usize,
-    default_settle: Duration,
 }
 
 impl Cache {
-    /// With a shared store it serves nothing until its [`Cache::follower`] runs.
-    pub fn new(settings: &Settings, shared: Option<Arc<dyn SharedStore>>) -> anyhow::Result<Self> {
-        let memory_limit = settings.cache.memory.as_u64();
-        let max_body = settings.cache.max_body.as_u64().min(memory_limit / 2);
-        let ledger_bytes = memory_limit / LEDGER_SHARE;
-        let ledger_tags = (ledger_bytes / ledger::BYTES_PER_TAG).max(MIN_LEDGER_TAGS);
-        // Like the one in Redis, the embedded clock starts above every value that a lost one issued.
-        let cursor = if shared.is_some() { 0 } else { wall_time() * 1000 };
+    pub fn new(settings: &CacheSettings, coherence: &'static Coherence) -> anyhow::Result<Self> {
+        let memory_limit = settings.memory.as_u64();
+        let max_body = settings.max_body.as_u64().min(memory_limit / 2);
+        let capacity = memory_limit - memory_limit / LEDGER_SHARE;
         Ok(Self {
-            memory: Memory::new(memory_limit - ledger_bytes, max_body, settings.cache.max_variants)?,
+            coherence,
             budget: Budget::new(memory_limit, max_body as usize),
-            ledger: Ledger::new(cursor, ledger_tags as usize),
-            history: Mutex::default(),
-            replica: shared.map(|store| Replica::new(store, settings.redis.window, settings.redis.timeout)),
-            bypass: false.into(),
+            memory: Memory::new(capacity, max_body, settings.max_variants)?,
             memory_limit,
             max_body: max_body as usize,
-            default_settle: settings.invalidation.settle,
         })
-    }
-
-    /// The task that keeps a replica in step. There must be one at a time; the embedded store has none.
-    pub fn follower(&self) -> Option<Follower<'_>> {
-        self.replica.as_ref().map(|replica| Follower::new(self, replica))
     }
 
     /// The largest body that can be stored.
@@ -86,84 +66,103 @@ impl Cache {
         self.max_body
     }
 
-    pub fn is_up(&self) -> bool {
-        self.replica.as_ref().is_none_or(|replica| !replica.lease.is_revoked())
+    /// Looks in memory. The answer holds for the requests that [`Coherence::synced`] has admitted.
+    /// `select` gives the request's selection.
+    pub fn find(&self, primary: Key, select: impl FnOnce(&Vary) -> Option<Key>) -> Found {
+        let (address, entry) = self.memory.find(primary, select);
+        let entry = entry.map(|entry| {
+            let validity = self.coherence.check(&entry);
+            (entry, validity)
+        });
+        Found { address, entry }
     }
 
-    fn usable_replica(&self) -> Option<&Replica> {
-        self.replica.as_ref().filter(|_| self.is_up())
+    /// The variants of a URL that memory knows of.
+    pub fn variants(&self, primary: Key) -> Vec<Arc<Variant>> {
+        self.memory.variants(primary)
     }
 
-    /// Whether every invalidation acknowledged before `arrived` has been applied here.
-    pub fn is_synced(&self, arrived: Instant) -> bool {
-        self.replica.as_ref().is_none_or(|replica| replica.covers(arrived))
+    /// Looks in the shared store, and keeps what it finds in memory. The answer holds for the
+    /// requests that arrived before this call.
+    pub async fn load(&self, address: Address, select: impl Fn(&Vary) -> Option<Key>) -> Option<Arc<Entry>> {
+        let is_selected =
+            |entry: &Arc<Entry>| select(&entry.content.variant.vary) == entry.content.variant.selection;
+        let first = self.read_shared(address).await?;
+        if is_selected(&first) {
+            return Some(first);
+        }
+        let selection = select(&first.content.variant.vary);
+        self.read_shared(Address { selection, ..address }).await.filter(is_selected)
     }
 
-    /// Waits until [`Cache::is_synced`] holds. False means that nothing may be served from the cache.
-    pub async fn synced(&self, arrived: Instant) -> bool {
-        match &self.replica {
-            Some(replica) if !replica.covers(arrived) => Box::pin(replica.wait_for_sync(arrived)).await,
-            _ => true,
+    async fn read_shared(&self, address: Address) -> Option<Arc<Entry>> {
+        let SharedTier { store, at, .. } = self.coherence.shared_tier()?;
+        let mut entry = store.read(at, address).await.ok()??;
+        if let Some(Entry { content, .. }) = Arc::get_mut(&mut entry) {
+            content.body = self.budget.admit(std::mem::take(&mut content.body))?;
+        }
+        self.memory.insert(address.primary, &entry);
+        Some(entry)
+    }
+
+    /// Makes the entry for what a fill brought back at `now`.
+    pub fn new_entry(&self, stamp: Stamp, content: Content, tags: &TagList, now: Millis) -> Arc<Entry> {
+        let mut entry = Entry::new(content, tags, stamp.clock);
+        if self.coherence.was_settling(&entry, stamp.taken) {
+            // It may be old data, so it is neither served stale nor revalidated.
+            let lifetime = &mut entry.content.lifetime;
+            lifetime.cap(lifetime.fresh_until.min(now + SETTLING_LIFETIME));
+        }
+        Arc::new(entry)
+    }
+
+    /// Stores an entry unless one of its tags may have been invalidated since its stamp.
+    pub async fn insert(&self, primary: Key, entry: &Arc<Entry>) -> Insertion {
+        let coherence = self.coherence;
+        // A sync lets the stamp advance over what was invalidated during the fill.
+        if !coherence.is_up() || coherence.is_bypassed() || !coherence.synced(Instant::now()).await {
+            return Insertion::Suspended;
+        }
+        let displaced = match coherence.check(entry) {
+            Validity::Invalidated => return Insertion::Overtaken,
+            Validity::Valid => {
+                let displaced = self.memory.insert(primary, entry);
+                self.share(primary, entry).await;
+                displaced
+            }
+            Validity::Unknown if self.share(primary, entry).await => self.memory.insert(primary, entry),
+            Validity::Unknown => return Insertion::Overtaken,
+        };
+        if let Some(address) = displaced {
+            self.remove(address).await;
+        }
+        Insertion::Stored
+    }
+
+    /// Offers an entry to the shared store, and returns whether that found it valid.
+    async fn share(&self, primary: Key, entry: &Entry) -> bool {
+        let Some(SharedTier { store, at, is_full: false }) = self.coherence.shared_tier() else {
+            return false;
+        };
+        if entry.content.body.len() > MAX_SHARED_BODY {
+            return self.coherence.verify(entry).await;
+        }
+        let is_accepted = store.write(at, primary, entry).await.unwrap_or(false);
+        if is_accepted {
+            entry.advance_stamp(at.cursor);
+        }
+        is_accepted
+    }
+
+    /// Housekeeping only: other replicas keep their copies, and a fill under way is not stopped.
+    pub async fn remove(&self, address: Address) {
+        self.memory.remove(address);
+        if let Some(shared) = self.coherence.shared_tier() {
+            let _ = shared.store.remove(address).await;
         }
     }
 
-    /// Whether nothing that was acknowledged before `arrived` has invalidated the entry.
-    pub async fn is_valid_for(&self, entry: &Entry, arrived: Instant) -> bool {
-        self.synced(arrived).await
-            && match self.ledger.check(entry) {
-                Validity::Valid => true,
-                Validity::Invalidated => false,
-                Validity::Unknown => self.verify(entry).await,
-            }
-    }
-
-    /// Returns once no replica serves what was invalidated.
-    pub async fn invalidate(&self, invalidation: Invalidation) -> Result<(), Pending> {
-        match &self.replica {
-            Some(replica) => replica.invalidate(&invalidation).await,
-            None => {
-                let mut history = self.history.lock();
-                let settling_until = Some(invalidation.settle).filter(|settle| !settle.is_zero());
-                let clock = self.ledger.cursor() + 1;
-                self.ledger.invalidate(
-                    clock,
-                    &invalidation.tags,
-                    settling_until.map(|settle| Instant::now() + settle),
-                );
-                history.push(Record { clock, time: wall_time(), invalidation });
-                Ok(())
-            }
-        }
-    }
-
-    /// Applies a record of the shared log.
-    fn apply(&self, record: Record, settling_until: Option<Instant>) {
-        self.ledger.invalidate(record.clock, &record.invalidation.tags, settling_until);
-        self.history.lock().push(record);
-    }
-
-    /// Recent invalidations across the fleet, newest first.
-    pub async fn history(&self) -> Vec<Arc<Record>> {
-        self.synced(Instant::now()).await;
-        self.history.lock().newest_first()
-    }
-
-    pub fn is_bypassed(&self) -> bool {
-        self.bypass.load(Ordering::Relaxed)
-    }
-
-    /// Returns once the switch holds on every replica.
-    pub async fn set_bypass(&self, bypass: bool) -> Result<(), StoreError> {
-        match &self.replica {
-            Some(replica) => {
-                replica.store.set_bypass(bypass).await?;
-                // A sync from after the switch also brings the window of any replica that has just joined.
-                self.synced(Instant::now() + replica.window).await;
-                let largest_window = replica.progress.lock().largest_window;
-                tokio::time::sleep(largest_window).await;
-            }
-            None => self.bypass.store(bypass, Ordering::Relaxed),
-        }
-        Ok(())
+    pub fn reweigh(&self, primary: Key, entry: &Arc<Entry>) {
+        self.memory.reweigh(primary, entry);
     }
 }

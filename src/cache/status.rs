@@ -23,25 +23,19 @@ pub struct Status {
 }
 
 impl Cache {
-    pub fn store_name(&self) -> &'static str {
-        if self.replica.is_some() { "redis" } else { "embedded" }
-    }
-
     pub fn status(&self) -> Status {
-        let replica = self.replica.as_ref();
+        let replica = self.coherence.replica_status();
         Status {
-            store: self.store_name(),
-            up: self.is_up(),
-            full: replica.is_some_and(|replica| replica.is_full()),
-            bypass: self.is_bypassed(),
-            pending: replica.map_or(0, |replica| replica.queue.lock().tags()),
-            sync_age_ms: replica
-                .and_then(|replica| replica.progress.lock().synced)
-                .map(|at| millis(at.elapsed())),
+            store: self.coherence.store_name(),
+            up: self.coherence.is_up(),
+            full: replica.is_full,
+            bypass: self.coherence.is_bypassed(),
+            pending: replica.pending_tags,
+            sync_age_ms: replica.last_sync.map(|at| millis(at.elapsed())),
             entries: self.memory.entries(),
             memory_bytes: self.memory.bytes(),
             memory_limit_bytes: self.memory_limit,
-            replicas: replica.map(|replica| replica.progress.lock().members.clone()).unwrap_or_default(),
+            replicas: replica.members,
         }
     }
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use metrics::counter;
 use tokio::time::Instant;
 
-use super::Cache;
+use super::Coherence;
 use super::replica::Replica;
 use crate::entry::Clock;
-use crate::store::{Invalidation, Position, Record, StoreError, SyncReply};
+use crate::store::{Invalidation, LogRecord, Position, StoreError, SyncKind, SyncReply};
 use crate::tag::TagList;
 use crate::telemetry::catalogue::{EPOCHS, GAPS, SYNCS};
 use crate::time::Millis;
@@ -18,7 +18,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 pub struct Follower<'a> {
-    cache: &'a Cache,
+    coherence: &'a Coherence,
     replica: &'a Replica,
     next_heartbeat: Instant,
     /// The failure that is being retried.
@@ -27,8 +27,8 @@ pub struct Follower<'a> {
 }
 
 impl<'a> Follower<'a> {
-    pub(super) fn new(cache: &'a Cache, replica: &'a Replica) -> Self {
-        Self { cache, replica, next_heartbeat: Instant::now(), failure: None, syncs: counter!(SYNCS) }
+    pub(super) fn new(coherence: &'a Coherence, replica: &'a Replica) -> Self {
+        Self { coherence, replica, next_heartbeat: Instant::now(), failure: None, syncs: counter!(SYNCS) }
     }
 
     /// Reads the log so far, or finds the store down.
@@ -94,11 +94,12 @@ impl<'a> Follower<'a> {
             }
         };
         let sent = Instant::now();
-        let (is_due, heartbeat) = (self.is_sync_due(), sent >= self.next_heartbeat);
+        let is_due = self.is_sync_due();
+        let kind = if sent >= self.next_heartbeat { SyncKind::Heartbeat } else { SyncKind::Plain };
         let sync = async {
             if is_due {
                 self.syncs.increment(1);
-                let reply = replica.store.sync(at, heartbeat).await?;
+                let reply = replica.store.sync(at, kind).await?;
                 // Memory is used again only after a sync that was sent after the replay.
                 if self.apply(at, reply) && !owes_replay {
                     replica.progress.lock().synced = Some(sent);
@@ -109,7 +110,7 @@ impl<'a> Follower<'a> {
         };
         let (delivered, synced) = tokio::join!(send, sync);
         match delivered.and(synced) {
-            Ok(()) => self.succeed(heartbeat.then_some(sent)),
+            Ok(()) => self.succeed((kind == SyncKind::Heartbeat).then_some(sent)),
             Err(error) => self.fail(&error),
         }
         self.failure.is_none()
@@ -138,8 +139,8 @@ impl<'a> Follower<'a> {
 
     /// Applies a reply to the ledger, and returns whether that is now complete.
     fn apply(&self, from: Position, reply: SyncReply) -> bool {
-        let Self { cache, replica, .. } = *self;
-        let (ledger, received) = (&cache.ledger, Instant::now());
+        let Self { coherence, replica, .. } = *self;
+        let (ledger, received) = (&coherence.ledger, Instant::now());
         let deadline = |until: Millis| {
             let left = Duration::from_millis(until.saturating_sub(reply.now)).min(crate::config::MAX_SETTLE);
             (!left.is_zero()).then(|| received + left)
@@ -160,11 +161,11 @@ impl<'a> Follower<'a> {
                 counter!(EPOCHS).increment(1);
                 let invalidation = Invalidation {
                     tags: TagList::everything(),
-                    settle: cache.default_settle,
+                    settle: coherence.default_settle,
                     source: "epoch".into(),
                 };
-                let record = Record { clock: reply.epoch, time: reply.now, invalidation };
-                cache.apply(record, Some(received + cache.default_settle));
+                let record = LogRecord { clock: reply.epoch, time: reply.now, invalidation };
+                coherence.apply(record, Some(received + coherence.default_settle));
             } else {
                 ledger.skip_to(reply.epoch);
             }
@@ -173,13 +174,13 @@ impl<'a> Follower<'a> {
             skip_to(record.clock.saturating_sub(1));
             let settle = crate::time::millis(record.invalidation.settle);
             let settling_until = deadline(record.time.saturating_add(settle)).filter(|_| settle > 0);
-            cache.apply(record, settling_until);
+            coherence.apply(record, settling_until);
         }
         if reply.complete {
             skip_to(reply.clock);
         }
 
-        cache.bypass.store(reply.bypass, Ordering::Relaxed);
+        coherence.bypass.store(reply.bypass, Ordering::Relaxed);
         let mut progress = replica.progress.lock();
         progress.largest_window = reply.largest_window;
         progress.position = Position { epoch: reply.epoch, cursor: ledger.cursor() };

@@ -3,23 +3,23 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::store::Record;
+use crate::store::LogRecord;
 
 const MAX_RECORDS: usize = 10_000;
 const MAX_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub struct History {
-    records: VecDeque<Arc<Record>>,
+    records: VecDeque<Arc<LogRecord>>,
     bytes: usize,
 }
 
-fn size(record: &Record) -> usize {
+fn size(record: &LogRecord) -> usize {
     record.invalidation.tags.as_lines().len()
 }
 
 impl History {
-    pub fn push(&mut self, record: Record) {
+    pub fn push(&mut self, record: LogRecord) {
         self.bytes += size(&record);
         while self.records.len() >= MAX_RECORDS || self.bytes > MAX_BYTES {
             let Some(oldest) = self.records.pop_front() else { break };
@@ -28,7 +28,7 @@ impl History {
         self.records.push_back(Arc::new(record));
     }
 
-    pub fn newest_first(&self) -> Vec<Arc<Record>> {
+    pub fn newest_first(&self) -> Vec<Arc<LogRecord>> {
         self.records.iter().rev().cloned().collect()
     }
 }

@@ -6,10 +6,14 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+/// A lease lasts a little less than the window, since clocks on two machines differ in rate.
+const TERM_SHARE: f64 = 0.98;
+/// It is renewed before half of it has passed, so that the next sync has the rest to arrive.
+const RENEW_AFTER_SHARE: f64 = 0.45;
+
 pub struct Lease {
     /// What the times below count from, in nanoseconds.
     base: Instant,
-    /// A little shorter than the window, since clocks on two machines differ in rate.
     term: Duration,
     /// Covers the requests that arrived before this.
     until: AtomicU64,
@@ -24,7 +28,7 @@ impl Lease {
     pub fn new(window: Duration) -> Self {
         Self {
             base: Instant::now(),
-            term: window.mul_f64(0.98),
+            term: window.mul_f64(TERM_SHARE),
             until: 0.into(),
             renew_from: 0.into(),
             revoked: true.into(),
@@ -72,7 +76,7 @@ impl Lease {
     /// Called once a complete sync that was *sent* at `sent` has been applied.
     pub fn grant(&self, sent: Instant) {
         self.until.store(self.nanos(sent + self.term), Ordering::Release);
-        self.renew_from.store(self.nanos(sent + self.term.mul_f64(0.45)), Ordering::Relaxed);
+        self.renew_from.store(self.nanos(sent + self.term.mul_f64(RENEW_AFTER_SHARE)), Ordering::Relaxed);
         self.revoked.store(false, Ordering::Release);
         self.wanted.store(false, Ordering::SeqCst);
         self.changed.notify_waiters();

@@ -36,6 +36,14 @@ pub struct Progress {
     pub largest_window: Duration,
 }
 
+#[derive(Default)]
+pub struct ReplicaStatus {
+    pub is_full: bool,
+    pub pending_tags: usize,
+    pub last_sync: Option<Instant>,
+    pub members: Vec<Member>,
+}
+
 impl Replica {
     pub fn new(store: Arc<dyn SharedStore>, window: Duration, patience: Duration) -> Self {
         Self {
@@ -52,6 +60,21 @@ impl Replica {
 
     pub fn position(&self) -> Position {
         self.progress.lock().position
+    }
+
+    pub fn status(&self) -> ReplicaStatus {
+        let pending_tags = self.queue.lock().tags();
+        let progress = self.progress.lock();
+        ReplicaStatus {
+            is_full: self.is_full(),
+            pending_tags,
+            last_sync: progress.synced,
+            members: progress.members.clone(),
+        }
+    }
+
+    pub fn is_up(&self) -> bool {
+        !self.lease.is_revoked()
     }
 
     pub fn is_full(&self) -> bool {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use metrics::{Counter, Histogram, counter, histogram};
 use tokio::time::Instant;
 
-use crate::cache::{Cache, Pending};
+use crate::coherence::{Coherence, Pending};
 use crate::path::Spellings;
 use crate::store::Invalidation;
 use crate::tag::{self, MAX_TAG_BYTES, TagList};
@@ -103,7 +103,7 @@ fn path_of(url: &str) -> Result<Spellings, BadCall> {
 }
 
 pub struct Invalidator {
-    cache: &'static Cache,
+    coherence: &'static Coherence,
     default_settle: Duration,
     /// By source: acknowledged, then pending.
     counts: [[OnceLock<Counter>; 2]; Source::NAMES.len()],
@@ -111,9 +111,9 @@ pub struct Invalidator {
 }
 
 impl Invalidator {
-    pub fn new(cache: &'static Cache, default_settle: Duration) -> Self {
+    pub fn new(coherence: &'static Coherence, default_settle: Duration) -> Self {
         Self {
-            cache,
+            coherence,
             default_settle,
             counts: Default::default(),
             durations: histogram!(INVALIDATION_DURATION),
@@ -141,7 +141,7 @@ impl Invalidator {
             settle: settle.unwrap_or(self.default_settle),
             source: source.name().into(),
         };
-        let result = self.cache.invalidate(invalidation).await;
+        let result = self.coherence.invalidate(invalidation).await;
         let label = if result.is_ok() { "acknowledged" } else { "pending" };
         self.counts[source as usize][usize::from(result.is_err())]
             .get_or_init(|| counter!(INVALIDATIONS, "source" => source.name(), "result" => label))

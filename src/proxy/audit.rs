@@ -81,7 +81,7 @@ impl Proxy {
         };
         // An entry that was fetched while settling may rightly be old, and is gone after the grace too.
         tokio::time::sleep(exchange.config().settings.invalidation.settle.max(MIN_GRACE)).await;
-        if !entry.is_fresh(steady_time()) || !self.cache.is_valid_for(entry, Instant::now()).await {
+        if !entry.is_fresh(steady_time()) || !self.coherence.is_valid_for(entry, Instant::now()).await {
             return "skipped";
         }
         let (route, url) = (exchange.route().pattern.clone(), query::redacted(&exchange.uri));

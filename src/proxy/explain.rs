@@ -12,7 +12,7 @@ use super::draft::Draft;
 use super::exchange::{Exchange, Intent};
 use super::lookup::{Lookup, Read};
 use super::{Proxy, record};
-use crate::cache::Validity;
+use crate::coherence::Validity;
 use crate::entry::Entry;
 use crate::key::Key;
 use crate::rules::freshness::Timing;
@@ -149,8 +149,8 @@ impl Proxy {
             Intent::Write => return Err(Reason::Method),
             Intent::Pass(reason) | Intent::Refuse(reason) => return Err(reason),
         }
-        let synced = self.cache.synced(exchange.arrived).await;
-        if self.cache.is_bypassed() {
+        let synced = self.coherence.synced(exchange.arrived).await;
+        if self.coherence.is_bypassed() {
             return Err(Reason::Bypass);
         }
         let read =
@@ -198,7 +198,7 @@ impl Proxy {
     async fn last_invalidations(&self, tags: &TagList) -> Vec<TagReport> {
         let mut latest: HashMap<&str, Option<LastInvalidation>> =
             tags.iter().map(|tag| (tag, None)).collect();
-        for record in self.cache.history().await {
+        for record in self.coherence.history().await {
             for tag in record.invalidation.tags.iter() {
                 if let Some(unseen @ None) = latest.get_mut(tag) {
                     *unseen = Some(LastInvalidation {

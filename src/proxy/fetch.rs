@@ -14,7 +14,7 @@ use super::flight::{Landing, Lead};
 use super::lookup::{Miss, Read};
 use super::record::{Recording, relay};
 use crate::body::{self, Body};
-use crate::cache::Fill;
+use crate::coherence::Stamp;
 use crate::entry::Entry;
 use crate::rules::freshness::Timing;
 use crate::rules::reason::{Outcome, Reason};
@@ -37,7 +37,7 @@ struct Fetched {
     response: Response<Body>,
     /// The entry that a 304 confirmed, of which `response` is the updated whole.
     confirmed: Option<Arc<Entry>>,
-    fill: Fill,
+    fill: Stamp,
     timing: Timing,
 }
 
@@ -81,7 +81,7 @@ impl Fetch<'_> {
 
     /// Revalidates the expired entry if there is one, and asks again in full if that proves nothing.
     async fn ask_origin(&self) -> Result<Fetched, Reason> {
-        let (exchange, cache) = (self.read.exchange, self.proxy.cache);
+        let (exchange, coherence) = (self.read.exchange, self.proxy.coherence);
         let mut expired = self.miss.expired().filter(|_| !self.skips_queue).map(|held| held.entry.clone());
         loop {
             let mut request =
@@ -93,7 +93,7 @@ impl Fetch<'_> {
                 crate::rules::encoding::restore_etags(request.headers_mut());
             }
 
-            let (fill, sent) = (cache.begin_fill(), steady_time());
+            let (fill, sent) = (coherence.stamp(), steady_time());
             let mut response = exchange.upstream().send(request, None).await?;
             let timing = Timing { sent, received: steady_time(), date: crate::time::wall_time() };
             let Some(entry) = revalidating.filter(|_| response.status() == StatusCode::NOT_MODIFIED) else {
@@ -101,7 +101,7 @@ impl Fetch<'_> {
             };
             draft::add_date(response.headers_mut(), timing);
             if let Some(headers) = conditional::updated(entry.content.headers.to_map(), response.headers())
-                && Box::pin(cache.is_valid_for(&entry, Instant::now())).await
+                && Box::pin(coherence.is_valid_for(&entry, Instant::now())).await
             {
                 let mut whole = Response::new(body::full(entry.content.body.clone()));
                 (*whole.status_mut(), *whole.headers_mut()) = (entry.content.status, headers);

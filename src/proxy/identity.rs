@@ -6,7 +6,7 @@ use super::Proxy;
 use super::answer::{Answer, Held};
 use super::exchange::Exchange;
 use super::lookup::{Lookup, Read, Shelf};
-use crate::cache::Validity;
+use crate::coherence::Validity;
 use crate::config::Identity;
 use crate::rules::reason::Reason;
 use crate::rules::roles::Role;

@@ -7,7 +7,7 @@ use http::{HeaderName, header};
 use super::Proxy;
 use super::answer::Held;
 use super::exchange::Exchange;
-use crate::cache::Validity;
+use crate::coherence::Validity;
 use crate::entry::Entry;
 use crate::key::Key;
 use crate::rules::reason::Reason;

@@ -90,7 +90,7 @@ impl Proxy {
         let arrived = read.exchange.arrived;
         arrived < as_of
             || (matches!(judge(read, held.clone()), Lookup::Fresh(_))
-                && self.cache.is_valid_for(&held.entry, arrived).await)
+                && self.coherence.is_valid_for(&held.entry, arrived).await)
     }
 
     /// The fetch is a task of its own, so that it survives the client that started it.
@@ -106,7 +106,7 @@ impl Proxy {
         };
         // The flight before this one may have landed since the request first looked.
         let arrived = read.exchange.arrived;
-        let miss = match self.look_up(read, self.cache.is_synced(arrived)) {
+        let miss = match self.look_up(read, self.coherence.is_synced(arrived)) {
             Lookup::Fresh(held) => return hit(lead, held, arrived, Via::Plain),
             Lookup::Miss(miss) => miss,
         };
@@ -125,7 +125,7 @@ impl Proxy {
             return Lookup::Miss(miss);
         }
         if let Some(held) = miss.prior.take_if(|_| miss.reason == Reason::Unverified)
-            && self.cache.verify(&held.entry).await
+            && self.coherence.verify(&held.entry).await
         {
             match judge(read, held) {
                 Lookup::Miss(expired) => miss = expired,
@@ -142,7 +142,7 @@ impl Proxy {
 
     /// An expired entry in place of an error. It is looked up anew, since it may have been invalidated.
     async fn stale(&self, read: Read<'_>, until: fn(&Lifetime) -> Millis) -> Option<Answer> {
-        let synced = self.cache.synced(Instant::now()).await;
+        let synced = self.coherence.synced(Instant::now()).await;
         let Lookup::Miss(miss) = self.look_up(read, synced) else { return None };
         let held = miss.expired().filter(|held| steady_time() < until(&held.entry.content.lifetime))?;
         Some(Answer::entry(Reason::StaleOnError, held.clone()))

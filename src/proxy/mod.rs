@@ -37,13 +37,15 @@ pub use self::live::Live;
 use self::lookup::{Lookup, Read};
 use crate::body::Body;
 use crate::cache::Cache;
+use crate::coherence::Coherence;
 use crate::config::{Config, ProxySettings};
 use crate::invalidation::Invalidator;
 use crate::rules::reason::Reason;
 use crate::server::{Client, Handler};
 
 pub struct Proxy {
-    pub cache: &'static Cache,
+    pub coherence: &'static Coherence,
+    pub cache: Cache,
     pub invalidator: &'static Invalidator,
     live: ArcSwap<Live>,
     flights: Flights,
@@ -82,11 +84,12 @@ impl Handler for Proxy {
 impl Proxy {
     pub fn new(
         config: Config,
-        cache: &'static Cache,
+        coherence: &'static Coherence,
         invalidator: &'static Invalidator,
     ) -> anyhow::Result<Self> {
         Ok(Self {
-            cache,
+            cache: Cache::new(&config.settings.cache, coherence)?,
+            coherence,
             invalidator,
             flights: Flights::default(),
 
@@ -109,8 +112,8 @@ impl Proxy {
     }
 
     async fn read(&'static self, exchange: &Exchange) -> Answer {
-        let synced = self.cache.synced(exchange.arrived).await;
-        if self.cache.is_bypassed() {
+        let synced = self.coherence.synced(exchange.arrived).await;
+        if self.coherence.is_bypassed() {
             return Box::pin(exchange.pass(None, Reason::Bypass)).await;
         }
         let read = match self.identify(exchange, synced).await {

@@ -15,8 +15,8 @@ use super::answer::{Answer, Held, Via};
 use super::draft::Draft;
 use super::flight::{Landing, Lead};
 use crate::body::{self, Body, BoxError};
-use crate::cache::Fill;
 use crate::cache::budget::UNCOUNTED;
+use crate::coherence::Stamp;
 use crate::entry::Entry;
 use crate::key::Key;
 use crate::rules::reason::Reason;
@@ -58,7 +58,7 @@ pub async fn sample(body: Body, max_body: usize, time_limit: Duration) -> Result
 pub struct Recording {
     pub proxy: &'static Proxy,
     pub draft: Draft,
-    pub fill: Fill,
+    pub fill: Stamp,
     pub confirmed: Option<Arc<Entry>>,
     /// Why the origin was asked.
     pub reason: Reason,
@@ -73,7 +73,7 @@ pub struct Recording {
 impl Recording {
     /// Stores what was read and lands the flight, or fails with why nothing was stored.
     pub async fn finish(self, read: Result<Bytes, Reason>) -> Result<Answer, Reason> {
-        let cache = self.proxy.cache;
+        let cache = &self.proxy.cache;
         let body = match read {
             Ok(body) => body,
             Err(reason @ (Reason::OriginBroken | Reason::OriginTimeout)) => {
@@ -90,19 +90,14 @@ impl Recording {
         };
         let Self { draft: Draft { mut content, unshared, tags, primary }, fill, reason, .. } = self;
         content.body = body;
-        let entry = cache.finish_fill(fill, content, &tags, steady_time());
+        let entry = cache.new_entry(fill, content, &tags, steady_time());
         if let Some(confirmed) = &self.confirmed {
             entry.adopt_forms(confirmed);
         }
-        let stored = cache.insert(primary, &entry).await;
+        let stored = cache.insert(primary, &entry).await == crate::cache::Insertion::Stored;
         let held = Held { key: primary, entry };
         if let Some(lead) = self.lead {
-            lead.land(Landing::Entry {
-                held: held.clone(),
-                as_of: fill.started,
-                reason,
-                via: Via::Collapsed,
-            });
+            lead.land(Landing::Entry { held: held.clone(), as_of: fill.taken, reason, via: Via::Collapsed });
         }
         let unshared = (!unshared.is_empty()).then(|| Box::new(unshared));
         Ok(Answer {

@@ -1,6 +1,5 @@
-//! Where entries are kept: this process's memory, and the store that replicas share.
+//! The store that replicas share: what it must do, and how Redis does it.
 
-pub mod memory;
 pub mod redis;
 
 use std::sync::Arc;
@@ -31,17 +30,30 @@ pub struct Invalidation {
 
 /// An invalidation as the log holds it.
 #[derive(Clone, Debug)]
-pub struct Record {
+pub struct LogRecord {
     pub clock: Clock,
     /// By the store's wall clock.
     pub time: Millis,
     pub invalidation: Invalidation,
 }
 
-impl Record {
+impl LogRecord {
     pub fn when(&self) -> SystemTime {
         SystemTime::UNIX_EPOCH + Duration::from_millis(self.time)
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SyncKind {
+    Plain,
+    /// Also registers this replica and strikes off silent ones.
+    Heartbeat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Switch {
+    On,
+    Off,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -51,7 +63,7 @@ pub struct SyncReply {
     /// The store's wall clock, against which the other times here are read.
     pub now: Millis,
     /// The records after the caller's cursor, oldest first.
-    pub records: Vec<Record>,
+    pub records: Vec<LogRecord>,
     /// False when the batch was cut short.
     pub complete: bool,
     /// Until when records that have left the log are settling.
@@ -93,8 +105,8 @@ pub type Reply<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
 ///
 /// Every epoch that a caller is shown begins above that caller's cursor, so its clock never runs back.
 pub trait SharedStore: Send + Sync {
-    /// Follows the log. A heartbeat also registers this replica and strikes off silent ones.
-    fn sync(&self, at: Position, heartbeat: bool) -> Reply<'_, SyncReply>;
+    /// Follows the log.
+    fn sync(&self, at: Position, kind: SyncKind) -> Reply<'_, SyncReply>;
 
     /// Moves the clock by one and logs why. Returns the largest window that any replica may have.
     fn invalidate<'a>(&'a self, at: Position, invalidation: &'a Invalidation) -> Reply<'a, Duration>;
@@ -112,7 +124,7 @@ pub trait SharedStore: Send + Sync {
     /// Housekeeping only: it does not stop a fill that is under way.
     fn remove(&self, address: Address) -> Reply<'_, ()>;
 
-    fn set_bypass(&self, bypass: bool) -> Reply<'_, ()>;
+    fn set_bypass(&self, switch: Switch) -> Reply<'_, ()>;
 
     /// Says that this replica leaves without owing an invalidation.
     fn deregister(&self) -> Reply<'_, ()>;

@@ -7,13 +7,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http::{HeaderMap, StatusCode};
-use tagcache::cache::{Cache, Fill, Validity};
+use tagcache::cache::{Cache, Insertion};
+use tagcache::coherence::{Coherence, Stamp, Validity};
 use tagcache::config::{Secret, Settings};
 use tagcache::entry::{Content, Entry, Lifetime};
 use tagcache::headers::Headers;
 use tagcache::key::Key;
 use tagcache::store::redis::RedisStore;
-use tagcache::store::{Invalidation, Position, SharedStore};
+use tagcache::store::{Invalidation, Position, SharedStore, SyncKind};
 use tagcache::tag::{EVERYTHING, TagList};
 use tagcache::time::steady_time;
 use tagcache::variant::Address;
@@ -40,7 +41,8 @@ const MINUTE: u64 = 60_000;
 
 struct Store<'a> {
     redis: Option<&'a Redis>,
-    cache: &'static Cache,
+    coherence: &'static Coherence,
+    cache: Cache,
 }
 
 fn settings() -> Settings {
@@ -72,22 +74,22 @@ impl<'a> Store<'a> {
         if let Some(redis) = redis {
             store = Some(Arc::new(shared(redis).await));
         }
-        let cache: &Cache = Box::leak(Box::new(Cache::new(&settings(), store).unwrap()));
-        if let Some(mut follower) = cache.follower() {
+        let coherence: &Coherence = Box::leak(Box::new(Coherence::new(&settings(), store)));
+        if let Some(mut follower) = coherence.follower() {
             follower.catch_up().await;
             tokio::spawn(follower.run(std::future::pending().boxed()));
         }
-        Self { redis, cache }
+        Self { redis, coherence, cache: Cache::new(&settings().cache, coherence).unwrap() }
     }
 
-    async fn stamp(&self) -> Fill {
-        assert!(self.cache.synced(Instant::now()).await);
-        self.cache.begin_fill()
+    async fn stamp(&self) -> Stamp {
+        assert!(self.coherence.synced(Instant::now()).await);
+        self.coherence.stamp()
     }
 
-    async fn write(&self, key: &str, fill: Fill, content: Content, tags: &[&str]) -> bool {
-        let entry = self.cache.finish_fill(fill, content, &tag_list(tags), steady_time());
-        let stored = self.cache.insert(Key::of(key), &entry).await;
+    async fn write(&self, key: &str, fill: Stamp, content: Content, tags: &[&str]) -> bool {
+        let entry = self.cache.new_entry(fill, content, &tag_list(tags), steady_time());
+        let stored = self.cache.insert(Key::of(key), &entry).await == Insertion::Stored;
         // Whatever the replica decided, the script must refuse by itself.
         if let Some(redis) = self.redis.filter(|_| !stored) {
             let store = shared(redis).await;
@@ -111,7 +113,7 @@ impl<'a> Store<'a> {
     }
 
     async fn in_memory(&self, key: &str) -> Option<Arc<Entry>> {
-        assert!(self.cache.synced(Instant::now()).await);
+        assert!(self.coherence.synced(Instant::now()).await);
         let (entry, validity) = self.cache.find(Key::of(key), |_| None).entry?;
         (validity == Validity::Valid).then_some(entry)
     }
@@ -121,7 +123,7 @@ impl<'a> Store<'a> {
     }
 
     async fn invalidate(&self, tags: TagList) {
-        self.cache
+        self.coherence
             .invalidate(Invalidation { tags, settle: Duration::ZERO, source: "test".into() })
             .await
             .unwrap();
@@ -148,7 +150,7 @@ impl<'a> Store<'a> {
             Some(redis) => redis.run("DEL tagcache:c").await,
             None => {
                 eventually("time has passed the clock", async || {
-                    steady_time() * 1000 > self.cache.begin_fill().stamp
+                    steady_time() * 1000 > self.coherence.stamp().clock
                 })
                 .await
             }
@@ -159,7 +161,7 @@ impl<'a> Store<'a> {
 }
 
 async fn position(store: &RedisStore) -> Position {
-    let reply = store.sync(Position::default(), false).await.unwrap();
+    let reply = store.sync(Position::default(), SyncKind::Plain).await.unwrap();
     Position { epoch: reply.epoch, cursor: reply.clock }
 }
 
@@ -216,7 +218,7 @@ async fn an_invalidation_between_stamp_and_write_refuses_it(redis: Option<&Redis
 async fn a_stamp_from_the_future_is_refused(redis: Option<&Redis>) {
     let store = Store::open(redis).await;
     let fill = store.stamp().await;
-    assert!(!store.write("k", Fill { stamp: fill.stamp + 1, ..fill }, content(b"", MINUTE), &["a"]).await);
+    assert!(!store.write("k", Stamp { clock: fill.clock + 1, ..fill }, content(b"", MINUTE), &["a"]).await);
     assert!(store.is_gone("k").await);
 }
 
@@ -241,11 +243,11 @@ async fn an_unrelated_tag_neither_invalidates_nor_refuses(redis: Option<&Redis>)
 
 async fn each_invalidation_moves_the_clock_by_one(redis: Option<&Redis>) {
     let store = Store::open(redis).await;
-    let start = store.stamp().await.stamp;
+    let start = store.stamp().await.clock;
     store.invalidate_one("a").await;
     store.invalidate(TagList::from_iter(["a", "b", "c"])).await;
     store.fill("k", &["a"]).await;
-    assert_eq!(store.stamp().await.stamp, start + 2);
+    assert_eq!(store.stamp().await.clock, start + 2);
 }
 
 async fn a_lost_tag_does_not_revive_what_it_invalidated(redis: Option<&Redis>) {
@@ -262,7 +264,7 @@ async fn a_lost_clock_voids_entries_and_fills_from_before(redis: Option<&Redis>)
     let fill = store.stamp().await;
     let store = store.lose_clock().await;
     eventually("the entry is void", async || store.is_gone("k").await).await;
-    assert!(store.stamp().await.stamp > fill.stamp);
+    assert!(store.stamp().await.clock > fill.clock);
     assert!(!store.write("slow", fill, content(b"", MINUTE), &["a"]).await);
     store.fill("k", &["a"]).await;
 }

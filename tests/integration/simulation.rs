@@ -8,11 +8,14 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tagcache::cache::{Cache, Validity};
+use tagcache::cache::Cache;
+use tagcache::coherence::{Coherence, Validity};
 use tagcache::config::Settings;
 use tagcache::entry::{Clock, Content, Entry};
 use tagcache::key::Key;
-use tagcache::store::{Invalidation, Position, Record, Reply, SharedStore, StoreError, SyncReply};
+use tagcache::store::{
+    Invalidation, LogRecord, Position, Reply, SharedStore, StoreError, Switch, SyncKind, SyncReply,
+};
 use tagcache::tag::{EVERYTHING, TagList};
 use tagcache::variant::Address;
 use tokio::time::{Instant, sleep};
@@ -30,7 +33,7 @@ struct Data {
     server: u32,
     versions: HashMap<String, Clock>,
     entries: HashMap<Key, (Clock, Arc<Entry>)>,
-    log: Vec<Record>,
+    log: Vec<LogRecord>,
     windows: HashMap<usize, Duration>,
 }
 
@@ -78,7 +81,7 @@ impl World {
         let newest =
             entry.tags().iter().map(|tag| *data.versions.entry(tag.into()).or_insert(data.clock)).max();
         let since: Vec<_> = data.log.iter().filter(|record| record.clock > stamp).collect();
-        let names_ours = |record: &&Record| {
+        let names_ours = |record: &&LogRecord| {
             record.invalidation.tags.iter().any(|tag| entry.tags().iter().any(|ours| ours == tag))
         };
         let can_advance = stamp + since.len() as u64 == data.clock && !since.iter().any(names_ours);
@@ -151,7 +154,7 @@ fn copy(entry: &Entry, stamp: Clock) -> Arc<Entry> {
 }
 
 impl SharedStore for Model {
-    fn sync(&self, at: Position, _: bool) -> Reply<'_, SyncReply> {
+    fn sync(&self, at: Position, _: SyncKind) -> Reply<'_, SyncReply> {
         let (replica, window) = (self.replica, self.window);
         self.call(move |world| {
             world.ensure_epoch(at);
@@ -179,7 +182,7 @@ impl SharedStore for Model {
             for tag in invalidation.tags.iter() {
                 data.versions.entry(tag.into()).and_modify(|version| *version = data.clock);
             }
-            data.log.push(Record { clock: data.clock, time: 0, invalidation });
+            data.log.push(LogRecord { clock: data.clock, time: 0, invalidation });
             world.largest_window()
         })
     }
@@ -214,7 +217,7 @@ impl SharedStore for Model {
         self.call(move |world| _ = world.data.entries.remove(&address.primary))
     }
 
-    fn set_bypass(&self, _: bool) -> Reply<'_, ()> {
+    fn set_bypass(&self, _: Switch) -> Reply<'_, ()> {
         unreachable!("the simulation never bypasses")
     }
 
@@ -227,12 +230,18 @@ impl SharedStore for Model {
 type Fetches = Arc<Mutex<HashMap<usize, Arc<Entry>>>>;
 
 /// The proxy's steps for one read: memory, the store, a fetch under way, and the origin.
-async fn read(cache: &Cache, world: &Shared, fetches: &Fetches, item: usize) -> (Arc<Entry>, bool) {
+async fn read(
+    coherence: &Coherence,
+    cache: &Cache,
+    world: &Shared,
+    fetches: &Fetches,
+    item: usize,
+) -> (Arc<Entry>, bool) {
     let (arrived, key) = (Instant::now(), Key::of([item as u8]));
-    if cache.synced(arrived).await {
+    if coherence.synced(arrived).await {
         match cache.find(key, |_| None).entry {
             Some((entry, Validity::Valid)) => return (entry, true),
-            Some((entry, Validity::Unknown)) if cache.verify(&entry).await => return (entry, true),
+            Some((entry, Validity::Unknown)) if coherence.verify(&entry).await => return (entry, true),
             _ => {}
         }
         if let Some(entry) = cache.load(Address::of_url(key), |_| None).await {
@@ -241,21 +250,20 @@ async fn read(cache: &Cache, world: &Shared, fetches: &Fetches, item: usize) -> 
     }
     let under_way = fetches.lock().get(&item).cloned();
     if let Some(entry) = under_way
-        && cache.is_valid_for(&entry, arrived).await
+        && coherence.is_valid_for(&entry, arrived).await
     {
         return (entry, true);
     }
-    let fill = cache.begin_fill();
+    let fill = coherence.stamp();
     let content = Content { body: world.lock().database[item].to_string().into(), ..Content::default() };
-    let entry =
-        cache.finish_fill(fill, content, &TagList::from_iter([EVERYTHING, &format!("item:{item}")]), 0);
+    let entry = cache.new_entry(fill, content, &TagList::from_iter([EVERYTHING, &format!("item:{item}")]), 0);
     fetches.lock().insert(item, entry.clone());
     pause(world, 30).await;
     cache.insert(key, &entry).await;
     (entry, false)
 }
 
-async fn keep_reading(cache: &Cache, world: Shared, fetches: Fetches) {
+async fn keep_reading(coherence: &Coherence, cache: &Cache, world: Shared, fetches: Fetches) {
     loop {
         pause(&world, 4).await;
         let (item, floor) = {
@@ -263,7 +271,7 @@ async fn keep_reading(cache: &Cache, world: Shared, fetches: Fetches) {
             let item = world.random.usize(..ITEMS);
             (item, world.acknowledged[item])
         };
-        let (entry, was_cached) = read(cache, &world, &fetches, item).await;
+        let (entry, was_cached) = read(coherence, cache, &world, &fetches, item).await;
         let version: u64 = str::from_utf8(&entry.content.body).unwrap().parse().unwrap();
         let world = &mut *world.lock();
         world.reads += 1;
@@ -275,7 +283,7 @@ async fn keep_reading(cache: &Cache, world: Shared, fetches: Fetches) {
     }
 }
 
-async fn keep_writing(cache: &Cache, world: Shared) {
+async fn keep_writing(coherence: &Coherence, world: Shared) {
     loop {
         pause(&world, 80).await;
         let (item, version) = {
@@ -285,7 +293,7 @@ async fn keep_writing(cache: &Cache, world: Shared) {
             (item, world.database[item])
         };
         let tags = TagList::from_iter([format!("item:{item}").as_str()]);
-        if cache
+        if coherence
             .invalidate(Invalidation { tags, settle: Duration::ZERO, source: "write".into() })
             .await
             .is_ok()
@@ -305,18 +313,19 @@ async fn simulate(seed: u64) -> Shared {
         let mut settings = Settings::default();
         (settings.redis.window, settings.invalidation.settle) = (window, Duration::ZERO);
         let store = Arc::new(Model { world: world.clone(), replica, window });
-        let cache: &Cache = Box::leak(Box::new(Cache::new(&settings, Some(store)).unwrap()));
-        let mut follower = cache.follower().unwrap();
+        let coherence: &Coherence = Box::leak(Box::new(Coherence::new(&settings, Some(store))));
+        let cache: &Cache = Box::leak(Box::new(Cache::new(&settings.cache, coherence).unwrap()));
+        let mut follower = coherence.follower().unwrap();
         follower.catch_up().await;
         tokio::spawn(follower.run(std::future::pending()));
-        caches.push(cache);
+        caches.push((coherence, cache));
     }
-    for cache in caches {
+    for (coherence, cache) in caches {
         let fetches = Fetches::default();
         for _ in 0..3 {
-            tokio::spawn(keep_reading(cache, world.clone(), fetches.clone()));
+            tokio::spawn(keep_reading(coherence, cache, world.clone(), fetches.clone()));
         }
-        tokio::spawn(keep_writing(cache, world.clone()));
+        tokio::spawn(keep_writing(coherence, world.clone()));
     }
     let end = Instant::now() + RUN_FOR;
     while Instant::now() < end {

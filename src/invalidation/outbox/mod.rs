@@ -83,7 +83,7 @@ impl Drain {
         let mut next_poll = Instant::now();
         loop {
             // Rows are safe where they are, so they stay there while the store is down.
-            let store_is_up = self.invalidator.cache.is_up();
+            let store_is_up = self.invalidator.coherence.is_up();
             let polls = Instant::now() >= next_poll;
             if polls {
                 next_poll = Instant::now() + self.poll_interval;

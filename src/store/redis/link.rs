@@ -16,6 +16,8 @@ use crate::telemetry::catalogue::STORE_ERRORS;
 
 /// Without `INFO` a new connection costs an epoch, so a silent server gets this many calls to recover.
 const PATIENCE_WITHOUT_INFO: u32 = 10;
+/// Connecting takes several round trips, so it gets this many times `redis.timeout`.
+const CONNECT_TIMEOUTS: u32 = 2;
 const MISSED_PINGS: u32 = 2;
 
 struct Connections {
@@ -93,8 +95,8 @@ impl Link {
             self.current.store(Some(connections.clone()));
             Ok(connections)
         };
-        // Connecting takes several round trips.
-        within(self.settings.timeout * 2, Box::pin(connect)).await
+        // Boxed, so that the future of every call has no room for a handshake.
+        within(self.settings.timeout * CONNECT_TIMEOUTS, Box::pin(connect)).await
     }
 
     async fn connect(&self, address: Option<Address>) -> Result<Connections, StoreError> {
@@ -207,6 +209,10 @@ fn count_error(operation: &'static str) {
 }
 
 fn parse<T: FromRedisValue>(reply: Value) -> Result<T, StoreError> {
-    // The library's message would quote the reply, which may hold a response.
-    T::from_redis_value(reply).map_err(|_| StoreError::Unavailable("Redis sent an unexpected reply".into()))
+    T::from_redis_value(reply).map_err(|_| unexpected_reply())
+}
+
+/// The library's message would quote the reply, which may hold a response.
+pub fn unexpected_reply() -> StoreError {
+    StoreError::Unavailable("Redis sent an unexpected reply".into())
 }

@@ -3,6 +3,7 @@
 mod codec;
 mod connect;
 mod link;
+mod reply;
 mod script;
 mod sentinel;
 
@@ -13,17 +14,13 @@ use futures_util::FutureExt;
 
 use self::link::Link;
 use self::script::{BYPASS, INVALIDATE, PROBE, READ, SYNC, WRITE};
-use super::{Fleet, Invalidation, Member, Position, Record, Reply, SharedStore, StoreError, SyncReply};
+use super::{Invalidation, Position, Reply, SharedStore, StoreError, Switch, SyncKind, SyncReply};
 use crate::config::{Secret, Settings};
 use crate::entry::{Clock, Entry};
 use crate::key::Key;
 use crate::tag::{EVERYTHING, TagList};
 use crate::time::{Millis, millis, steady_time};
 use crate::variant::Address;
-
-type RawRecord = (Clock, String, Millis, Millis, String);
-type RawMember = (String, u64, Millis);
-type RawSync = (Clock, Clock, Millis, Vec<RawRecord>, bool, Millis, u64, bool, Vec<RawMember>, bool);
 
 pub struct RedisStore {
     link: Link,
@@ -95,32 +92,6 @@ impl RedisStore {
         let call = |detection| WRITE.call(5 + tags.len(), keys, (self.caller(at, detection), own));
         self.link.data(&WRITE, call).await
     }
-
-    fn sync_reply(&self, raw: RawSync) -> SyncReply {
-        let (epoch, clock, now, records, complete, lost_settling_until, window, bypass, members, full) = raw;
-        let record = |(clock, lines, time, settle, source): RawRecord| {
-            let (tags, settle) = (lines.split_terminator('\n').collect(), Duration::from_millis(settle));
-            Record { clock, time, invalidation: Invalidation { tags, settle, source } }
-        };
-        let member = |(id, window, silent_ms): RawMember| Member {
-            this: id == self.id,
-            id,
-            window_ms: window as f64 / 1000.0,
-            silent_ms,
-        };
-        SyncReply {
-            epoch,
-            clock,
-            now,
-            records: records.into_iter().map(record).collect(),
-            complete,
-            lost_settling_until,
-            largest_window: Duration::from_micros(window),
-            bypass,
-            fleet: (!members.is_empty())
-                .then(|| Fleet { members: members.into_iter().map(member).collect(), full }),
-        }
-    }
 }
 
 /// Tells the variants of one URL apart. The whole digest, in the entry's value, has the last word.
@@ -129,7 +100,8 @@ fn selection_field(selection: Option<Key>) -> String {
 }
 
 impl SharedStore for RedisStore {
-    fn sync(&self, at: Position, heartbeat: bool) -> Reply<'_, SyncReply> {
+    fn sync(&self, at: Position, kind: SyncKind) -> Reply<'_, SyncReply> {
+        let heartbeat = kind == SyncKind::Heartbeat;
         let call = move |detection| {
             let own = (&self.id, self.window_micros, heartbeat, self.budget, format!("{EVERYTHING}\n"));
             let keys = (&self.core_keys, &self.log_keys, &self.registry_key);
@@ -140,7 +112,7 @@ impl SharedStore for RedisStore {
             if heartbeat {
                 self.link.ping_data_connection(&self.core_keys[0]);
             }
-            Ok(self.sync_reply(reply))
+            reply::sync(reply, &self.id).map_err(|_| link::unexpected_reply())
         }
         .boxed()
     }
@@ -194,9 +166,9 @@ impl SharedStore for RedisStore {
             .boxed()
     }
 
-    fn set_bypass(&self, bypass: bool) -> Reply<'_, ()> {
+    fn set_bypass(&self, switch: Switch) -> Reply<'_, ()> {
         let keys = (&self.core_keys[1], &self.log_keys[1]);
-        self.link.data(&BYPASS, move |_| BYPASS.call(2, keys, bypass)).boxed()
+        self.link.data(&BYPASS, move |_| BYPASS.call(2, keys, switch == Switch::On)).boxed()
     }
 
     fn deregister(&self) -> Reply<'_, ()> {

@@ -1,0 +1,199 @@
+//! Knows what has been invalidated, here and on every other replica. It holds no entries.
+//!
+//! `docs/consistency.md` explains why this keeps the promise.
+
+mod follower;
+mod history;
+mod lease;
+mod ledger;
+mod queue;
+mod replica;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+pub use self::follower::Follower;
+use self::history::History;
+use self::ledger::Ledger;
+pub use self::ledger::Validity;
+use self::replica::Replica;
+pub use self::replica::ReplicaStatus;
+use crate::config::Settings;
+use crate::entry::{Clock, Entry};
+use crate::store::{Invalidation, LogRecord, Position, SharedStore, StoreError, Switch};
+use crate::time::wall_time;
+
+/// The ledger takes this fraction of `cache.memory`.
+pub const LEDGER_SHARE: u64 = 32;
+const MIN_LEDGER_TAGS: u64 = 16_384;
+
+/// The invalidation has not reached the shared store. It is retried for as long as this replica lives.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pending;
+
+/// Taken before the origin is asked. Whatever is invalidated later beats the response.
+#[derive(Clone, Copy, Debug)]
+pub struct Stamp {
+    pub clock: Clock,
+    pub taken: Instant,
+}
+
+/// The shared store while it can be used, and this replica's place in its log.
+pub struct SharedTier<'a> {
+    pub store: &'a dyn SharedStore,
+    pub at: Position,
+    pub is_full: bool,
+}
+
+pub struct Coherence {
+    ledger: Ledger,
+    /// Its lock also orders the embedded store's invalidations.
+    history: Mutex<History>,
+    /// `None` on the embedded store.
+    replica: Option<Replica>,
+    bypass: AtomicBool,
+    default_settle: Duration,
+}
+
+impl Coherence {
+    /// With a shared store it vouches for nothing until its [`Coherence::follower`] runs.
+    pub fn new(settings: &Settings, shared: Option<Arc<dyn SharedStore>>) -> Self {
+        let ledger_bytes = settings.cache.memory.as_u64() / LEDGER_SHARE;
+        let ledger_tags = (ledger_bytes / ledger::BYTES_PER_TAG).max(MIN_LEDGER_TAGS);
+        // Like the one in Redis, the embedded clock starts at the time in microseconds, and so above
+        // every value that a lost one issued.
+        let cursor = if shared.is_some() { 0 } else { wall_time() * 1000 };
+        Self {
+            ledger: Ledger::new(cursor, ledger_tags as usize),
+            history: Mutex::default(),
+            replica: shared.map(|store| Replica::new(store, settings.redis.window, settings.redis.timeout)),
+            bypass: false.into(),
+            default_settle: settings.invalidation.settle,
+        }
+    }
+
+    /// The task that keeps a replica in step. There must be one at a time; the embedded store has none.
+    pub fn follower(&self) -> Option<Follower<'_>> {
+        self.replica.as_ref().map(|replica| Follower::new(self, replica))
+    }
+
+    pub fn store_name(&self) -> &'static str {
+        if self.replica.is_some() { "redis" } else { "embedded" }
+    }
+
+    pub fn replica_status(&self) -> ReplicaStatus {
+        self.replica.as_ref().map(Replica::status).unwrap_or_default()
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.replica.as_ref().is_none_or(Replica::is_up)
+    }
+
+    pub fn shared_tier(&self) -> Option<SharedTier<'_>> {
+        let replica = self.replica.as_ref().filter(|replica| replica.is_up())?;
+        Some(SharedTier { store: &*replica.store, at: replica.position(), is_full: replica.is_full() })
+    }
+
+    /// Whether every invalidation acknowledged before `arrived` has been applied here.
+    pub fn is_synced(&self, arrived: Instant) -> bool {
+        self.replica.as_ref().is_none_or(|replica| replica.covers(arrived))
+    }
+
+    /// Waits until [`Coherence::is_synced`] holds. False means that nothing may be served from the cache.
+    pub async fn synced(&self, arrived: Instant) -> bool {
+        match &self.replica {
+            // Boxed, so that the future of a hit has no room for a timer.
+            Some(replica) if !replica.covers(arrived) => Box::pin(replica.wait_for_sync(arrived)).await,
+            _ => true,
+        }
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        Stamp { clock: self.ledger.cursor(), taken: Instant::now() }
+    }
+
+    /// Judges an entry, for the requests that [`Coherence::synced`] has admitted.
+    pub fn check(&self, entry: &Entry) -> Validity {
+        self.ledger.check(entry)
+    }
+
+    /// Asks the shared store about an entry whose validity is unknown. The answer holds for the requests
+    /// that arrived before this call.
+    pub async fn verify(&self, entry: &Entry) -> bool {
+        let Some(SharedTier { store, at, .. }) = self.shared_tier() else { return false };
+        let is_valid = store.verify(at, entry).await.unwrap_or(false);
+        if is_valid {
+            entry.advance_stamp(at.cursor);
+        }
+        is_valid
+    }
+
+    /// Whether nothing that was acknowledged before `arrived` has invalidated the entry.
+    pub async fn is_valid_for(&self, entry: &Entry, arrived: Instant) -> bool {
+        self.synced(arrived).await
+            && match self.check(entry) {
+                Validity::Valid => true,
+                Validity::Invalidated => false,
+                Validity::Unknown => self.verify(entry).await,
+            }
+    }
+
+    /// Whether the origin may still have had old data for one of the entry's tags at that moment.
+    pub fn was_settling(&self, entry: &Entry, at: Instant) -> bool {
+        self.ledger.was_settling(entry, at)
+    }
+
+    /// Returns once no replica serves what was invalidated.
+    pub async fn invalidate(&self, invalidation: Invalidation) -> Result<(), Pending> {
+        match &self.replica {
+            Some(replica) => replica.invalidate(&invalidation).await,
+            None => {
+                self.invalidate_here(invalidation);
+                Ok(())
+            }
+        }
+    }
+
+    fn invalidate_here(&self, invalidation: Invalidation) {
+        let mut history = self.history.lock();
+        let settle = Some(invalidation.settle).filter(|settle| !settle.is_zero());
+        let clock = self.ledger.cursor() + 1;
+        self.ledger.invalidate(clock, &invalidation.tags, settle.map(|settle| Instant::now() + settle));
+        history.push(LogRecord { clock, time: wall_time(), invalidation });
+    }
+
+    /// Applies a record of the shared log.
+    fn apply(&self, record: LogRecord, settling_until: Option<Instant>) {
+        self.ledger.invalidate(record.clock, &record.invalidation.tags, settling_until);
+        self.history.lock().push(record);
+    }
+
+    /// Recent invalidations across the fleet, newest first.
+    pub async fn history(&self) -> Vec<Arc<LogRecord>> {
+        self.synced(Instant::now()).await;
+        self.history.lock().newest_first()
+    }
+
+    pub fn is_bypassed(&self) -> bool {
+        self.bypass.load(Ordering::Relaxed)
+    }
+
+    /// Returns once the switch holds on every replica.
+    pub async fn set_bypass(&self, switch: Switch) -> Result<(), StoreError> {
+        match &self.replica {
+            Some(replica) => {
+                replica.store.set_bypass(switch).await?;
+                // A sync from after the switch also brings the window of any replica that has just joined.
+                self.synced(Instant::now() + replica.window).await;
+                let largest_window = replica.progress.lock().largest_window;
+                tokio::time::sleep(largest_window).await;
+            }
+            None => self.bypass.store(switch == Switch::On, Ordering::Relaxed),
+        }
+        Ok(())
+    }
+}

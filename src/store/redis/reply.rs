@@ -1,0 +1,67 @@
+//! The reply of `sync.lua`, field by field.
+
+use std::time::Duration;
+
+use redis::{FromRedisValue, ParsingError, Value};
+
+use crate::store::{Fleet, Invalidation, LogRecord, Member, SyncReply};
+
+/// The items of an array, read in their order.
+struct Fields(std::vec::IntoIter<Value>);
+
+impl Fields {
+    fn of(array: Value) -> Result<Self, ParsingError> {
+        Ok(Self(array.into_sequence().map_err(|_| "not an array")?.into_iter()))
+    }
+
+    fn next<T: FromRedisValue>(&mut self) -> Result<T, ParsingError> {
+        T::from_redis_value(self.0.next().ok_or("too short")?)
+    }
+
+    fn next_list<T>(
+        &mut self,
+        parse: impl Fn(Self) -> Result<T, ParsingError>,
+    ) -> Result<Vec<T>, ParsingError> {
+        Self::of(self.next()?)?.0.map(|item| parse(Self::of(item)?)).collect()
+    }
+}
+
+/// `own_id` is the caller's name in the registry.
+pub fn sync(reply: Value, own_id: &str) -> Result<SyncReply, ParsingError> {
+    let mut fields = Fields::of(reply)?;
+    Ok(SyncReply {
+        epoch: fields.next()?,
+        clock: fields.next()?,
+        now: fields.next()?,
+        records: fields.next_list(log_record)?,
+        complete: fields.next()?,
+        lost_settling_until: fields.next()?,
+        largest_window: Duration::from_micros(fields.next()?),
+        bypass: fields.next()?,
+        fleet: Some(Fleet {
+            members: fields.next_list(|fields| member(fields, own_id))?,
+            full: fields.next()?,
+        })
+        .filter(|fleet| !fleet.members.is_empty()),
+    })
+}
+
+fn log_record(mut fields: Fields) -> Result<LogRecord, ParsingError> {
+    let clock = fields.next()?;
+    let tags = fields.next::<String>()?.split_terminator('\n').collect();
+    let time = fields.next()?;
+    let settle = Duration::from_millis(fields.next()?);
+    let source = fields.next()?;
+    Ok(LogRecord { clock, time, invalidation: Invalidation { tags, settle, source } })
+}
+
+fn member(mut fields: Fields, own_id: &str) -> Result<Member, ParsingError> {
+    let id: String = fields.next()?;
+    let window = Duration::from_micros(fields.next()?);
+    Ok(Member {
+        this: id == own_id,
+        id,
+        window_ms: window.as_micros() as f64 / 1000.0,
+        silent_ms: fields.next()?,
+    })
+}
