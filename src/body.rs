@@ -33,6 +33,11 @@ pub fn part_of(whole: &Bytes, part: Range<usize>) -> Body {
     Body::Whole(if part.len() <= SMALL { Bytes::copy_from_slice(&whole[part]) } else { whole.slice(part) })
 }
 
+/// A request without a body is told apart here, so that a read boxes nothing.
+pub fn incoming(body: hyper::body::Incoming) -> Body {
+    if http_body::Body::is_end_stream(&body) { empty() } else { stream(body) }
+}
+
 pub fn stream<B>(body: B) -> Body
 where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,

@@ -29,6 +29,7 @@ pub mod entry;
 pub mod headers;
 pub mod invalidation;
 pub mod key;
+pub mod origin;
 pub mod path;
 pub mod proxy;
 pub mod rules;

@@ -56,7 +56,7 @@ fn check_text(text: &str) {
     if let Ok(template) = Template::parse(text) {
         assert_eq!(template.fill(|field| Ok::<_, ()>(format!("{{{field}}}"))).as_deref(), Ok(text));
     }
-    assert!(query::keyed(text, &Patterns::new([text]), true).len() <= text.len());
+    assert!(query::keyed(text, &Patterns::new([text]), query::Order::Sorted).len() <= text.len());
 }
 
 fn check_bodies(body: &[u8]) {
@@ -85,7 +85,7 @@ fn check_headers(mut headers: HeaderMap) {
         tagged: true,
         scope: Scope::Credential,
         credentials,
-        query_secrets: &RULES.query.secrets(headers.values().find_map(|value| value.to_str().ok())),
+        query_secrets: &|| RULES.query.secrets(headers.values().find_map(|value| value.to_str().ok())),
         timing,
         compress: true,
         confirmed: None,

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::Shared;
 use super::error::ApiError;
-use crate::proxy::Explanation;
+use crate::proxy::{self, Explanation};
 use crate::store::LogRecord;
 use crate::tag::EVERYTHING;
 use crate::time::millis;
@@ -32,7 +32,7 @@ pub async fn metrics(State(state): Shared) -> impl IntoResponse {
 }
 
 pub async fn audit(State(state): Shared) -> Json<Value> {
-    Json(json!({ "findings": state.proxy.audit_findings() }))
+    Json(json!({ "findings": state.proxy.audit.findings() }))
 }
 
 #[derive(Deserialize)]
@@ -124,5 +124,5 @@ async fn explain(State(state): Shared, question: Question) -> Result<Json<Explan
             .ok_or_else(|| ApiError::bad_request(format_args!("header {} must be Name: value", index + 1)))?;
         headers.append(name, value);
     }
-    Ok(Json(state.proxy.explain(uri, headers).await))
+    Ok(Json(proxy::explain(state.proxy, uri, headers).await))
 }

@@ -19,11 +19,12 @@ use crate::coherence::Coherence;
 use crate::config::{Config, Settings, Sources};
 use crate::invalidation::Invalidator;
 use crate::invalidation::outbox::Drain;
-use crate::proxy::Proxy;
+use crate::proxy::{Connect, Proxy};
 use crate::server::{self, Server};
 use crate::store::SharedStore;
 use crate::store::redis::RedisStore;
 use crate::telemetry::{self, catalogue};
+use crate::upstream::Upstream;
 
 const MAX_ADMIN_CONNECTIONS: usize = 4096;
 /// Histograms keep every sample until their upkeep runs.
@@ -52,7 +53,8 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
 
     let coherence = forever(Coherence::new(&settings, open_store(&settings).await?));
     let invalidator = forever(Invalidator::new(coherence, settings.invalidation.settle));
-    let proxy = forever(Proxy::new(config, coherence, invalidator)?);
+    let connect: Connect = Box::new(|url, settings| Ok(Arc::new(Upstream::new(url, settings)?)));
+    let proxy = forever(Proxy::new(config, coherence, invalidator, connect)?);
     let admin =
         forever(Admin::new(forever(AdminState { proxy, metrics: metrics.clone(), draining: &DRAINING })));
     let bind =

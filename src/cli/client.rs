@@ -10,11 +10,13 @@ use serde_json::{Value, json};
 
 use crate::body;
 use crate::config::{Secret, Settings, UpstreamSettings, UpstreamUrl};
+use crate::origin::{Origin, Patience};
 use crate::proxy::Explanation;
 use crate::upstream::Upstream;
 
 pub struct AdminClient {
     admin: Upstream,
+    url: UpstreamUrl,
     token: Option<Secret>,
 }
 
@@ -33,19 +35,19 @@ impl AdminClient {
             (None, Some(file)) => Secret::read_lines(file)?.into_iter().next(),
             (token, _) => token.clone(),
         };
-        Ok(Self { admin: Upstream::new(&url, &UpstreamSettings::default())?, token })
+        Ok(Self { admin: Upstream::new(&url, &UpstreamSettings::default())?, url, token })
     }
 
     async fn post(&self, path: &str, payload: Value) -> anyhow::Result<Value> {
-        let mut request = Request::post(path).header(header::HOST, &self.admin.host);
+        let mut request = Request::post(path).header(header::HOST, self.url.authority.as_str());
         if let Some(token) = &self.token {
             request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.expose()));
         }
-        let address = &self.admin.url.authority;
+        let address = &self.url.authority;
         let no_answer = || anyhow!("the admin API at {address} does not answer; is tagcache running there?");
         let response = self
             .admin
-            .send(request.body(body::full(payload.to_string()))?, None)
+            .send(request.body(body::full(payload.to_string()))?, Patience::GiveUp)
             .await
             .map_err(|_| no_answer())?;
         let status = response.status();

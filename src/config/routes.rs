@@ -14,6 +14,7 @@ use crate::key::Key;
 use crate::path::{self, CanonicalPath};
 use crate::rules::freshness::Limits;
 use crate::rules::pattern::Patterns;
+use crate::rules::query::Order;
 use crate::tag::TagList;
 use crate::template::Template;
 use crate::time::millis;
@@ -61,7 +62,7 @@ pub struct Route {
     pub invalidates: Vec<Template>,
     pub per_credential: bool,
     pub identity: Option<Identity>,
-    pub sort_query: bool,
+    pub query_order: Order,
     pub ignore_query: Patterns,
     pub post_is_read: bool,
     pub client_cache_control: Option<HeaderValue>,
@@ -113,7 +114,7 @@ impl Route {
             invalidates: templates(&key("invalidates"), &route.invalidates)?,
             per_credential: route.credentials == Some(CredentialMode::Partition),
             identity,
-            sort_query: route.sort_query,
+            query_order: if route.sort_query { Order::Sorted } else { Order::AsSent },
             ignore_query: Patterns::new(&route.ignore_query),
             post_is_read: route.post_is_read,
             client_cache_control: client_cache_control

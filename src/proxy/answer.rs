@@ -7,74 +7,73 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use crate::body::Body;
 use crate::entry::Entry;
 use crate::key::Key;
-use crate::rules::reason::Reason;
-use crate::variant::Address;
+use crate::origin::{OriginError, OriginReply};
+use crate::rules::reason::{Cause, Reason};
 
-/// An entry and the key of its URL.
-#[derive(Clone)]
-pub struct Held {
-    pub key: Key,
-    pub entry: Arc<Entry>,
-}
-
-impl Held {
-    pub fn address(&self) -> Address {
-        self.entry.address(self.key)
-    }
+pub struct Answer {
+    pub cause: Cause,
+    pub payload: Payload,
 }
 
 pub enum Payload {
-    Entry(Held),
+    Entry {
+        entry: Arc<Entry>,
+        primary: Key,
+        provenance: Provenance,
+    },
     Origin(Box<Response<Body>>),
-    /// The proxy's own error.
-    Error(Reason),
+    Failure(OriginError),
+    /// The proxy itself refuses the request.
+    Refusal(Reason),
 }
 
 /// How an entry came to this request.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Via {
-    Plain,
-    Redis,
-    /// This request fetched it, and it was stored.
-    Stored,
-    /// Another request fetched it.
-    Collapsed,
-}
-
-pub struct Answer {
-    pub reason: Reason,
-    /// The headers that caused it, where the reason is about some.
-    pub blamed: Vec<HeaderName>,
-    pub via: Via,
-    pub payload: Payload,
-    /// The headers that came with an entry that this request fetched, and that it does not hold.
-    pub unshared: Option<Box<HeaderMap>>,
+pub enum Provenance {
+    Memory,
+    SharedStore,
+    /// This request's fill made it. `unshared` are the headers of the response that it does not hold.
+    OwnFill {
+        is_stored: bool,
+        unshared: Option<Box<HeaderMap>>,
+    },
+    OthersFill,
 }
 
 impl Answer {
-    pub fn entry(reason: Reason, held: Held) -> Self {
-        Self { reason, blamed: Vec::new(), unshared: None, via: Via::Plain, payload: Payload::Entry(held) }
+    pub fn origin(cause: impl Into<Cause>, response: Response<Body>) -> Self {
+        Self { cause: cause.into(), payload: Payload::Origin(Box::new(response)) }
     }
 
-    pub fn origin(reason: Reason, response: Response<Body>) -> Self {
-        Self {
-            reason,
-            blamed: Vec::new(),
-            unshared: None,
-            via: Via::Plain,
-            payload: Payload::Origin(Box::new(response)),
+    pub fn failure(error: OriginError) -> Self {
+        Self { cause: error.reason().into(), payload: Payload::Failure(error) }
+    }
+
+    pub fn refusal(reason: Reason) -> Self {
+        Self { cause: reason.into(), payload: Payload::Refusal(reason) }
+    }
+
+    /// The origin's response for this cause, or its failure.
+    pub fn forwarded(cause: impl Into<Cause>, reply: OriginReply) -> Self {
+        reply.map_or_else(Self::failure, |response| Self::origin(cause, response))
+    }
+
+    pub fn because(self, reason: Reason) -> Self {
+        Self { cause: reason.into(), ..self }
+    }
+
+    pub fn origin_response(&self) -> Option<&Response<Body>> {
+        match &self.payload {
+            Payload::Origin(response) => Some(response),
+            _ => None,
         }
-    }
-
-    pub fn error(reason: Reason) -> Self {
-        Self { reason, blamed: Vec::new(), unshared: None, via: Via::Plain, payload: Payload::Error(reason) }
     }
 
     pub fn status(&self) -> StatusCode {
         match &self.payload {
-            Payload::Entry(held) => held.entry.content.status,
+            Payload::Entry { entry, .. } => entry.content.status,
             Payload::Origin(response) => response.status(),
-            Payload::Error(reason) => reason.error_status(),
+            Payload::Failure(error) => error.reason().error_status(),
+            Payload::Refusal(reason) => reason.error_status(),
         }
     }
 
@@ -84,11 +83,11 @@ impl Answer {
             values.next().filter(|_| values.next().is_none())
         }
         match &self.payload {
-            Payload::Entry(held) => {
-                only(held.entry.content.headers.filter(|name| name == wanted).map(|(_, value)| value))
+            Payload::Entry { entry, .. } => {
+                only(entry.content.headers.filter(|name| name == wanted).map(|(_, value)| value))
             }
             Payload::Origin(response) => only(response.headers().get_all(wanted).iter().cloned()),
-            Payload::Error(_) => None,
+            Payload::Failure(_) | Payload::Refusal(_) => None,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Lets concurrent misses share one fetch, and remembers for which keys that is pointless.
+//! Flights: fills that concurrent misses share. One request leads, and the others wait for its outcome.
 
 use std::collections::hash_map::Entry;
 use std::time::Duration;
@@ -8,40 +8,24 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::answer::{Held, Via};
+use super::fill::FillOutcome;
 use crate::key::Key;
-use crate::rules::reason::Reason;
 
-/// How long requests skip the queue after an answer that could not be shared.
-const SKIP_FOR: Duration = Duration::from_secs(10);
-const MAX_SKIPPED_KEYS: usize = 32_768;
-
-/// What a waiter learns.
-#[derive(Clone)]
-pub enum Landing {
-    Entry {
-        held: Held,
-        /// The entry is right for the requests that arrived before this. Later ones must check it.
-        as_of: Instant,
-        reason: Reason,
-        via: Via,
-    },
-    Unshareable,
-    /// The origin answered with an error that a stale entry may cover.
-    ServerError,
-    Failed(Reason),
-}
+const HIT_FOR_MISS_LIFETIME: Duration = Duration::from_secs(10);
+/// A mark that has this long left is not written again.
+const HIT_FOR_MISS_RENEWAL: Duration = Duration::from_secs(5);
+const MAX_HIT_FOR_MISS_KEYS: usize = 32_768;
 
 pub enum Role {
     Leader(Lead),
     Waiter(Ticket),
 }
 
-pub struct Ticket(watch::Receiver<Option<Landing>>);
+pub struct Ticket(watch::Receiver<Option<FillOutcome>>);
 
 impl Ticket {
-    /// `None` if the leader gave up without a result.
-    pub async fn landing(mut self) -> Option<Landing> {
+    /// `None` if the leader gave up without one.
+    pub async fn outcome(mut self) -> Option<FillOutcome> {
         self.0.wait_for(Option::is_some).await.ok()?.clone()
     }
 }
@@ -50,39 +34,43 @@ impl Ticket {
 pub struct Lead {
     flights: &'static Flights,
     key: Key,
-    waiters: watch::Sender<Option<Landing>>,
+    waiters: watch::Sender<Option<FillOutcome>>,
 }
 
 impl Lead {
-    pub fn land(self, landing: Landing) {
+    pub fn release(self, outcome: FillOutcome) {
         // Gone from the map first, so that a waiter who regroups finds a flight that began after it came.
         let waiters = self.waiters.clone();
         drop(self);
-        waiters.send_replace(Some(landing));
+        waiters.send_replace(Some(outcome));
     }
 }
 
 impl Drop for Lead {
     fn drop(&mut self) {
-        self.flights.in_flight.lock().remove(&self.key);
+        self.flights.under_way.lock().remove(&self.key);
     }
 }
 
 /// A flight starts with a client's request, and each of its steps has a time limit.
 pub struct Flights {
-    in_flight: Mutex<HashMap<Key, watch::Receiver<Option<Landing>>>>,
-    skipped_until: quick_cache::sync::Cache<Key, Instant>,
+    under_way: Mutex<HashMap<Key, watch::Receiver<Option<FillOutcome>>>>,
+    /// Until when requests for a key do not wait for each other, since its last response could not be shared.
+    hit_for_miss: quick_cache::sync::Cache<Key, Instant>,
 }
 
 impl Default for Flights {
     fn default() -> Self {
-        Self { in_flight: Mutex::default(), skipped_until: quick_cache::sync::Cache::new(MAX_SKIPPED_KEYS) }
+        Self {
+            under_way: Mutex::default(),
+            hit_for_miss: quick_cache::sync::Cache::new(MAX_HIT_FOR_MISS_KEYS),
+        }
     }
 }
 
 impl Flights {
     pub fn join(&'static self, key: Key) -> Role {
-        match self.in_flight.lock().entry(key) {
+        match self.under_way.lock().entry(key) {
             Entry::Occupied(flight) => Role::Waiter(Ticket(flight.get().clone())),
             Entry::Vacant(free) => {
                 let (waiters, ticket) = watch::channel(None);
@@ -92,17 +80,17 @@ impl Flights {
         }
     }
 
-    pub fn is_skipped(&self, key: &Key, now: Instant) -> bool {
-        self.skipped_until.get(key).is_some_and(|until| now < until)
+    pub fn is_hit_for_miss(&self, key: &Key, now: Instant) -> bool {
+        self.hit_for_miss.get(key).is_some_and(|until| now < until)
     }
 
-    pub fn skip(&self, key: Key, now: Instant) {
-        if !self.is_skipped(&key, now + SKIP_FOR / 2) {
-            self.skipped_until.insert(key, now + SKIP_FOR);
+    pub fn mark_hit_for_miss(&self, key: Key, now: Instant) {
+        if !self.is_hit_for_miss(&key, now + HIT_FOR_MISS_RENEWAL) {
+            self.hit_for_miss.insert(key, now + HIT_FOR_MISS_LIFETIME);
         }
     }
 
-    pub fn stop_skipping(&self, key: &Key) {
-        self.skipped_until.remove(key);
+    pub fn clear_hit_for_miss(&self, key: &Key) {
+        self.hit_for_miss.remove(key);
     }
 }

@@ -3,10 +3,15 @@
 use std::sync::Arc;
 
 use anyhow::Context;
+use http::HeaderValue;
 
-use crate::config::{Config, Route};
+use crate::config::{Config, Route, UpstreamSettings, UpstreamUrl};
+use crate::origin::Origin;
 use crate::telemetry::RequestMetrics;
-use crate::upstream::Upstream;
+
+/// Makes the client for an upstream.
+pub type Connect =
+    Box<dyn Fn(&UpstreamUrl, &UpstreamSettings) -> anyhow::Result<Arc<dyn Origin>> + Send + Sync>;
 
 pub struct Live {
     pub config: Config,
@@ -14,21 +19,34 @@ pub struct Live {
     targets: Vec<Target>,
 }
 
+/// Where a route's requests go, and where they are counted.
 pub struct Target {
-    pub upstream: Arc<Upstream>,
+    pub origin: Arc<dyn Origin>,
+    pub url: UpstreamUrl,
+    /// The upstream's own name.
+    pub host: HeaderValue,
+    /// Whether the origin gets the client's `Host` instead.
+    pub keeps_host: bool,
     pub metrics: RequestMetrics,
 }
 
 impl Live {
-    pub(super) fn new(config: Config) -> anyhow::Result<Self> {
+    pub(super) fn new(config: Config, connect: &Connect) -> anyhow::Result<Self> {
+        let settings = &config.settings.upstream;
         let mut targets: Vec<Target> = Vec::new();
         for route in config.routes.iter() {
-            let url = route.upstream.as_ref().context("upstream.url is not set; pass --upstream URL")?;
-            let upstream = match targets.iter().find(|target| target.upstream.url == *url) {
-                Some(target) => target.upstream.clone(),
-                None => Arc::new(Upstream::new(url, &config.settings.upstream)?),
+            let url = route.upstream.clone().context("upstream.url is not set; pass --upstream URL")?;
+            let origin = match targets.iter().find(|target| target.url == url) {
+                Some(target) => target.origin.clone(),
+                None => connect(&url, settings)?,
             };
-            targets.push(Target { upstream, metrics: RequestMetrics::new(&route.pattern) });
+            targets.push(Target {
+                origin,
+                host: url.authority.as_str().parse()?,
+                keeps_host: settings.keep_host.unwrap_or(!url.tls),
+                url,
+                metrics: RequestMetrics::new(&route.pattern),
+            });
         }
         Ok(Self { config, targets })
     }

@@ -1,84 +1,62 @@
-//! The flow of a client's request. Each step has a file of its own.
+//! The flow of a client's request. `docs/architecture.md` has the diagrams and the terms.
+//!
+//! | Stage | Does |
+//! | --- | --- |
+//! | [`request`] | reads the head, decides on the intent, makes the key, and builds the origin's request |
+//! | [`read`] | answers from the cache, or gets a fill going or waits for one |
+//! | [`fill`] | fetches a response and stores it |
+//! | [`write`] | forwards a write and invalidates what it changed |
+//! | [`pass`] | forwards what the cache has no part in |
+//! | [`respond`] | turns an [`Answer`] into the client's response |
+//! | [`insight`] | explains and audits, with the same steps |
 
 mod answer;
-mod audit;
 mod codec;
-mod compress;
-mod deliver;
-mod draft;
-mod exchange;
-mod explain;
-mod fetch;
+mod fill;
 mod flight;
-mod identity;
+mod insight;
 mod live;
-mod lookup;
-mod miss;
 mod pass;
-mod record;
+mod read;
+mod request;
+mod respond;
 mod write;
 
+use std::pin::Pin;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use http::{HeaderValue, Request, Response};
+use http::{Request, Response};
 use hyper::body::Incoming;
-use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
-use self::answer::{Answer, Payload};
-use self::audit::Audit;
-pub use self::audit::Finding;
-use self::compress::Compressor;
-use self::exchange::{Exchange, Intent};
-pub use self::explain::Explanation;
+use self::answer::Answer;
 use self::flight::Flights;
-pub use self::live::Live;
-use self::lookup::{Lookup, Read};
-use crate::body::Body;
+use self::insight::UsualHost;
+pub use self::insight::{Audit, Explanation, Finding, explain};
+pub use self::live::{Connect, Live};
+use self::request::{Exchange, Intent};
+use self::respond::Compressor;
+use crate::body::{self, Body};
 use crate::cache::Cache;
 use crate::coherence::Coherence;
 use crate::config::{Config, ProxySettings};
 use crate::invalidation::Invalidator;
-use crate::rules::reason::Reason;
 use crate::server::{Client, Handler};
 
+/// What the stages share.
 pub struct Proxy {
     pub coherence: &'static Coherence,
     pub cache: Cache,
     pub invalidator: &'static Invalidator,
-    live: ArcSwap<Live>,
-    flights: Flights,
-    compressor: Compressor,
-    audit: Audit,
+    pub audit: Audit,
     /// Writes outlive their clients, and shutdown waits for them.
     pub writes: TaskTracker,
-    /// The `Host` of the latest fill, which explain assumes for a bare path.
-    usual_host: Mutex<Option<HeaderValue>>,
-}
-
-impl Handler for Proxy {
-    fn terms(&self) -> (ProxySettings, Option<Arc<rustls::ServerConfig>>) {
-        let config = &self.live.load().config;
-        (config.settings.proxy.clone(), config.tls.clone())
-    }
-
-    async fn handle(&'static self, request: Request<Incoming>, client: Client) -> Response<Body> {
-        let (head, body) = request.into_parts();
-        let mut exchange = Exchange::new(self.live(), head, client);
-        let intent = exchange.intent(&body);
-        let may_log_out = !matches!(intent, Intent::Write) && !exchange.scan.credentials.is_empty();
-        let mut answer = match intent {
-            Intent::Read => self.read(&exchange).await,
-            Intent::Write => Box::pin(self.write(&exchange, body)).await,
-            Intent::Pass(reason) => Box::pin(exchange.pass(Some(body), reason)).await,
-            Intent::Refuse(reason) => Answer::error(reason),
-        };
-        if may_log_out && matches!(answer.payload, Payload::Origin(_)) {
-            answer = Box::pin(self.end_credentials(&exchange, answer)).await;
-        }
-        self.deliver(&mut exchange, answer)
-    }
+    live: ArcSwap<Live>,
+    connect: Connect,
+    flights: Flights,
+    compressor: Compressor,
+    usual_host: UsualHost,
 }
 
 impl Proxy {
@@ -86,18 +64,19 @@ impl Proxy {
         config: Config,
         coherence: &'static Coherence,
         invalidator: &'static Invalidator,
+        connect: Connect,
     ) -> anyhow::Result<Self> {
         Ok(Self {
-            cache: Cache::new(&config.settings.cache, coherence)?,
             coherence,
+            cache: Cache::new(&config.settings.cache, coherence)?,
             invalidator,
-            flights: Flights::default(),
-
-            compressor: Compressor::default(),
             audit: Audit::default(),
             writes: TaskTracker::new(),
-            usual_host: Mutex::default(),
-            live: ArcSwap::from_pointee(Live::new(config)?),
+            live: ArcSwap::from_pointee(Live::new(config, &connect)?),
+            connect,
+            flights: Flights::default(),
+            compressor: Compressor::default(),
+            usual_host: UsualHost::default(),
         })
     }
 
@@ -107,25 +86,46 @@ impl Proxy {
 
     /// Requests in flight finish under the settings that they began with.
     pub fn reconfigure(&self, config: Config) -> anyhow::Result<()> {
-        self.live.store(Arc::new(Live::new(config)?));
+        self.live.store(Arc::new(Live::new(config, &self.connect)?));
         Ok(())
     }
 
-    async fn read(&'static self, exchange: &Exchange) -> Answer {
-        let synced = self.coherence.synced(exchange.arrived).await;
-        if self.coherence.is_bypassed() {
-            return Box::pin(exchange.pass(None, Reason::Bypass)).await;
-        }
-        let read = match self.identify(exchange, synced).await {
-            Ok(shelf) => Read::new(exchange, shelf),
-            Err(answer) => return *answer,
-        };
-        match self.look_up(read, synced) {
-            Lookup::Fresh(held) => {
-                self.sample_for_audit(exchange, &held.entry);
-                Answer::entry(Reason::Fresh, held)
-            }
-            Lookup::Miss(miss) => Box::pin(self.miss(read, miss)).await,
+    pub fn serve(
+        &'static self,
+        request: Request<Body>,
+        client: Client,
+    ) -> impl Future<Output = Response<Body>> {
+        let (head, body) = request.into_parts();
+        let exchange = Arc::new(Exchange::new(self.live(), head, client));
+        async move {
+            let answer = match Intent::of(&exchange, &body) {
+                Intent::Read => read::answer(self, &exchange).await,
+                Intent::Write => off_hit_path(write::answer(self, &exchange, body)).await,
+                Intent::Pass(reason) => off_hit_path(pass::answer(self, &exchange, body, reason)).await,
+                Intent::Tunnel => off_hit_path(pass::tunnel(&exchange)).await,
+                Intent::Refuse(reason) => Answer::refusal(reason),
+            };
+            respond::response(self, exchange, answer)
         }
     }
+}
+
+impl Handler for Proxy {
+    fn terms(&self) -> (ProxySettings, Option<Arc<rustls::ServerConfig>>) {
+        let config = &self.live.load().config;
+        (config.settings.proxy.clone(), config.tls.clone())
+    }
+
+    fn handle(
+        &'static self,
+        request: Request<Incoming>,
+        client: Client,
+    ) -> impl Future<Output = Response<Body>> + Send + 'static {
+        self.serve(request.map(body::incoming), client)
+    }
+}
+
+/// A future is as large as its largest branch, and is moved whole. Boxing the rarer branches keeps a hit's small.
+fn off_hit_path<F: Future>(branch: F) -> Pin<Box<F>> {
+    Box::pin(branch)
 }

@@ -1,56 +1,32 @@
 //! Requests that go to the origin as they are: uncached methods, uploads and WebSockets.
 
-use http::{HeaderValue, Request, Response, StatusCode, header};
-use hyper::body::Incoming;
-use hyper::upgrade::OnUpgrade;
+use http::StatusCode;
 use hyper_util::rt::TokioIo;
 
 use super::answer::Answer;
-use super::exchange::Exchange;
+use super::request::{Exchange, Form, announce_websocket};
+use super::{Proxy, write};
 use crate::body::Body;
 use crate::rules::reason::Reason;
-use crate::upstream::upload;
 
-impl Exchange {
-    pub fn request_with(&self, body: Option<Incoming>) -> Request<Body> {
-        let mut request = self.origin_request();
-        if let Some(body) = body {
-            upload::attach(&mut request, body, &self.config().settings.proxy);
-        }
-        request
-    }
+pub async fn answer(proxy: &Proxy, exchange: &Exchange, body: Body, reason: Reason) -> Answer {
+    let reply = exchange.forward(Form::AsSent(body)).await;
+    write::after_log_out(proxy, exchange, Answer::forwarded(reason, reply)).await
+}
 
-    pub async fn pass(&self, body: Option<Incoming>, reason: Reason) -> Answer {
-        let mut request = self.request_with(body);
-        let on_upgrade = self.on_upgrade.clone().filter(|_| reason == Reason::Upgrade);
-        if on_upgrade.is_some() {
-            announce_websocket(request.headers_mut());
-        }
-        match self.upstream().send(request, None).await {
-            Ok(mut response) => {
-                if let Some(client) =
-                    on_upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS)
-                {
-                    open_tunnel(client, &mut response);
-                }
-                Answer::origin(reason, response)
+pub async fn tunnel(exchange: &Exchange) -> Answer {
+    let mut reply = exchange.forward(Form::WebSocket).await;
+    if let (Ok(response), Some(client)) = (&mut reply, exchange.on_upgrade.clone())
+        && response.status() == StatusCode::SWITCHING_PROTOCOLS
+    {
+        announce_websocket(response.headers_mut());
+        let origin = hyper::upgrade::on(response);
+        tokio::spawn(async move {
+            if let Ok((client, origin)) = tokio::try_join!(client, origin) {
+                let _ =
+                    tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(origin)).await;
             }
-            Err(reason) => Answer::error(reason),
-        }
+        });
     }
-}
-
-fn announce_websocket(headers: &mut http::HeaderMap) {
-    headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
-    headers.append(header::CONNECTION, HeaderValue::from_static("upgrade"));
-}
-
-fn open_tunnel(client: OnUpgrade, response: &mut Response<Body>) {
-    announce_websocket(response.headers_mut());
-    let origin = hyper::upgrade::on(response);
-    tokio::spawn(async move {
-        if let Ok((client, origin)) = tokio::try_join!(client, origin) {
-            let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(origin)).await;
-        }
-    });
+    Answer::forwarded(Reason::Upgrade, reply)
 }

@@ -54,7 +54,9 @@ pub fn remove_conditions(request: &mut HeaderMap) {
 }
 
 /// The header that asks the origin whether a stored response still holds.
-pub fn validator(stored: &Headers) -> Option<(HeaderName, HeaderValue)> {
+pub type Validator = (HeaderName, HeaderValue);
+
+pub fn validator(stored: &Headers) -> Option<Validator> {
     let by_etag = stored.get(&header::ETAG).map(|etag| (header::IF_NONE_MATCH, etag));
     by_etag.or_else(|| Some((header::IF_MODIFIED_SINCE, stored.get(&header::LAST_MODIFIED)?)))
 }

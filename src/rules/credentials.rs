@@ -90,7 +90,7 @@ fn without_scheme<'a>(name: &HeaderName, value: &'a HeaderValue) -> &'a [u8] {
 }
 
 /// What is kept of some credentials: their digests, and when the first of them expires.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Secrets {
     digests: Vec<Key>,
     /// By the wall clock.

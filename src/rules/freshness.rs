@@ -1,6 +1,8 @@
 //! How long a response may be used (RFC 9111, section 4.2, and RFC 5861).
 
-use http::{HeaderMap, StatusCode, header};
+use std::time::{Duration, UNIX_EPOCH};
+
+use http::{HeaderMap, HeaderValue, StatusCode, header};
 
 use super::directives::{Directives, Governing, MAX_SECONDS};
 use super::fields;
@@ -122,4 +124,14 @@ pub fn satisfies(lifetime: &Lifetime, request: &HeaderMap, now: Millis) -> bool 
     !(asked.no_cache || pragma)
         && asked.max_age.is_none_or(|seconds| now.saturating_sub(lifetime.born) < seconds * 1000)
         && asked.min_fresh.is_none_or(|seconds| now + seconds * 1000 < lifetime.fresh_until)
+}
+
+/// RFC 9110, section 6.6.1: a response without a date is given the time of its arrival.
+pub fn add_date(headers: &mut HeaderMap, timing: Timing) {
+    let arrival = UNIX_EPOCH + Duration::from_millis(timing.date);
+    if let header::Entry::Vacant(missing) = headers.entry(header::DATE)
+        && let Ok(date) = HeaderValue::try_from(httpdate::fmt_http_date(arrival))
+    {
+        missing.insert(date);
+    }
 }

@@ -35,18 +35,25 @@ impl QueryRules {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Order {
+    AsSent,
+    /// By name, and as sent within one name.
+    Sorted,
+}
+
 /// The query as a route wants it keyed.
-pub fn keyed<'a>(query: &'a str, ignored: &Patterns, sort: bool) -> Cow<'a, str> {
+pub fn keyed<'a>(query: &'a str, ignored: &Patterns, order: Order) -> Cow<'a, str> {
     fn name(pair: &str) -> Cow<'_, str> {
         form_urlencoded::parse(pair.as_bytes()).next().map_or(Cow::Borrowed(""), |(name, _)| name)
     }
-    if ignored.is_empty() && !sort {
+    if ignored.is_empty() && order == Order::AsSent {
         return Cow::Borrowed(query);
     }
     // Some servers also split on `;`, and would find a second parameter in an ignored one.
     let counts = |pair: &&str| pair.contains(';') || !ignored.matches(name(pair).as_bytes());
     let mut pairs: Vec<&str> = query.split('&').filter(counts).collect();
-    if sort {
+    if order == Order::Sorted {
         pairs.sort_by_cached_key(|pair| name(pair));
     }
     Cow::Owned(pairs.join("&"))

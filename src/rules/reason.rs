@@ -1,5 +1,9 @@
 //! Why a request was answered the way it was. One vocabulary feeds `Cache-Status`, logs, metrics and explain.
 
+use std::sync::Arc;
+
+use http::HeaderName;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Hit,
@@ -153,5 +157,28 @@ impl Reason {
             Self::Upgrade | Self::RouteOff | Self::Bypass | Self::StoreDown | Self::NoIdentity => "bypass",
             _ => "uri-miss",
         }
+    }
+}
+
+/// A reason, with the headers that it is about.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cause {
+    pub reason: Reason,
+    blamed: Option<Arc<[HeaderName]>>,
+}
+
+impl Cause {
+    pub fn blaming(reason: Reason, headers: impl IntoIterator<Item = HeaderName>) -> Self {
+        Self { reason, blamed: Some(headers.into_iter().collect()) }
+    }
+
+    pub fn blamed(&self) -> &[HeaderName] {
+        self.blamed.as_deref().unwrap_or_default()
+    }
+}
+
+impl From<Reason> for Cause {
+    fn from(reason: Reason) -> Self {
+        Self { reason, blamed: None }
     }
 }

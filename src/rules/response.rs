@@ -53,14 +53,10 @@ impl ResponseRules {
         response.keys().find(|name| self.owner(name) == Owner::Client)
     }
 
-    /// Takes the headers out of a response that only its own client may see.
-    pub fn take_unshared(&self, response: &mut HeaderMap) -> HeaderMap {
+    /// The headers of a response that only its own client may see.
+    pub fn unshared(&self, response: &HeaderMap) -> HeaderMap {
         let lines = response.iter().filter(|(name, _)| self.owner(name) != Owner::Response);
-        let unshared: HeaderMap = lines.map(|(name, value)| (name.clone(), value.clone())).collect();
-        for name in unshared.keys() {
-            response.remove(name);
-        }
-        unshared
+        lines.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
     fn classify(&self, header: &HeaderName) -> Owner {

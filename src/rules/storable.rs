@@ -5,7 +5,7 @@ use http::{HeaderMap, StatusCode, header};
 use super::credentials::{Credentials, Secrets};
 use super::directives::Directives;
 use super::freshness::{self, Limits, Timing};
-use super::reason::Reason;
+use super::reason::{Cause, Reason};
 use super::response::ResponseRules;
 use super::{encoding, fields, vary};
 use crate::entry::{Content, Lifetime};
@@ -29,8 +29,8 @@ pub struct Candidate<'a> {
     pub tagged: bool,
     pub scope: Scope,
     pub credentials: &'a Credentials,
-    /// The credentials in the request's query.
-    pub query_secrets: &'a Secrets,
+    /// Finds the credentials in the request's query.
+    pub query_secrets: &'a dyn Fn() -> Secrets,
     pub timing: Timing,
     pub compress: bool,
     pub rules: &'a ResponseRules,
@@ -49,7 +49,7 @@ pub struct Terms {
     pub transformable: bool,
 }
 
-pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Reason> {
+pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Cause> {
     let Candidate {
         status,
         headers,
@@ -76,13 +76,13 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Reason
         (scope == Scope::Partition && matches!(status.as_u16(), 401 | 403 | 429), Reason::Status),
     ];
     if let Some((_, reason)) = refusals.into_iter().find(|(applies, _)| *applies) {
-        return Err(reason);
+        return Err(reason.into());
     }
     if !credentials.ended_by(headers, timing.date).is_empty() {
-        return Err(Reason::LogOut);
+        return Err(Reason::LogOut.into());
     }
-    if rules.first_secret(headers).is_some() {
-        return Err(Reason::Secret);
+    if let Some(name) = rules.first_secret(headers) {
+        return Err(Cause::blaming(Reason::Secret, [name.clone()]));
     }
 
     let transformable = compress && !directives.no_transform && encoding::is_transformable(headers);
@@ -93,15 +93,15 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Reason
     vary.retain(|name| scope != Scope::Identity && !(keyed_by_credential && credentials.has_header(name)));
     let public = directives.public && confirmed.is_none_or(|stored| stored.public);
     if scope == Scope::Everyone && !credentials.is_empty() && !per_credential && !public {
-        return Err(Reason::Credentials);
+        return Err(Cause::blaming(Reason::Credentials, credentials.first_outside(&vary).cloned()));
     }
 
     let mut lifetime = freshness::lifetime(status, headers, &governing, tagged, limits, timing)?;
     let own_secrets = if per_credential { credentials.secrets() } else { credentials.keyed_secrets() };
-    let secrets = own_secrets.and(query_secrets.clone());
+    let secrets = own_secrets.and(query_secrets());
     if let Some(expiry) = secrets.expiry {
         if expiry <= timing.date {
-            return Err(Reason::TokenExpired);
+            return Err(Reason::TokenExpired.into());
         }
         lifetime.cap(timing.received.saturating_add(expiry - timing.date));
     }

@@ -6,6 +6,8 @@ use sfv::{BareItem, List, ListEntry};
 use crate::tag::{MAX_TAG_BYTES, TagList};
 
 pub const MAX_TAGS: usize = 10_000;
+/// A revalidated entry keeps its old tags, those of its route among them, beside the new ones.
+pub const MAX_TAGS_AFTER_UPDATES: usize = 2 * MAX_TAGS;
 const MAX_TOTAL_BYTES: usize = 256 * 1024;
 
 pub const GROUP_INVALIDATION: HeaderName = HeaderName::from_static("cache-group-invalidation");

@@ -8,6 +8,13 @@ use metrics::{Counter, Histogram, counter, histogram};
 use super::catalogue::{HITS, REQUEST_DURATION, REQUESTS};
 use crate::rules::reason::{Outcome, Reason};
 
+/// Where a hit was found.
+#[derive(Clone, Copy)]
+pub enum Tier {
+    Memory,
+    Redis,
+}
+
 /// The metrics of one route. A series appears with its first request.
 pub struct RequestMetrics {
     pattern: String,
@@ -28,7 +35,7 @@ impl RequestMetrics {
         }
     }
 
-    pub fn record(&self, reason: Reason, from_redis: bool, took: Duration) {
+    pub fn record(&self, reason: Reason, tier: Tier, took: Duration) {
         let outcome = reason.outcome();
         let register = || counter!(REQUESTS, "route" => self.pattern.clone(), "outcome" => outcome.name(), "reason" => reason.name());
         self.requests[reason as usize].get_or_init(register).increment(1);
@@ -36,7 +43,10 @@ impl RequestMetrics {
             .get_or_init(|| histogram!(REQUEST_DURATION, "outcome" => outcome.name()))
             .record(took);
         if outcome == Outcome::Hit {
-            (if from_redis { &self.redis_hits } else { &self.memory_hits }).increment(1);
+            match tier {
+                Tier::Memory => self.memory_hits.increment(1),
+                Tier::Redis => self.redis_hits.increment(1),
+            }
         }
     }
 }

@@ -8,18 +8,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use http::{HeaderValue, Request, Response, header};
+use futures_util::future::BoxFuture;
+use http::{Request, Response, header};
 use http_body::Body as _;
 use hyper::body::Incoming;
-use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use self::download::Download;
-use self::pool::{Connection, Pool};
+use self::pool::{Connection, Pool, Protocols};
 use self::upload::{Progress, SharedProgress};
 use crate::body::{self, Body, BoxError};
 use crate::config::{UpstreamSettings, UpstreamUrl};
-use crate::rules::reason::Reason;
+use crate::origin::{Origin, OriginError, OriginReply, Patience};
 use crate::rules::{fields, write};
 use crate::stall::Stall;
 use crate::telemetry::catalogue::ORIGIN_REQUESTS;
@@ -31,9 +32,7 @@ const MAX_QUEUED: usize = 10_000;
 const SLOW_UPLOAD: Duration = Duration::from_secs(1);
 
 pub struct Upstream {
-    pub url: UpstreamUrl,
-    pub host: HeaderValue,
-    pub keeps_host: bool,
+    url: UpstreamUrl,
     settings: UpstreamSettings,
     pool: Arc<Pool>,
     in_flight: Semaphore,
@@ -43,12 +42,16 @@ pub struct Upstream {
     last_logged: AtomicU64,
 }
 
+impl Origin for Upstream {
+    fn send<'a>(&'a self, request: Request<Body>, patience: Patience<'a>) -> BoxFuture<'a, OriginReply> {
+        Box::pin(self.exchange(request, patience))
+    }
+}
+
 impl Upstream {
     pub fn new(url: &UpstreamUrl, settings: &UpstreamSettings) -> anyhow::Result<Self> {
         Ok(Self {
             url: url.clone(),
-            host: url.authority.as_str().parse()?,
-            keeps_host: settings.keep_host.unwrap_or(!url.tls),
             settings: settings.clone(),
             pool: Pool::new(url, settings)?,
             in_flight: Semaphore::new(settings.max_in_flight),
@@ -58,24 +61,20 @@ impl Upstream {
         })
     }
 
-    /// Sends a request, and returns the response without its hop-by-hop headers.
-    ///
-    /// With `on_late`, the response timeout only notifies, and `late_write_timeout` ends the wait.
-    pub async fn send(
-        &self,
-        mut request: Request<Body>,
-        on_late: Option<&Notify>,
-    ) -> Result<Response<Body>, Reason> {
+    async fn exchange(&self, mut request: Request<Body>, patience: Patience<'_>) -> OriginReply {
         let mut place = Some(self.admit().await?);
         let progress = request.extensions_mut().remove::<SharedProgress>();
-        let needs_http1 = request.headers().contains_key(header::UPGRADE);
-        let repeatable =
-            on_late.is_none() && !write::is_write(request.method()) && request.body().is_end_stream();
-        let mut pooled = self.pool.take(needs_http1);
+        let is_upgrade = request.headers().contains_key(header::UPGRADE);
+        let protocols = if is_upgrade { Protocols::Http1 } else { Protocols::Any };
+        let repeatable = matches!(patience, Patience::GiveUp)
+            && !write::is_write(request.method())
+            && request.body().is_end_stream();
+        let mut pooled = self.pool.take(protocols);
         loop {
             let mut connection = match pooled.take() {
                 Some(connection) => connection,
-                None => Box::pin(self.connect(needs_http1)).await?,
+                // Boxed, so that the future of every request has no room for a handshake.
+                None => Box::pin(self.connect(protocols)).await?,
             };
             let spare = (repeatable && connection.reused).then(|| copy_head(&request));
             self.requests.increment(1);
@@ -83,45 +82,48 @@ impl Upstream {
                 connection.send(request, &self.pool.origin),
                 progress.as_ref(),
                 &mut place,
-                on_late,
+                patience,
             );
             let mut error = match reply.await? {
-                Ok(response) if is_unasked_for(&response, needs_http1) => {
+                Ok(response)
+                    if is_compressed_in_transfer(&response)
+                        || (response.status().is_informational() && !is_upgrade) =>
+                {
                     let cause = "it used an upgrade or a transfer coding that was not offered";
-                    return Err(self.failed(Reason::OriginUnreadable, cause.into()));
+                    return Err(self.failed(OriginError::Unreadable, cause.into()));
                 }
                 Err(error) if is_unreadable(error.error()) => {
-                    return Err(self.failed(Reason::OriginUnreadable, error.into_error().into()));
+                    return Err(self.failed(OriginError::Unreadable, error.into_error().into()));
                 }
                 Ok(response) => return Ok(self.receive(response, connection)),
                 Err(error) => error,
             };
-            if let Some(Progress::Failed(reason)) = progress.as_ref().map(|progress| *progress.lock()) {
-                return Err(reason);
+            if let Some(Progress::Failed(error)) = progress.as_ref().map(|progress| *progress.lock()) {
+                return Err(error);
             }
             // The origin had closed this connection. A request that never left is safe to send, even a write.
             match error.take_message().or(spare).filter(|_| connection.reused) {
                 Some(again) => request = again,
-                None => return Err(self.failed(Reason::OriginBroken, error.into_error().into())),
+                None => return Err(self.failed(OriginError::Broken, error.into_error().into())),
             }
         }
     }
 
     /// A place is held until the response's head arrives at most, so that long streams do not use them up.
-    async fn admit(&self) -> Result<SemaphorePermit<'_>, Reason> {
+    async fn admit(&self) -> Result<SemaphorePermit<'_>, OriginError> {
         if let Ok(place) = self.in_flight.try_acquire() {
             return Ok(place);
         }
-        let _queued = self.queue.try_acquire().map_err(|_| Reason::Overloaded)?;
+        let _queued = self.queue.try_acquire().map_err(|_| OriginError::Overloaded)?;
         let place = timeout(self.settings.response_timeout, self.in_flight.acquire()).await;
-        place.ok().and_then(Result::ok).ok_or(Reason::Overloaded)
+        place.ok().and_then(Result::ok).ok_or(OriginError::Overloaded)
     }
 
-    async fn connect(&self, needs_http1: bool) -> Result<Connection, Reason> {
-        let connection = timeout(self.settings.connect_timeout, self.pool.connect(needs_http1)).await;
+    async fn connect(&self, protocols: Protocols) -> Result<Connection, OriginError> {
+        let connection = timeout(self.settings.connect_timeout, self.pool.connect(protocols)).await;
         connection
             .unwrap_or_else(|late| Err(late.into()))
-            .map_err(|error| self.failed(Reason::OriginUnreachable, error))
+            .map_err(|error| self.failed(OriginError::Unreachable, error))
     }
 
     /// The time limit counts from the last part of the upload that the origin took.
@@ -130,8 +132,8 @@ impl Upstream {
         reply: impl Future<Output = T>,
         progress: Option<&SharedProgress>,
         place: &mut Option<SemaphorePermit<'_>>,
-        mut on_late: Option<&Notify>,
-    ) -> Result<T, Reason> {
+        mut patience: Patience<'_>,
+    ) -> Result<T, OriginError> {
         let mut reply = std::pin::pin!(reply);
         let limit = self.settings.response_timeout;
         let first_look = if progress.is_some() { limit.min(SLOW_UPLOAD) } else { limit };
@@ -150,9 +152,13 @@ impl Upstream {
                     (since + limit).min(now + SLOW_UPLOAD)
                 }
                 _ => {
-                    let late =
-                        || self.failed(Reason::OriginTimeout, "no response within the time limit".into());
-                    on_late.take().ok_or_else(late)?.notify_one();
+                    let Patience::NotifyAndWait(late) = std::mem::replace(&mut patience, Patience::GiveUp)
+                    else {
+                        return Err(
+                            self.failed(OriginError::Timeout, "no response within the time limit".into())
+                        );
+                    };
+                    late.notify_one();
                     now + self.settings.late_write_timeout
                 }
             };
@@ -173,17 +179,13 @@ impl Upstream {
     }
 
     /// Logs the cause, at most once a second, since an outage fails every request.
-    fn failed(&self, reason: Reason, error: BoxError) -> Reason {
+    fn failed(&self, failure: OriginError, error: BoxError) -> OriginError {
         let second = wall_time() / 1000;
         if self.last_logged.swap(second, Relaxed) != second {
             let cause = format!("{:#}", anyhow::Error::from_boxed(error));
-            tracing::warn!(upstream = %self.url.authority, reason = reason.name(), cause, "a request failed");
+            tracing::warn!(upstream = %self.url.authority, reason = failure.reason().name(), cause, "a request failed");
         }
-        reason
-    }
-
-    pub fn response_timeout(&self) -> Duration {
-        self.settings.response_timeout
+        failure
     }
 }
 
@@ -194,13 +196,12 @@ fn is_unreadable(error: &hyper::Error) -> bool {
 }
 
 /// Whether the body would be passed on in a form that its headers no longer describe.
-fn is_unasked_for(response: &Response<Incoming>, offered_upgrade: bool) -> bool {
+fn is_compressed_in_transfer(response: &Response<Incoming>) -> bool {
     let compresses = |coding: &[u8]| {
         let coding = coding.to_ascii_lowercase();
         [&b"gzip"[..], b"deflate", b"compress"].iter().any(|name| coding.ends_with(name))
     };
-    (response.status().is_informational() && !offered_upgrade)
-        || fields::members(response.headers(), header::TRANSFER_ENCODING).any(compresses)
+    fields::members(response.headers(), header::TRANSFER_ENCODING).any(compresses)
 }
 
 fn copy_head(request: &Request<Body>) -> Request<Body> {

@@ -23,7 +23,16 @@ const STREAMS_PER_CONNECTION: usize = 64;
 /// An origin may send each tag on a line of its own. hyper allocates for this many on every response,
 /// and beyond it that slows forwarding by a twentieth.
 const MAX_HEADER_LINES: usize = 2_500;
+const STREAM_WINDOW: u32 = 512 << 10;
+const SWEEP_EVERY: Duration = Duration::from_millis(250);
 const MAX_HEAD: usize = 1 << 20;
+
+/// What a request can be sent over.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Protocols {
+    Any,
+    Http1,
+}
 
 enum Sender {
     Http1(http1::SendRequest<Body>),
@@ -46,10 +55,12 @@ impl Connection {
         }
     }
 
-    fn has_room(&self, needs_http1: bool) -> bool {
+    fn has_room(&self, protocols: Protocols) -> bool {
         match &self.sender {
             Sender::Http1(sender) => sender.is_ready(),
-            Sender::Http2(sender) => !needs_http1 && Arc::strong_count(sender) <= STREAMS_PER_CONNECTION,
+            Sender::Http2(sender) => {
+                protocols == Protocols::Any && Arc::strong_count(sender) <= STREAMS_PER_CONNECTION
+            }
         }
     }
 
@@ -126,11 +137,11 @@ impl Pool {
         now - connection.used < self.idle_timeout && now - connection.opened < MAX_AGE
     }
 
-    pub fn take(&self, needs_http1: bool) -> Option<Connection> {
+    pub fn take(&self, protocols: Protocols) -> Option<Connection> {
         let (mut open, now) = (self.open.lock(), Instant::now());
-        let index = open.iter().rposition(|open| {
-            self.is_current(open, now) && open.has_room(needs_http1) && !open.is_closed()
-        })?;
+        let index = open
+            .iter()
+            .rposition(|open| self.is_current(open, now) && open.has_room(protocols) && !open.is_closed())?;
         let connection = open[index].share(now).unwrap_or_else(|| open.remove(index));
         Some(Connection { reused: true, ..connection })
     }
@@ -142,27 +153,29 @@ impl Pool {
         }
     }
 
-    pub async fn connect(&self, needs_http1: bool) -> Result<Connection, BoxError> {
-        let mut connector = if needs_http1 { &self.http1_connector } else { &self.connector }.clone();
+    pub async fn connect(&self, protocols: Protocols) -> Result<Connection, BoxError> {
+        let mut connector =
+            if protocols == Protocols::Http1 { &self.http1_connector } else { &self.connector }.clone();
         let stream = connector.call(self.origin.clone()).await?;
-        let sender = if stream.connected().is_negotiated_h2() || (self.assume_http2 && !needs_http1) {
-            let mut builder = http2::Builder::new(TokioExecutor::new());
-            builder.timer(TokioTimer::new()).max_header_list_size(MAX_HEAD as u32);
-            // Every stream can fill its window, so that one slow client cannot hold up the others.
-            builder.initial_stream_window_size(512 << 10);
-            builder.initial_connection_window_size((512 << 10) * (STREAMS_PER_CONNECTION as u32 + 1));
-            let (sender, driver) = builder.handshake(stream).await?;
-            tokio::spawn(driver);
-            Sender::Http2(Arc::new(sender))
-        } else {
-            let (sender, driver) = http1::Builder::new()
-                .max_headers(MAX_HEADER_LINES)
-                .max_buf_size(MAX_HEAD)
-                .handshake(stream)
-                .await?;
-            tokio::spawn(driver.with_upgrades());
-            Sender::Http1(sender)
-        };
+        let sender =
+            if stream.connected().is_negotiated_h2() || (self.assume_http2 && protocols == Protocols::Any) {
+                let mut builder = http2::Builder::new(TokioExecutor::new());
+                builder.timer(TokioTimer::new()).max_header_list_size(MAX_HEAD as u32);
+                // Every stream can fill its window, so that one slow client cannot hold up the others.
+                builder.initial_stream_window_size(STREAM_WINDOW);
+                builder.initial_connection_window_size(STREAM_WINDOW * (STREAMS_PER_CONNECTION as u32 + 1));
+                let (sender, driver) = builder.handshake(stream).await?;
+                tokio::spawn(driver);
+                Sender::Http2(Arc::new(sender))
+            } else {
+                let (sender, driver) = http1::Builder::new()
+                    .max_headers(MAX_HEADER_LINES)
+                    .max_buf_size(MAX_HEAD)
+                    .handshake(stream)
+                    .await?;
+                tokio::spawn(driver.with_upgrades());
+                Sender::Http1(sender)
+            };
         let now = Instant::now();
         let mut connection = Connection { sender, opened: now, used: now, reused: false };
         self.open.lock().extend(connection.share(now));
@@ -172,7 +185,7 @@ impl Pool {
 
 async fn close_idle(pool: Weak<Pool>) {
     loop {
-        tokio::time::sleep(Duration::from_millis(250)).await;
+        tokio::time::sleep(SWEEP_EVERY).await;
         let Some(pool) = pool.upgrade() else { return };
         let now = Instant::now();
         pool.open.lock().retain(|connection| pool.is_current(connection, now) && !connection.is_closed());

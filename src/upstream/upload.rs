@@ -10,14 +10,13 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::{HeaderValue, Request, StatusCode, header};
 use http_body::{Frame, SizeHint};
-use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::body::{self, Body, BoxError};
 use crate::config::ProxySettings;
-use crate::rules::reason::Reason;
+use crate::origin::OriginError;
 use crate::stall::Stall;
 
 /// How long an origin gets to answer `Expect` before the body is sent anyway (RFC 9110, section 10.1.1).
@@ -28,13 +27,13 @@ const CONTINUE_WAIT: Duration = Duration::from_secs(1);
 pub enum Progress {
     AwaitingClient,
     AwaitingOriginSince(Instant),
-    Failed(Reason),
+    Failed(OriginError),
 }
 
 pub type SharedProgress = Arc<Mutex<Progress>>;
 
 struct Upload {
-    body: Incoming,
+    body: Body,
     /// Reading the body makes the client send it, so that waits for the origin's consent.
     consent: Option<BoxFuture<'static, ()>>,
     stall: Stall,
@@ -43,7 +42,7 @@ struct Upload {
 }
 
 /// Makes `body` the body of `request`.
-pub fn attach(request: &mut Request<Body>, body: Incoming, limits: &ProxySettings) {
+pub fn attach(request: &mut Request<Body>, body: Body, limits: &ProxySettings) {
     if http_body::Body::is_end_stream(&body) {
         return;
     }
@@ -69,12 +68,12 @@ pub fn attach(request: &mut Request<Body>, body: Incoming, limits: &ProxySetting
 }
 
 impl Upload {
-    fn poll_client(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, Reason>> {
+    fn poll_client(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, OriginError>> {
         let poll = http_body::Body::poll_frame(Pin::new(&mut self.body), cx);
         let frame = ready!(self.stall.watch(cx, poll)).ok().and_then(|frame| frame.transpose().ok());
-        let frame = frame.ok_or(Reason::BrokenUpload)?;
+        let frame = frame.ok_or(OriginError::BrokenUpload)?;
         let length = frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len);
-        self.bytes_left = self.bytes_left.checked_sub(length as u64).ok_or(Reason::UploadTooLarge)?;
+        self.bytes_left = self.bytes_left.checked_sub(length as u64).ok_or(OriginError::UploadTooLarge)?;
         Poll::Ready(Ok(frame))
     }
 }
@@ -95,9 +94,9 @@ impl http_body::Body for Upload {
         *self.progress.lock() = match poll {
             Poll::Pending => Progress::AwaitingClient,
             Poll::Ready(Ok(_)) => Progress::AwaitingOriginSince(Instant::now()),
-            Poll::Ready(Err(reason)) => Progress::Failed(reason),
+            Poll::Ready(Err(error)) => Progress::Failed(error),
         };
-        poll.map(|frame| frame.map_err(|reason| reason.name().into()).transpose())
+        poll.map(|frame| frame.map_err(|error| error.reason().name().into()).transpose())
     }
 
     fn is_end_stream(&self) -> bool {

@@ -1,0 +1,68 @@
+//! A fill's first step: asks the origin, with the validator of an expired entry if there is one.
+
+use std::sync::Arc;
+
+use http::{Response, StatusCode};
+use tokio::time::Instant;
+
+use super::Mode;
+use crate::body::{self, Body};
+use crate::coherence::Stamp;
+use crate::entry::Entry;
+use crate::origin::OriginError;
+use crate::proxy::off_hit_path;
+use crate::proxy::read::Read;
+use crate::proxy::request::Form;
+use crate::rules::conditional;
+use crate::rules::freshness::{self, Timing};
+use crate::time::{steady_time, wall_time};
+
+pub struct Fetched {
+    pub response: Response<Body>,
+    /// The entry that a 304 confirmed, of which `response` is the updated whole.
+    pub confirmed: Option<Arc<Entry>>,
+    pub stamp: Stamp,
+    pub timing: Timing,
+}
+
+pub async fn fetch(read: &Read, mode: Mode, expired: Option<Arc<Entry>>) -> Result<Fetched, OriginError> {
+    if mode == Mode::HitForMiss {
+        return ask(read, Form::Storable).await;
+    }
+    if let Some(entry) = expired
+        && let Some(revalidated) = off_hit_path(revalidate(read, entry)).await?
+    {
+        return Ok(revalidated);
+    }
+    ask(read, Form::Whole(None)).await
+}
+
+async fn ask(read: &Read, form: Form) -> Result<Fetched, OriginError> {
+    let stamp = read.proxy.coherence.stamp();
+    let sent = steady_time();
+    let response = read.exchange.forward(form).await?;
+    let timing = Timing { sent, received: steady_time(), date: wall_time() };
+    Ok(Fetched { response, confirmed: None, stamp, timing })
+}
+
+/// `None` if the entry has no validator, or a 304 proves nothing: it is about another response, or the
+/// entry has been invalidated meanwhile.
+async fn revalidate(read: &Read, entry: Arc<Entry>) -> Result<Option<Fetched>, OriginError> {
+    let Some(validator) = conditional::validator(&entry.content.headers) else { return Ok(None) };
+    let mut fetched = ask(read, Form::Whole(Some(validator))).await?;
+    if fetched.response.status() != StatusCode::NOT_MODIFIED {
+        return Ok(Some(fetched));
+    }
+    freshness::add_date(fetched.response.headers_mut(), fetched.timing);
+    let Some(headers) = conditional::updated(entry.content.headers.to_map(), fetched.response.headers())
+    else {
+        return Ok(None);
+    };
+    if !read.proxy.coherence.is_valid_for(&entry, Instant::now()).await {
+        return Ok(None);
+    }
+    let mut response = Response::new(body::full(entry.content.body.clone()));
+    *response.status_mut() = entry.content.status;
+    *response.headers_mut() = headers;
+    Ok(Some(Fetched { response, confirmed: Some(entry), ..fetched }))
+}

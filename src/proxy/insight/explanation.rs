@@ -1,0 +1,106 @@
+//! The report of explain, which holds no secret.
+
+use std::time::SystemTime;
+
+use http::HeaderValue;
+use serde::{Deserialize, Serialize};
+
+use crate::entry::Entry;
+use crate::key::Key;
+use crate::proxy::read::Read;
+use crate::rules::reason::{Cause, Reason};
+use crate::rules::storable::Scope;
+use crate::time::steady_time;
+
+/// The keyed headers whose values cannot be secrets.
+const SHOWN_HEADERS: [&str; 4] = ["origin", "x-forwarded-host", "x-forwarded-proto", "x-forwarded-port"];
+
+#[derive(Default, Deserialize, Serialize)]
+pub struct Explanation {
+    pub url: String,
+    pub route: Option<String>,
+    pub key: Vec<KeyPart>,
+    pub cached: bool,
+    pub tier: Option<String>,
+    pub age: Option<u64>,
+    pub ttl: Option<i64>,
+    pub reason: String,
+    pub explanation: String,
+    pub fix: Option<String>,
+    /// The request headers that keep it from the stored variants.
+    #[serde(default)]
+    pub differs_in: Vec<String>,
+    pub tags: Vec<TagReport>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct KeyPart {
+    pub name: String,
+    pub value: String,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct TagReport {
+    pub tag: String,
+    pub last_invalidation: Option<LastInvalidation>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct LastInvalidation {
+    #[serde(with = "humantime_serde")]
+    pub time: SystemTime,
+    pub source: String,
+}
+
+impl Explanation {
+    fn add_key_part(&mut self, name: &str, value: impl Into<String>) {
+        self.key.push(KeyPart { name: name.to_owned(), value: value.into() });
+    }
+
+    pub(super) fn describe_key(&mut self, read: &Read) {
+        let exchange = &read.exchange;
+        let digest = |value: &HeaderValue| format!("digest {:.12}", Key::of(value).to_string());
+        self.add_key_part("upstream", exchange.target().url.authority.as_str());
+        self.add_key_part("host", String::from_utf8_lossy(exchange.host()));
+        self.add_key_part("url", self.url.clone());
+        for (name, value) in &exchange.scan.keyed {
+            let text = value.to_str().ok().filter(|_| SHOWN_HEADERS.contains(&name.as_str()));
+            self.add_key_part(name.as_str(), text.map_or_else(|| digest(value), str::to_owned));
+        }
+        match read.key.scope {
+            Scope::Credential => {
+                for (name, value) in exchange.scan.credentials.headers() {
+                    self.add_key_part(name.as_str(), digest(value));
+                }
+            }
+            Scope::Partition => self.add_key_part("partition", "as the identity endpoint names it"),
+            Scope::Everyone | Scope::Identity => {}
+        }
+        self.add_key_part("digest", read.key.digest.to_string());
+    }
+
+    pub(super) fn describe_entry(&mut self, entry: &Entry, tier: &str) {
+        let now = steady_time();
+        let lifetime = &entry.content.lifetime;
+        self.cached = true;
+        self.tier = Some(tier.to_owned());
+        self.age = Some(now.saturating_sub(lifetime.born) / 1000);
+        self.ttl = Some(lifetime.seconds_left(now));
+        for (name, _) in &entry.content.variant.selectors {
+            self.add_key_part("vary", name.as_str());
+        }
+    }
+
+    pub(super) fn describe_cause(&mut self, cause: &Cause) {
+        let blamed: Vec<_> = cause.blamed().iter().map(ToString::to_string).collect();
+        self.reason = cause.reason.name().to_owned();
+        self.fix = cause.reason.fix().map(str::to_owned);
+        self.explanation = cause.reason.explanation().to_owned();
+        if cause.reason == Reason::Variant {
+            self.explanation += &format!(" It differs in: {}.", blamed.join(", "));
+            self.differs_in = blamed;
+        } else if !blamed.is_empty() {
+            self.explanation += &format!(" It is in: {}.", blamed.join(", "));
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Lets concurrent misses share one fill: a read leads a flight, or waits for one and checks its entry.
+
+use std::sync::Arc;
+
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use super::Read;
+use super::lookup::{Search, Wanted};
+use super::plan::{Miss, Outage, Plan, Stored};
+use crate::entry::Entry;
+use crate::origin::OriginError;
+use crate::proxy::answer::{Answer, Provenance};
+use crate::proxy::fill::{Fill, FillOutcome, Mode, Shared};
+use crate::proxy::flight::{Lead, Role, Ticket};
+use crate::proxy::off_hit_path;
+use crate::rules::reason::Reason;
+use crate::variant::Address;
+
+/// A waiter's first flight may bring the wrong variant, and its second an invalidated entry. The third fits.
+const MAX_FLIGHTS: usize = 3;
+
+/// What a waiter does after its flight.
+enum Next {
+    Answer(Answer),
+    /// Join the flight for this address.
+    Regroup(Address),
+    FillAlone,
+}
+
+pub async fn fill_or_wait(read: &Read, wanted: Wanted) -> Answer {
+    let flights = &read.proxy.flights;
+    let mut address = wanted.address;
+    let mut mode = Mode::Normal;
+    for _ in 0..MAX_FLIGHTS {
+        let key = read.flight_key(address);
+        if flights.is_hit_for_miss(&key, read.exchange.arrived) {
+            mode = Mode::HitForMiss;
+            break;
+        }
+        if matches!(wanted.miss, Miss::TooOldForClient(_)) {
+            break;
+        }
+        let ticket = match flights.join(key) {
+            Role::Waiter(ticket) => ticket,
+            Role::Leader(lead) => {
+                let led = spawn_leader(read, lead, Mode::Normal).await;
+                return led.unwrap_or_else(|_| Answer::failure(OriginError::Broken));
+            }
+        };
+        match off_hit_path(wait(read, ticket, address)).await {
+            Next::Answer(answer) => return answer,
+            Next::Regroup(next) => address = next,
+            Next::FillAlone => break,
+        }
+    }
+    Fill::new(read.clone(), wanted, mode).run(None).await
+}
+
+/// Starts a fill for an entry that is being served stale, unless one is under way.
+pub fn refresh(read: &Read, address: Address) {
+    if let Role::Leader(lead) = read.proxy.flights.join(read.flight_key(address)) {
+        spawn_leader(read, lead, Mode::Background);
+    }
+}
+
+/// The leader is a task of its own, so that it survives the client that started it.
+fn spawn_leader(read: &Read, lead: Lead, mode: Mode) -> JoinHandle<Answer> {
+    let read = read.clone();
+    tokio::spawn(async move {
+        // The flight before this one may have ended since the request first looked.
+        match read.search().await {
+            Search::Found { entry, as_of, provenance } => {
+                lead.release(FillOutcome::Entry(Shared {
+                    entry: entry.clone(),
+                    as_of,
+                    cause: Reason::Fresh.into(),
+                }));
+                read.serve(entry, Reason::Fresh, provenance)
+            }
+            Search::Missed(wanted) => Fill::new(read, wanted, mode).run(Some(lead)).await,
+        }
+    })
+}
+
+async fn wait(read: &Read, ticket: Ticket, address: Address) -> Next {
+    match ticket.outcome().await {
+        Some(FillOutcome::Entry(Shared { entry, as_of, cause })) => {
+            let selection = read.selection(&entry.content.variant.vary);
+            if selection != entry.content.variant.selection {
+                Next::Regroup(Address { selection, ..address })
+            } else if passes_waiter_check(read, &entry, as_of).await {
+                Next::Answer(read.serve(entry, cause, Provenance::OthersFill))
+            } else {
+                Next::Regroup(address)
+            }
+        }
+        Some(FillOutcome::Failed(error)) => Next::Answer(Answer::failure(error)),
+        Some(FillOutcome::ServerError) => {
+            read.cover(Outage::Error).await.map_or(Next::FillAlone, Next::Answer)
+        }
+        Some(FillOutcome::Uncacheable | FillOutcome::NoRoom | FillOutcome::Inconclusive) => Next::FillAlone,
+        None => Next::Regroup(address),
+    }
+}
+
+/// The waiter check. A waiter that arrived after the fill began may have arrived after an invalidation
+/// too, so it takes the entry only as it would take one from the cache.
+async fn passes_waiter_check(read: &Read, entry: &Arc<Entry>, as_of: Instant) -> bool {
+    let arrived = read.exchange.arrived;
+    if arrived < as_of {
+        return true;
+    }
+    let is_fresh = matches!(read.plan(Stored::Valid(entry.clone())), Plan::Serve(_));
+    is_fresh && read.proxy.coherence.is_valid_for(entry, arrived).await
+}

@@ -1,0 +1,128 @@
+//! A read: sync, find its key, look in memory, and do what the plan says.
+
+mod collapse;
+mod identity;
+mod lookup;
+mod plan;
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+pub use self::lookup::{Search, Wanted};
+use self::plan::Outage;
+pub use self::plan::{Action, Miss, Plan};
+use super::answer::{Answer, Payload, Provenance};
+use super::request::{Exchange, Form, PrimaryKey};
+use super::{Proxy, off_hit_path, pass, write};
+use crate::body;
+use crate::entry::Entry;
+use crate::origin::OriginError;
+use crate::rules::reason::{Cause, Reason};
+use crate::rules::storable;
+use crate::time::steady_time;
+
+/// A request that the cache may answer, and the key of its entries.
+#[derive(Clone)]
+pub struct Read {
+    pub proxy: &'static Proxy,
+    pub exchange: Arc<Exchange>,
+    pub key: PrimaryKey,
+}
+
+/// Why a read never gets as far as a look in the cache.
+pub enum Detour {
+    Pass(Reason),
+    /// The identity endpoint refused the caller, with this answer.
+    Refused(Box<Answer>),
+}
+
+pub async fn answer(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Answer {
+    let read = match Read::begin(proxy, exchange).await {
+        Ok(read) => read,
+        Err(Detour::Pass(reason)) => {
+            return off_hit_path(pass::answer(proxy, exchange, body::empty(), reason)).await;
+        }
+        Err(Detour::Refused(refusal)) => {
+            return off_hit_path(write::after_log_out(proxy, exchange, *refusal)).await;
+        }
+    };
+    match read.look_in_memory() {
+        (Plan::Serve(entry), _) => {
+            proxy.audit.sample(&read, &entry);
+            read.serve(entry, Reason::Fresh, Provenance::Memory)
+        }
+        (Plan::Miss(miss, action), address) => {
+            let missed = async {
+                let answer = read.miss(Wanted { address, miss }, action).await;
+                write::after_log_out(proxy, exchange, answer).await
+            };
+            off_hit_path(missed).await
+        }
+    }
+}
+
+impl Read {
+    /// Waits until this replica knows every invalidation from before the request, and finds its key.
+    pub async fn begin(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Result<Self, Detour> {
+        let is_synced = proxy.coherence.synced(exchange.arrived).await;
+        if proxy.coherence.is_bypassed() {
+            return Err(Detour::Pass(Reason::Bypass));
+        }
+        let identity = exchange.route().identity.as_ref().filter(|_| !exchange.scan.credentials.is_empty());
+        let key = match identity {
+            None => PrimaryKey::of(exchange),
+            Some(_) if !is_synced => return Err(Detour::Pass(Reason::StoreDown)),
+            Some(identity) => identity::key_in_partition(proxy, exchange, identity).await?,
+        };
+        Ok(Self { proxy, exchange: exchange.clone(), key })
+    }
+
+    pub fn serve(&self, entry: Arc<Entry>, cause: impl Into<Cause>, provenance: Provenance) -> Answer {
+        Answer {
+            cause: cause.into(),
+            payload: Payload::Entry { entry, primary: self.key.digest, provenance },
+        }
+    }
+
+    async fn miss(&self, wanted: Wanted, action: Action) -> Answer {
+        match action {
+            Action::Fill => {
+                let answer = collapse::fill_or_wait(self, wanted).await;
+                match outage(&answer) {
+                    Some(outage) => off_hit_path(self.cover(outage)).await.unwrap_or(answer),
+                    None => answer,
+                }
+            }
+            Action::ServeStale(entry) => {
+                collapse::refresh(self, wanted.address);
+                self.serve(entry, Reason::Revalidating, Provenance::Memory)
+            }
+            Action::AskStoreOnly => match off_hit_path(self.search()).await {
+                Search::Found { entry, provenance, .. } => self.serve(entry, Reason::Fresh, provenance),
+                Search::Missed(_) => Answer::refusal(Reason::NotCached),
+            },
+            Action::Pass => {
+                let reply = self.exchange.forward(Form::AsSent(body::empty())).await;
+                Answer::forwarded(Reason::RequestNoStore, reply)
+            }
+        }
+    }
+
+    /// An expired entry in place of a failure. It is looked up anew, since it may have been invalidated.
+    async fn cover(&self, outage: Outage) -> Option<Answer> {
+        if !self.proxy.coherence.synced(Instant::now()).await {
+            return None;
+        }
+        let (Plan::Miss(miss, _), _) = self.look_in_memory() else { return None };
+        let entry = miss.cover(outage, steady_time())?;
+        Some(self.serve(entry, Reason::StaleOnError, Provenance::Memory))
+    }
+}
+
+fn outage(answer: &Answer) -> Option<Outage> {
+    match answer.payload {
+        Payload::Failure(OriginError::Unreachable | OriginError::Broken) => Some(Outage::Unreachable),
+        _ => storable::is_error(answer.status()).then_some(Outage::Error),
+    }
+}

@@ -1,0 +1,128 @@
+//! What to do with a read, given what the cache holds and the time. It does no I/O.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+
+use crate::entry::Entry;
+use crate::rules::directives::Directives;
+use crate::rules::freshness;
+use crate::rules::reason::Reason;
+use crate::time::Millis;
+
+/// What the cache holds for a request.
+pub enum Stored {
+    Nothing,
+    Invalidated,
+    /// The replica has missed or forgotten invalidations since it was last checked.
+    Unverified(Arc<Entry>),
+    Valid(Arc<Entry>),
+    /// The replica is not in step with the others, so nothing counts.
+    Unusable,
+}
+
+pub enum Plan {
+    Serve(Arc<Entry>),
+    Miss(Miss, Action),
+}
+
+/// Why no entry can be served as fresh.
+#[derive(Clone)]
+pub enum Miss {
+    Absent,
+    Invalidated,
+    Unverified(Arc<Entry>),
+    /// The entry is valid, and may be revalidated or, where its lifetime allows, served stale.
+    Expired(Arc<Entry>),
+    /// The entry has expired past any use.
+    Lapsed,
+    /// The client asked for a newer response than this.
+    TooOldForClient(Arc<Entry>),
+    StoreDown,
+}
+
+pub enum Action {
+    Fill,
+    /// Serve this expired entry, and fill in the background.
+    ServeStale(Arc<Entry>),
+    /// The request says `only-if-cached`.
+    AskStoreOnly,
+    /// The request says `no-store`.
+    Pass,
+}
+
+/// What a request asks of the cache.
+pub struct Demands<'a> {
+    pub headers: &'a HeaderMap,
+    /// Whether it may ask for a newer response.
+    pub is_heeded: bool,
+}
+
+pub fn plan(stored: Stored, demands: &Demands<'_>, now: Millis) -> Plan {
+    let miss = match stored {
+        Stored::Valid(entry) => {
+            let lifetime = &entry.content.lifetime;
+            if demands.is_heeded && !freshness::satisfies(lifetime, demands.headers, now) {
+                Miss::TooOldForClient(entry)
+            } else if now < lifetime.fresh_until {
+                return Plan::Serve(entry);
+            } else if now < lifetime.keep_until {
+                Miss::Expired(entry)
+            } else {
+                Miss::Lapsed
+            }
+        }
+        Stored::Nothing => Miss::Absent,
+        Stored::Invalidated => Miss::Invalidated,
+        Stored::Unverified(entry) => Miss::Unverified(entry),
+        Stored::Unusable => Miss::StoreDown,
+    };
+    let asked = Directives::cache_control(demands.headers);
+    let action = match &miss {
+        Miss::Expired(entry) if now < entry.content.lifetime.while_revalidating_until => {
+            Action::ServeStale(entry.clone())
+        }
+        _ if asked.only_if_cached => Action::AskStoreOnly,
+        _ if asked.no_store => Action::Pass,
+        _ => Action::Fill,
+    };
+    Plan::Miss(miss, action)
+}
+
+/// How the origin failed, as far as stale entries care.
+#[derive(Clone, Copy)]
+pub enum Outage {
+    Unreachable,
+    Error,
+}
+
+impl Miss {
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::Absent => Reason::Cold,
+            Self::Invalidated => Reason::Invalidated,
+            Self::Unverified(_) => Reason::Unverified,
+            Self::Expired(_) | Self::Lapsed => Reason::Expired,
+            Self::TooOldForClient(_) => Reason::ClientAsked,
+            Self::StoreDown => Reason::StoreDown,
+        }
+    }
+
+    /// The entry that is still in the cache, and that the origin's next response supersedes.
+    pub fn prior(&self) -> Option<&Arc<Entry>> {
+        match self {
+            Self::Unverified(entry) | Self::Expired(entry) | Self::TooOldForClient(entry) => Some(entry),
+            Self::Absent | Self::Invalidated | Self::Lapsed | Self::StoreDown => None,
+        }
+    }
+
+    /// The expired entry that may be served in place of the origin's failure.
+    pub fn cover(self, outage: Outage, now: Millis) -> Option<Arc<Entry>> {
+        let Self::Expired(entry) = self else { return None };
+        let until = match outage {
+            Outage::Unreachable => entry.content.lifetime.when_unreachable_until,
+            Outage::Error => entry.content.lifetime.on_error_until,
+        };
+        (now < until).then_some(entry)
+    }
+}

@@ -1,0 +1,120 @@
+//! The one place where a request for the origin is built and sent.
+
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, Version, header};
+
+use super::Exchange;
+use crate::body::{self, Body};
+use crate::origin::{OriginReply, Patience};
+use crate::rules::conditional::{self, Validator};
+use crate::rules::encoding;
+use crate::upstream::upload;
+
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+const SURROGATE_CAPABILITY: HeaderName = HeaderName::from_static("surrogate-capability");
+
+/// How the origin is asked.
+pub enum Form {
+    /// As the client asked, with this body.
+    AsSent(Body),
+    WebSocket,
+    /// With the client's method and conditions, and so that a whole response could be stored.
+    Storable,
+    /// For the whole response, whatever part of it the client wants, unless a stored one still holds.
+    Whole(Option<Validator>),
+}
+
+impl Exchange {
+    pub fn forward(&self, form: Form) -> BoxFuture<'_, OriginReply> {
+        self.forward_with(form, Patience::GiveUp)
+    }
+
+    pub fn forward_with<'a>(&'a self, form: Form, patience: Patience<'a>) -> BoxFuture<'a, OriginReply> {
+        self.target().origin.send(self.origin_request(form), patience)
+    }
+
+    fn origin_request(&self, form: Form) -> Request<Body> {
+        let mut request = Request::new(body::empty());
+        *request.method_mut() = self.method.clone();
+        *request.uri_mut() = self.uri.path_and_query().cloned().map_or_else(Uri::default, Uri::from);
+        *request.headers_mut() = self.forwarded_headers();
+        let mut has_etags = self.scan.conditional || self.scan.precondition;
+        match form {
+            Form::AsSent(body) => upload::attach(&mut request, body, &self.config().settings.proxy),
+            Form::WebSocket => announce_websocket(request.headers_mut()),
+            Form::Storable => self.make_storable(request.headers_mut()),
+            Form::Whole(validator) => {
+                *request.method_mut() = Method::GET;
+                let headers = request.headers_mut();
+                self.make_storable(headers);
+                if self.scan.conditional {
+                    conditional::remove_conditions(headers);
+                }
+                has_etags = validator.is_some();
+                headers.extend(validator);
+            }
+        }
+        if has_etags {
+            encoding::restore_etags(request.headers_mut());
+        }
+        request
+    }
+
+    /// The client's headers, with those that a proxy adds.
+    fn forwarded_headers(&self) -> HeaderMap {
+        let mut headers = self.headers.clone();
+        let target = self.target();
+        if !target.keeps_host
+            && let Some(host) = headers.insert(header::HOST, target.host.clone())
+        {
+            headers.entry(FORWARDED_HOST).or_insert(host);
+        }
+        if self.client.tls {
+            headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static("https"));
+        }
+        let via = match self.version {
+            Version::HTTP_2 => "2 tagcache",
+            Version::HTTP_10 => "1.0 tagcache",
+            _ => "1.1 tagcache",
+        };
+        headers.append(header::VIA, HeaderValue::from_static(via));
+        headers.append(SURROGATE_CAPABILITY, HeaderValue::from_static("tagcache=\"Surrogate/1.0\""));
+        if let Ok(address) = HeaderValue::try_from(self.client.ip.to_string()) {
+            headers.append(FORWARDED_FOR, address);
+        }
+        // Many servers read only one line, and HTTP/2 clients send a line for each cookie.
+        for (name, separator) in [(FORWARDED_FOR, ", "), (header::VIA, ", "), (header::COOKIE, "; ")] {
+            join_lines(&mut headers, name, separator);
+        }
+        if self.scan.accepts_trailers {
+            headers.insert(header::TE, HeaderValue::from_static("trailers"));
+            headers.append(header::CONNECTION, HeaderValue::from_static("te"));
+        }
+        headers
+    }
+
+    /// What the origin cannot see, it cannot make the response depend on.
+    fn make_storable(&self, headers: &mut HeaderMap) {
+        encoding::restrict_to_decodable(headers);
+        match self.scan.credentials.headers().find(|(name, _)| name == header::COOKIE) {
+            Some((_, counted)) => headers.insert(header::COOKIE, counted.clone()),
+            None => headers.remove(header::COOKIE),
+        };
+    }
+}
+
+pub fn announce_websocket(headers: &mut HeaderMap) {
+    headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
+    headers.append(header::CONNECTION, HeaderValue::from_static("upgrade"));
+}
+
+fn join_lines(headers: &mut HeaderMap, name: HeaderName, separator: &str) {
+    if headers.get_all(&name).iter().nth(1).is_some() {
+        let lines: Vec<&[u8]> = headers.get_all(&name).iter().map(HeaderValue::as_bytes).collect();
+        if let Ok(joined) = HeaderValue::from_bytes(&lines.join(separator.as_bytes())) {
+            headers.insert(name, joined);
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! A client's request: what it asks for, its key, and how the origin is asked the same.
+
+mod forward;
+mod intent;
+mod key;
+
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderValue, Method, Request, Uri, Version, header, request};
+use hyper::upgrade::OnUpgrade;
+use tokio::time::Instant;
+
+pub use self::forward::{Form, announce_websocket};
+pub use self::intent::Intent;
+pub use self::key::PrimaryKey;
+use super::live::{Live, Target};
+use crate::config::{Config, Route};
+use crate::rules::credentials::Secrets;
+use crate::rules::request::Scan;
+use crate::rules::vary::Chooser;
+use crate::server::Client;
+
+/// The head of a request, with the settings that it is handled under.
+pub struct Exchange {
+    pub arrived: Instant,
+    live: Arc<Live>,
+    route: usize,
+    pub client: Client,
+    pub method: Method,
+    pub uri: Uri,
+    version: Version,
+    /// Without the hop-by-hop headers.
+    pub headers: HeaderMap,
+    pub scan: Scan,
+    pub on_upgrade: Option<OnUpgrade>,
+}
+
+impl Exchange {
+    pub fn new(live: Arc<Live>, head: request::Parts, client: Client) -> Self {
+        let arrived = Instant::now();
+        let request::Parts { method, uri, version, mut headers, mut extensions, .. } = head;
+        let route = live.config.routes.find(uri.path());
+        let scan = live.config.request_rules.scan(&mut headers);
+        if let Some(Ok(host)) = uri.authority().map(|authority| authority.as_str().parse()) {
+            headers.insert(header::HOST, host);
+        } else if version == Version::HTTP_10 {
+            headers.entry(header::HOST).or_insert_with(|| live.target(route).host.clone());
+        }
+        let on_upgrade = if scan.wants_websocket { extensions.remove() } else { None };
+        Self { arrived, route: route.index, live, client, method, uri, version, headers, scan, on_upgrade }
+    }
+
+    /// A GET that no client sent.
+    pub fn made_up(live: Arc<Live>, uri: Uri, headers: HeaderMap, client: Client) -> Self {
+        let (mut head, ()) = Request::new(()).into_parts();
+        head.uri = uri;
+        head.headers = headers;
+        Self::new(live, head, client)
+    }
+
+    /// A GET that the proxy makes up, on behalf of this exchange and for the same upstream.
+    pub fn derive(&self, uri: Uri, headers: HeaderMap) -> Self {
+        Self {
+            arrived: self.arrived,
+            route: self.route,
+            ..Self::made_up(self.live.clone(), uri, headers, self.client)
+        }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.live.config
+    }
+
+    pub fn route(&self) -> &Route {
+        self.config().routes.get(self.route)
+    }
+
+    pub fn target(&self) -> &Target {
+        self.live.target(self.route())
+    }
+
+    pub fn host(&self) -> &[u8] {
+        self.headers.get(header::HOST).map_or(b"", HeaderValue::as_bytes)
+    }
+
+    pub fn chooser(&self) -> Chooser<'_> {
+        Chooser { headers: &self.headers, scan: &self.scan }
+    }
+
+    pub fn query_secrets(&self) -> Secrets {
+        self.config().request_rules.query.secrets(self.uri.query())
+    }
+
+    pub fn wants_range(&self) -> bool {
+        self.scan.conditional && self.headers.contains_key(header::RANGE)
+    }
+}

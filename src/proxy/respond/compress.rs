@@ -1,0 +1,68 @@
+//! Compresses each body once for each coding, off the request path.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use tokio::sync::Semaphore;
+
+use crate::cache::Cache;
+use crate::entry::Entry;
+use crate::key::Key;
+use crate::proxy::codec;
+use crate::rules::encoding::Coding;
+
+/// Waiting work keeps its bodies in memory, even evicted ones, so the queue is measured in bytes.
+const QUEUE_PLACES: usize = 2048;
+const BYTES_PER_PLACE: usize = 16 << 10;
+
+fn places(entry: &Entry) -> u32 {
+    (entry.content.body.len() / BYTES_PER_PLACE + 1).min(QUEUE_PLACES) as u32
+}
+
+pub struct Compressor {
+    queue: Semaphore,
+    /// Half the cores, so that hits keep the others.
+    workers: Semaphore,
+}
+
+impl Default for Compressor {
+    fn default() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { queue: Semaphore::new(QUEUE_PLACES), workers: Semaphore::new(cores.div_ceil(2)) }
+    }
+}
+
+impl Compressor {
+    /// The body in `coding` if that is ready and smaller. Otherwise the work is started, for later requests.
+    pub fn get(
+        &'static self,
+        cache: &'static Cache,
+        primary: Key,
+        entry: &Arc<Entry>,
+        coding: Coding,
+    ) -> Option<Bytes> {
+        let form = &entry.forms()[coding as usize];
+        if let Some(done) = form.body.get() {
+            return done.clone();
+        }
+        let queued = self.queue.try_acquire_many(places(entry)).ok()?;
+        if !form.claimed.swap(true, Relaxed) {
+            let entry = entry.clone();
+            tokio::spawn(async move {
+                let working = self.workers.acquire().await;
+                let _ = tokio::task::spawn_blocking(move || compress(cache, primary, &entry, coding)).await;
+                drop((queued, working));
+            });
+        }
+        None
+    }
+}
+
+fn compress(cache: &Cache, primary: Key, entry: &Arc<Entry>, coding: Coding) {
+    let body = &entry.content.body;
+    let smaller = codec::encode(body, coding).ok().filter(|encoded| encoded.len() < body.len());
+    let admitted = smaller.and_then(|bytes| cache.budget.admit(Bytes::copy_from_slice(&bytes)));
+    let _ = entry.forms()[coding as usize].body.set(admitted);
+    cache.reweigh(primary, entry);
+}

@@ -1,0 +1,46 @@
+//! Answers a client's validators and range from the whole response.
+
+use http::{HeaderValue, Method, Response, StatusCode, header};
+
+use crate::body::{self, Body};
+use crate::proxy::request::Exchange;
+use crate::rules::conditional;
+use crate::rules::range::{self, Selection};
+
+pub fn apply(exchange: &Exchange, response: &mut Response<Body>) {
+    let request = &exchange.headers;
+    if conditional::is_not_modified(request, response.status(), response.headers()) {
+        *response.status_mut() = StatusCode::NOT_MODIFIED;
+        *response.body_mut() = body::empty();
+        for name in conditional::BODY_HEADERS {
+            response.headers_mut().remove(name);
+        }
+    } else if let Some(asked) = request.get(header::RANGE)
+        && exchange.method != Method::HEAD
+        && response.status() == StatusCode::OK
+        && conditional::range_applies(request, response.headers())
+    {
+        apply_range(asked, response);
+    }
+}
+
+fn apply_range(asked: &HeaderValue, response: &mut Response<Body>) {
+    let Body::Whole(whole) = response.body() else { return };
+    let whole = whole.clone();
+    let (status, part, position) = match range::select(asked.as_bytes(), whole.len()) {
+        Selection::Whole => return,
+        Selection::Unsatisfiable => {
+            // Or a cache downstream could take the refusal for the resource.
+            response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+            (StatusCode::RANGE_NOT_SATISFIABLE, 0..0, "*".to_owned())
+        }
+        Selection::Part(part) => {
+            (StatusCode::PARTIAL_CONTENT, part.clone(), format!("{}-{}", part.start, part.end - 1))
+        }
+    };
+    if let Ok(content_range) = HeaderValue::try_from(format!("bytes {position}/{}", whole.len())) {
+        response.headers_mut().insert(header::CONTENT_RANGE, content_range);
+        *response.status_mut() = status;
+        *response.body_mut() = body::part_of(&whole, part);
+    }
+}

@@ -1,0 +1,65 @@
+//! The one place where an answer becomes the client's response, and is counted and logged.
+
+mod compress;
+mod conditions;
+mod payload;
+mod report;
+
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderValue, Method, Response, header};
+use http_body::Body as _;
+
+pub use self::compress::Compressor;
+use super::Proxy;
+use super::answer::Answer;
+use super::request::Exchange;
+use crate::body::{self, Body};
+use crate::rules::credentials::Credentials;
+use crate::rules::directives::Directives;
+use crate::rules::fields::CACHE_STATUS;
+use crate::rules::reason::Outcome;
+use crate::time::steady_time;
+
+pub fn response(proxy: &'static Proxy, mut exchange: Arc<Exchange>, answer: Answer) -> Response<Body> {
+    let now = steady_time();
+    let cache_status = report::cache_status(&answer, now);
+    let summary = report::Summary::of(&answer);
+    let outcome = answer.cause.reason.outcome();
+    let mut response = payload::response(proxy, &mut exchange, answer, now);
+
+    if exchange.method == Method::GET || exchange.method == Method::HEAD {
+        if let Some(replacement) = &exchange.route().client_cache_control
+            && matches!(outcome, Outcome::Hit | Outcome::Stale | Outcome::Miss)
+        {
+            replace_cache_control(response.headers_mut(), replacement, &exchange.scan.credentials);
+        }
+        if exchange.scan.conditional {
+            conditions::apply(&exchange, &mut response);
+        }
+    }
+    if exchange.method == Method::HEAD {
+        strip_body(&mut response);
+    }
+    response.headers_mut().append(CACHE_STATUS, cache_status);
+    summary.record(&exchange, response.status());
+    response
+}
+
+/// A route's `Cache-Control` replaces the origin's, but cannot make one user's response shareable.
+fn replace_cache_control(headers: &mut HeaderMap, replacement: &HeaderValue, credentials: &Credentials) {
+    let original = Directives::of_response(headers).directives;
+    let was_private = original.private || (!credentials.is_empty() && !original.public);
+    headers.remove(header::EXPIRES);
+    headers.insert(header::CACHE_CONTROL, replacement.clone());
+    if was_private && !Directives::cache_control(headers).private {
+        headers.append(header::CACHE_CONTROL, HeaderValue::from_static("private"));
+    }
+}
+
+fn strip_body(response: &mut Response<Body>) {
+    let body = std::mem::replace(response.body_mut(), body::empty());
+    if let Some(length) = body.size_hint().exact().filter(|length| *length > 0) {
+        response.headers_mut().insert(header::CONTENT_LENGTH, length.into());
+    }
+}

@@ -1,0 +1,79 @@
+//! Says how a request was answered: in `Cache-Status`, in the metrics and in the access log.
+
+use http::{HeaderValue, StatusCode};
+
+use crate::proxy::answer::{Answer, Payload, Provenance};
+use crate::proxy::request::Exchange;
+use crate::rules::query;
+use crate::rules::reason::{Outcome, Reason};
+use crate::telemetry::Tier;
+use crate::time::Millis;
+
+/// How many headers a `detail` names.
+const MAX_BLAMED: usize = 4;
+/// Enough for a hit's.
+const USUAL_LENGTH: usize = 32;
+
+/// RFC 9211.
+pub fn cache_status(answer: &Answer, now: Millis) -> HeaderValue {
+    let reason = answer.cause.reason;
+    let mut text = String::with_capacity(USUAL_LENGTH);
+    if matches!(reason, Reason::Fresh | Reason::Revalidating) {
+        text.push_str("tagcache; hit");
+    } else {
+        text.extend(["tagcache; fwd=", reason.forward_cause()]);
+        text.push_str(if reason == Reason::Revalidated { "; fwd-status=304" } else { "" });
+        text.push_str(match answer.payload {
+            Payload::Entry { provenance: Provenance::OwnFill { is_stored: true, .. }, .. } => "; stored",
+            Payload::Entry { provenance: Provenance::OthersFill, .. } => "; collapsed",
+            _ => "",
+        });
+    }
+    if let (Payload::Entry { entry, .. }, Outcome::Hit | Outcome::Stale) = (&answer.payload, reason.outcome())
+    {
+        text.push_str("; ttl=");
+        text.push_str(itoa::Buffer::new().format(entry.content.lifetime.seconds_left(now)));
+    }
+    if reason != Reason::Fresh {
+        text.extend(["; detail=", reason.name()]);
+        for (index, name) in answer.cause.blamed().iter().take(MAX_BLAMED).enumerate() {
+            text.extend([if index == 0 { ":" } else { "/" }, name.as_str()]);
+        }
+    }
+    HeaderValue::try_from(text).unwrap_or(HeaderValue::from_static("tagcache"))
+}
+
+/// What is counted and logged of an answer.
+pub struct Summary {
+    reason: Reason,
+    tier: Tier,
+}
+
+impl Summary {
+    pub fn of(answer: &Answer) -> Self {
+        let tier = match answer.payload {
+            Payload::Entry { provenance: Provenance::SharedStore, .. } => Tier::Redis,
+            _ => Tier::Memory,
+        };
+        Self { reason: answer.cause.reason, tier }
+    }
+
+    pub fn record(self, exchange: &Exchange, status: StatusCode) {
+        let took = exchange.arrived.elapsed();
+        exchange.target().metrics.record(self.reason, self.tier, took);
+        if exchange.config().settings.log.access {
+            tracing::info!(
+                target: "tagcache::access",
+                client = %exchange.client.ip,
+                method = %exchange.method,
+                url = query::redacted(&exchange.uri),
+                route = exchange.route().pattern,
+                status = status.as_u16(),
+                outcome = self.reason.outcome().name(),
+                reason = self.reason.name(),
+                micros = took.as_micros() as u64,
+                "request"
+            );
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Decides what a write invalidates, from how far it got and what the origin said.
+
+use std::time::Duration;
+
+use http::Method;
+
+use crate::origin::{Delivery, OriginReply};
+use crate::proxy::request::Exchange;
+use crate::rules::write::{self, OPEN_SETTLE, Write};
+use crate::tag::TagList;
+
+#[derive(Default)]
+pub struct Effect {
+    pub tags: TagList,
+    /// `None` for the usual time.
+    pub settle: Option<Duration>,
+}
+
+impl Effect {
+    pub fn of(exchange: &Exchange, reply: &OriginReply) -> Self {
+        let config = exchange.config();
+        let open_settle = Some(OPEN_SETTLE.max(config.settings.invalidation.settle));
+        let method = widest_method(exchange);
+        let head = match reply {
+            Ok(response) => Some((response.status(), response.headers())),
+            Err(error) => match error.delivery() {
+                Delivery::NotSent => return Self::default(),
+                // An origin need not read a DELETE's body before it acts.
+                Delivery::HeadOnly if method != Method::DELETE => return Self::default(),
+                Delivery::HeadOnly | Delivery::Unanswered => None,
+                Delivery::AnswerLost => return Self { tags: TagList::everything(), settle: open_settle },
+            },
+        };
+        let path = exchange.uri.path();
+        let write = Write {
+            method,
+            host: &String::from_utf8_lossy(exchange.host()),
+            path,
+            secrets: &exchange.scan.credentials.secrets().and(exchange.query_secrets()),
+            route_tags: &config.routes.fill(path, |route| &route.invalidates),
+            tag_headers: &config.tag_headers,
+            upstream_host: exchange.target().url.authority.as_str(),
+        };
+        let is_open = write::is_open(head.map(|(status, _)| status));
+        Self { tags: write.tags(head), settle: open_settle.filter(|_| is_open) }
+    }
+}
+
+/// The origin may or may not heed a method override, so the one that can change more counts.
+fn widest_method(exchange: &Exchange) -> &Method {
+    let reach = |method: &&Method| match **method {
+        Method::DELETE => 3,
+        Method::POST => 1,
+        _ if write::is_write(method) => 2,
+        _ => 0,
+    };
+    exchange
+        .scan
+        .method_override
+        .iter()
+        .chain([&exchange.method])
+        .max_by_key(reach)
+        .unwrap_or(&exchange.method)
+}

@@ -1,0 +1,50 @@
+//! A write: sent once, and answered only when its invalidation holds.
+
+mod effect;
+mod log_out;
+
+use std::sync::Arc;
+
+use tokio::sync::{Notify, oneshot};
+
+use self::effect::Effect;
+pub use self::log_out::after_log_out;
+use super::Proxy;
+use super::answer::Answer;
+use super::request::{Exchange, Form};
+use crate::body::Body;
+use crate::coherence::Pending;
+use crate::invalidation::Source;
+use crate::origin::{OriginError, OriginReply, Patience};
+use crate::rules::reason::Reason;
+
+/// The work is a task of its own, so that a client that leaves cannot cancel the invalidation.
+pub async fn answer(proxy: &'static Proxy, exchange: &Arc<Exchange>, body: Body) -> Answer {
+    let (client, answer) = oneshot::channel();
+    proxy.writes.spawn(carry_out(proxy, exchange.clone(), body, client));
+    answer.await.unwrap_or_else(|_| Answer::failure(OriginError::Broken))
+}
+
+async fn carry_out(proxy: &Proxy, exchange: Arc<Exchange>, body: Body, client: oneshot::Sender<Answer>) {
+    let late = Notify::new();
+    let mut reply = exchange.forward_with(Form::AsSent(body), Patience::NotifyAndWait(&late));
+    tokio::select! {
+        biased;
+        reply = &mut reply => drop(client.send(invalidate(proxy, &exchange, reply).await)),
+        () = late.notified() => {
+            let _ = client.send(invalidate(proxy, &exchange, Err(OriginError::Timeout)).await);
+            // The origin may still apply it, and only its answer has the tags.
+            invalidate(proxy, &exchange, reply.await).await;
+        }
+    }
+}
+
+async fn invalidate(proxy: &Proxy, exchange: &Exchange, reply: OriginReply) -> Answer {
+    let Effect { tags, settle } = Effect::of(exchange, &reply);
+    let reason = if tags.is_empty() { Reason::Refused } else { Reason::Acknowledged };
+    let answer = Answer::forwarded(reason, reply);
+    match proxy.invalidator.invalidate(Source::Write, tags, settle).await {
+        Ok(()) => answer,
+        Err(Pending) => answer.because(Reason::Pending),
+    }
+}
