@@ -65,7 +65,7 @@ impl Lifetime {
 }
 
 /// What the origin said, and for whom and how long it holds.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Content {
     pub status: StatusCode,
     pub headers: Headers,

@@ -13,7 +13,7 @@ static NAME_LISTS: LazyLock<Cache<Names, Names>> = LazyLock::new(|| Cache::new(2
 /// A longer list is not shared, so that this cache stays small.
 const MAX_SHARED_NAMES: usize = 64;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Headers {
     names: Names,
     /// For each name, the length of its value and the value. A copy, so that no network buffer is pinned.

@@ -59,6 +59,11 @@ impl Config {
         Self::new(layers.settings()?).map_err(|invalid| layers.blame(&invalid))
     }
 
+    /// Validates settings that come from no file.
+    pub fn of(settings: Settings) -> anyhow::Result<Self> {
+        Self::new(settings).map_err(|Invalid { key, problem }| anyhow::anyhow!("{key}: {problem}"))
+    }
+
     fn new(settings: Settings) -> Result<Self, Invalid> {
         validate::check(&settings)?;
         let routes = Routes::new(&settings)?;

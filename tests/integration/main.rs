@@ -6,6 +6,7 @@ mod contract;
 mod credentials;
 mod docs;
 mod faults;
+mod formats;
 mod http_rules;
 mod identity;
 mod insight;

@@ -1,6 +1,6 @@
 //! The shared store on Redis. Each step is one of the Lua scripts beside this file.
 
-mod codec;
+pub mod codec;
 mod connect;
 mod link;
 mod reply;

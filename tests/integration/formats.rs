@@ -1,0 +1,91 @@
+//! Golden values for what is stored. A failure here means that replicas of two versions would disagree:
+//! either undo the change, or raise the format's version and say so in the changelog.
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use tagcache::entry::{Content, Lifetime};
+use tagcache::headers::Headers;
+use tagcache::key::Key;
+use tagcache::store::redis::codec;
+use tagcache::variant::{Variant, Vary};
+
+use crate::support::{Origin, Proxy, Redis, respond};
+
+const SETTINGS: &str = "
+cache = { version = '7', key_headers = ['x-region'], ignore_headers = ['x-tick'] }
+credentials = { headers = ['x-badge'], ignored_cookies = ['theme'] }
+[[routes]]
+path = '/books/{id}'
+ttl = '1m'
+tags = ['book:{id}']
+sort_query = true
+ignore_query = ['utm_*']
+[[routes]]
+path = '/me'
+credentials = 'partition'
+";
+
+/// None of these decides how an entry is stored or shared.
+const OTHER_SETTINGS: &str = "audit.sample = 0.5\nupstream.max_in_flight = 5\nproxy.max_uri = '1KiB'\n";
+const OTHER_ROUTE_SETTINGS: &str =
+    "invalidates = ['me']\npost_is_read = true\nclient_cache_control = 'no-cache'\n";
+
+#[tokio::test]
+async fn keys_are_these_whatever_other_settings_say() {
+    let questions = [
+        ("/plain", "d02a85e8a1d154333d32edd5c348e43cdba8334d355a7ce3c3fd9f4606b4c8ed"),
+        ("/books/1%3Fb%3D2%26a%3D1%26utm_x%3D3&header=X-Region:eu&header=Origin:https://app.test", "93d5d4c611117af74918dece56fb973596e7e44f5150d0cd92bac645245961c7"),
+        ("/me&header=Authorization:Bearer+ann&header=Cookie:theme%3Ddark;sid%3D1", "c01f710e50e1de5f38f28b825dbb3f16c2d9193f92c514979f773951870cc7c1"),
+    ];
+    for settings in [SETTINGS.to_owned(), format!("{OTHER_SETTINGS}{SETTINGS}{OTHER_ROUTE_SETTINGS}")] {
+        // Nothing listens there, and explain gives the key all the same.
+        let proxy = Proxy::before("http://127.0.0.1:1", &settings).await;
+        let mut keys = Vec::new();
+        for (question, _) in questions {
+            let report = proxy.admin_json(&format!("/explain?url=http://api.test{question}")).await;
+            keys.push(report["key"].as_array().unwrap().last().unwrap()["value"].clone());
+        }
+        assert_eq!(keys, questions.map(|(_, key)| key));
+    }
+}
+
+#[tokio::test]
+async fn a_variant_is_selected_by_this_digest() {
+    let redis = Redis::start().await;
+    let origin = Origin::new(|_| respond(200, &[("cache-tags", "a"), ("vary", "accept-language")], "")).await;
+    let proxy = Proxy::on(Some(&redis), &origin, "").await;
+    proxy.get_with("/", &[("x-shop", "north"), ("accept-language", "DE, en"), ("user-agent", "any")]).await;
+    let value: Vec<u8> = redis.call(&["HGET", &redis.entry_keys().await[0], "value"]).await;
+    assert_eq!(codec::decode(&value).unwrap().variant.selection.unwrap().to_string(), "3188abec2f1949c8142b71ad66077e1e2d3df04f3fb5965b03d3d3bd6cc1fd40");
+}
+
+#[test]
+fn an_entry_is_these_bytes() {
+    let golden: &[u8] = b"\x02\x94\x03\x01\x04etag\x03\"1\"\x01\x06accept\x01\
+        \x01ssssssssssssssssssssssssssssssss\x01\x06accept\x09\x00\x01\x00\x01\x02\x03\x04\x05\x06\x04gone";
+    let headers = HeaderMap::from_iter([(http::header::ETAG, "\"1\"".parse().unwrap())]);
+    let content = Content {
+        status: StatusCode::NOT_FOUND,
+        headers: Headers::pack(&headers, |_| true),
+        body: Bytes::from_static(b"gone"),
+        variant: Variant {
+            vary: Vary { names: [http::header::ACCEPT].into(), is_strict: true },
+            selection: Some(Key::from([b's'; 32])),
+            selectors: [(http::header::ACCEPT, 9)].into(),
+            is_personal: false,
+        }
+        .shared(),
+        public: true,
+        compressible: false,
+        lifetime: Lifetime {
+            born: 1,
+            fresh_until: 2,
+            while_revalidating_until: 3,
+            on_error_until: 4,
+            when_unreachable_until: 5,
+            keep_until: 6,
+        },
+    };
+    assert_eq!(codec::encode(&content).unwrap(), golden);
+    assert_eq!(codec::encode(&codec::decode(golden).unwrap()).unwrap(), golden);
+}

@@ -1,0 +1,177 @@
+//! Three real proxies between a model of the origin and a model of the shared store, in seeded virtual time.
+//!
+//! Each read is compared with the writes that were acknowledged before it began.
+
+mod api;
+mod store;
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Request;
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use tagcache::body;
+use tagcache::coherence::Coherence;
+use tagcache::config::{Config, Settings};
+use tagcache::invalidation::{Invalidator, Source};
+use tagcache::proxy::{Connect, Proxy};
+use tagcache::server::Client;
+use tagcache::tag::TagList;
+use tokio::time::{Instant, sleep};
+
+use self::api::{Api, Database, ITEMS};
+use self::store::{Model, Server};
+use crate::support::Reply;
+
+const SEEDS: u64 = 30;
+const READERS_PER_REPLICA: usize = 5;
+const RUN_FOR: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+struct Dice(Arc<Mutex<fastrand::Rng>>);
+
+impl Dice {
+    fn below(&self, limit: usize) -> usize {
+        self.0.lock().usize(..limit)
+    }
+
+    async fn pause(&self, most_millis: usize) {
+        sleep(Duration::from_millis(self.below(most_millis + 1) as u64)).await;
+    }
+}
+
+#[derive(Default)]
+struct Findings {
+    /// How many reads had each reason, and how many shared another's fill.
+    reads: BTreeMap<String, u32>,
+    stale: Vec<String>,
+}
+
+#[derive(Clone)]
+struct World {
+    dice: Dice,
+    database: Database,
+    acknowledged: Database,
+    server: Arc<Mutex<Server>>,
+    findings: Arc<Mutex<Findings>>,
+}
+
+impl World {
+    async fn start_replica(&self, replica: usize, window: Duration) -> &'static Proxy {
+        let mut settings = Settings::default();
+        settings.upstream.url = Some("http://api".into());
+        settings.cache.memory = bytesize::ByteSize::mib(1);
+        settings.redis.window = window;
+        settings.invalidation.settle = Duration::ZERO;
+
+        let store = Model { server: self.server.clone(), dice: self.dice.clone(), replica, window };
+        let coherence: &Coherence = Box::leak(Box::new(Coherence::new(&settings, Some(Arc::new(store)))));
+        let mut follower = coherence.follower().unwrap();
+        follower.catch_up().await;
+        tokio::spawn(follower.run(std::future::pending()));
+
+        let api = Arc::new(Api { database: self.database.clone(), dice: self.dice.clone() });
+        let connect: Connect = Box::new(move |_, _| Ok(api.clone()));
+        let invalidator = Box::leak(Box::new(Invalidator::new(coherence, Duration::ZERO)));
+        Box::leak(Box::new(
+            Proxy::new(Config::of(settings).unwrap(), coherence, invalidator, connect).unwrap(),
+        ))
+    }
+
+    async fn keep_reading(self, proxy: &'static Proxy) {
+        loop {
+            self.dice.pause(4).await;
+            let item = self.dice.below(ITEMS);
+            let floor = self.acknowledged.get(item);
+            let reply = send(proxy, "GET", &format!("/read/{item}")).await;
+            let mut findings = self.findings.lock();
+            let is_collapsed = reply.header("cache-status").unwrap().contains("collapsed");
+            *findings
+                .reads
+                .entry(if is_collapsed { "collapsed" } else { reply.reason() }.to_owned())
+                .or_default() += 1;
+            if reply.status == 200 && reply.text().parse::<u64>().unwrap() < floor {
+                findings
+                    .stale
+                    .push(format!("item {item} gave {reply:?} after version {floor} was acknowledged"));
+            }
+        }
+    }
+
+    /// Writes through the proxy, or to the database and then as the webhook does.
+    async fn keep_writing(self, proxy: &'static Proxy) {
+        loop {
+            self.dice.pause(80).await;
+            let item = self.dice.below(ITEMS);
+            let acknowledged = if self.dice.below(2) == 0 {
+                let reply = send(proxy, "PUT", &format!("/write/{item}")).await;
+                (reply.reason() == "invalidation-acknowledged").then(|| reply.text().parse().unwrap())
+            } else {
+                let version = self.database.change(item);
+                let tags = TagList::from_iter([format!("item:{item}").as_str()]);
+                proxy.invalidator.invalidate(Source::Webhook, tags, None).await.ok().map(|()| version)
+            };
+            self.acknowledged.raise(item, acknowledged.unwrap_or(0));
+        }
+    }
+}
+
+async fn send(proxy: &'static Proxy, method: &str, url: &str) -> Reply {
+    let request =
+        Request::builder().method(method).uri(url).header("host", "api").body(body::empty()).unwrap();
+    let client = Client { ip: Ipv4Addr::LOCALHOST.into(), tls: false, is_ambiguous: false };
+    let (head, body) = proxy.serve(request, client).await.into_parts();
+    Reply {
+        status: head.status.as_u16(),
+        headers: head.headers,
+        body: body.collect().await.unwrap().to_bytes(),
+    }
+}
+
+async fn simulate(seed: u64, findings: Arc<Mutex<Findings>>) {
+    let world = World {
+        dice: Dice(Arc::new(Mutex::new(fastrand::Rng::with_seed(seed)))),
+        database: Database::default(),
+        acknowledged: Database::default(),
+        server: Arc::default(),
+        findings,
+    };
+    let windows = [5, [0, 5, 20][seed as usize % 3], 5].map(Duration::from_millis);
+    let mut proxies = Vec::new();
+    for (replica, window) in windows.into_iter().enumerate() {
+        proxies.push(world.start_replica(replica, window).await);
+    }
+    for proxy in proxies {
+        for _ in 0..READERS_PER_REPLICA {
+            tokio::spawn(world.clone().keep_reading(proxy));
+        }
+        tokio::spawn(world.clone().keep_writing(proxy));
+    }
+    let end = Instant::now() + RUN_FOR;
+    while Instant::now() < end {
+        world.dice.pause(40).await;
+        world.server.lock().misbehave(&world.dice);
+    }
+}
+
+#[test]
+fn no_read_is_stale_whatever_the_store_does() {
+    let findings = Arc::new(Mutex::new(Findings::default()));
+    for seed in 0..SEEDS {
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        runtime.block_on(simulate(seed, findings.clone()));
+        assert_eq!(findings.lock().stale.first(), None, "seed {seed}");
+    }
+    // A cache that serves nothing is never stale, so every way of serving must have been taken.
+    let reads = &findings.lock().reads;
+    println!("{reads:?}");
+    for way in ["hit", "collapsed", "revalidated", "stale-while-revalidate", "stale-if-error", "invalidated"]
+    {
+        assert!(reads.get(way) > Some(&100), "too few reads were {way}: {reads:?}");
+    }
+    assert!(reads["hit"] * 3 > reads.values().sum(), "{reads:?}");
+}

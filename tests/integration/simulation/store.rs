@@ -1,0 +1,213 @@
+//! A model of the shared store. Calls are delayed, reordered and lost; keys are evicted, the log is
+//! trimmed and the store rolled back.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tagcache::entry::{Clock, Entry};
+use tagcache::key::Key;
+use tagcache::store::{
+    Invalidation, LogRecord, Position, Reply, SharedStore, StoreError, Switch, SyncKind, SyncReply,
+};
+use tagcache::tag::EVERYTHING;
+use tagcache::variant::Address;
+use tokio::time::{Instant, sleep};
+
+use super::Dice;
+
+const LONGEST_WINDOW: Duration = Duration::from_millis(20);
+
+/// What a snapshot of the store holds.
+#[derive(Clone, Default)]
+struct Data {
+    clock: Clock,
+    epoch: Clock,
+    server: u32,
+    versions: BTreeMap<String, Clock>,
+    entries: BTreeMap<[u8; 32], (Clock, Arc<Entry>)>,
+    log: Vec<LogRecord>,
+    windows: BTreeMap<usize, Duration>,
+}
+
+#[derive(Default)]
+pub struct Server {
+    data: Data,
+    snapshot: Data,
+    id: u32,
+    wary_until: Option<Instant>,
+}
+
+impl Server {
+    fn is_trusted(&self, at: Position) -> bool {
+        let data = &self.data;
+        data.epoch > 0
+            && data.server == self.id
+            && data.clock >= at.cursor
+            && (data.epoch == at.epoch || data.epoch > at.cursor)
+    }
+
+    /// The model has no wall clock, so a new epoch may reuse clock values: the hardest case.
+    fn ensure_epoch(&mut self, at: Position) {
+        if !self.is_trusted(at) {
+            let data = &mut self.data;
+            data.clock = data.clock.max(at.cursor) + 1;
+            data.epoch = data.clock;
+            data.server = self.id;
+            self.wary_until = Some(Instant::now() + LONGEST_WINDOW);
+            data.log.clear();
+            data.versions.insert(EVERYTHING.into(), data.clock);
+        }
+    }
+
+    fn accepts(&mut self, at: Position, entry: &Entry, stamp: Clock) -> bool {
+        if !self.is_trusted(at) {
+            return false;
+        }
+        let data = &mut self.data;
+        let newest =
+            entry.tags().iter().map(|tag| *data.versions.entry(tag.into()).or_insert(data.clock)).max();
+        let since: Vec<_> = data.log.iter().filter(|record| record.clock > stamp).collect();
+        let names_ours = |record: &&LogRecord| {
+            record.invalidation.tags.iter().any(|tag| entry.tags().iter().any(|ours| ours == tag))
+        };
+        let can_advance = stamp + since.len() as u64 == data.clock && !since.iter().any(names_ours);
+        (data.epoch..=data.clock).contains(&stamp) && (newest <= Some(stamp) || can_advance)
+    }
+
+    fn largest_window(&self) -> Duration {
+        let wary = self.wary_until.map(|until| until.saturating_duration_since(Instant::now()));
+        self.data.windows.values().copied().chain(wary).max().unwrap_or_default()
+    }
+
+    pub fn misbehave(&mut self, dice: &Dice) {
+        let data = &mut self.data;
+        match dice.below(20) {
+            0..=7 => data.log.clear(),
+            8..=11 => data.versions.retain(|_, _| dice.below(6) != 0),
+            12..=14 => data.entries.retain(|_, _| dice.below(6) != 0),
+            15..=17 => self.snapshot = data.clone(),
+            18 => {
+                *data = self.snapshot.clone();
+                self.id += 1;
+            }
+            _ => *data = Data::default(),
+        }
+    }
+}
+
+/// One replica's view of the server.
+pub struct Model {
+    pub server: Arc<Mutex<Server>>,
+    pub dice: Dice,
+    pub replica: usize,
+    pub window: Duration,
+}
+
+impl Model {
+    /// Runs a step atomically, somewhere between the call and its reply, or even after the caller gave up.
+    fn call<T: Send + 'static>(
+        &self,
+        step: impl FnOnce(&mut Server) -> T + Send + 'static,
+    ) -> Reply<'static, T> {
+        let server = self.server.clone();
+        let dice = self.dice.clone();
+        let luck = dice.below(400);
+        let slowest = if dice.below(20) == 0 { 15 } else { 1 };
+        let running = tokio::spawn(async move {
+            dice.pause(slowest).await;
+            let reply = (luck != 0).then(|| step(&mut server.lock()));
+            sleep(Duration::from_micros(1)).await;
+            dice.pause(slowest).await;
+            reply
+        });
+        async move {
+            let reply = if luck == 1 { None } else { running.await.unwrap().filter(|_| luck != 2) };
+            reply.ok_or(StoreError::Unavailable("lost".into()))
+        }
+        .boxed()
+    }
+}
+
+fn copy(entry: &Entry, stamp: Clock) -> Arc<Entry> {
+    Arc::new(Entry::new(entry.content.clone(), entry.tags(), stamp))
+}
+
+impl SharedStore for Model {
+    fn sync(&self, at: Position, _: SyncKind) -> Reply<'_, SyncReply> {
+        let (replica, window) = (self.replica, self.window);
+        self.call(move |server| {
+            server.ensure_epoch(at);
+            server.data.windows.insert(replica, window);
+            let mut unread = server.data.log.iter().filter(|record| record.clock > at.cursor).cloned();
+            let (records, complete) = (unread.by_ref().take(3).collect(), unread.next().is_none());
+            let Data { epoch, clock, .. } = server.data;
+            SyncReply {
+                epoch,
+                clock,
+                records,
+                complete,
+                largest_window: server.largest_window(),
+                ..SyncReply::default()
+            }
+        })
+    }
+
+    fn invalidate<'a>(&'a self, at: Position, invalidation: &'a Invalidation) -> Reply<'a, Duration> {
+        let invalidation = invalidation.clone();
+        self.call(move |server| {
+            server.ensure_epoch(at);
+            let data = &mut server.data;
+            data.clock += 1;
+            for tag in invalidation.tags.iter() {
+                data.versions.entry(tag.into()).and_modify(|version| *version = data.clock);
+            }
+            data.log.push(LogRecord { clock: data.clock, time: 0, invalidation });
+            server.largest_window()
+        })
+    }
+
+    fn read(&self, at: Position, address: Address) -> Reply<'_, Option<Arc<Entry>>> {
+        self.call(move |server| {
+            let (stamp, entry) = server
+                .data
+                .entries
+                .get(&<[u8; 32]>::from(address.primary))
+                .filter(|_| server.is_trusted(at))?;
+            let is_valid = entry
+                .tags()
+                .iter()
+                .all(|tag| server.data.versions.get(tag).is_some_and(|version| version <= stamp));
+            is_valid.then(|| copy(entry, at.cursor))
+        })
+    }
+
+    fn write<'a>(&'a self, at: Position, key: Key, entry: &'a Entry) -> Reply<'a, bool> {
+        let entry = copy(entry, entry.stamp());
+        let stamp = entry.stamp();
+        self.call(move |server| {
+            let accepted = server.accepts(at, &entry, stamp);
+            server.data.entries.extend(accepted.then_some((key.into(), (server.data.clock, entry))));
+            accepted
+        })
+    }
+
+    fn verify<'a>(&'a self, at: Position, entry: &'a Entry) -> Reply<'a, bool> {
+        let entry = copy(entry, entry.stamp());
+        self.call(move |server| server.accepts(at, &entry, entry.stamp()))
+    }
+
+    fn remove(&self, address: Address) -> Reply<'_, ()> {
+        self.call(move |server| _ = server.data.entries.remove(&<[u8; 32]>::from(address.primary)))
+    }
+
+    fn set_bypass(&self, _: Switch) -> Reply<'_, ()> {
+        unreachable!("the simulation never bypasses")
+    }
+
+    fn deregister(&self) -> Reply<'_, ()> {
+        unreachable!("simulated replicas never leave")
+    }
+}
