@@ -101,7 +101,7 @@ fn check_headers(mut headers: HeaderMap) {
         method: &Method::DELETE,
         host: "api",
         path: "/a/b",
-        secrets: &credentials.ended_by(&headers, NOW),
+        secrets: &credentials.ended_by(&headers, &RESPONSE_RULES, NOW),
         route_tags: &tags::read(&headers, |_| true).unwrap_or_default(),
         tag_headers: &names,
         upstream_host: "origin",

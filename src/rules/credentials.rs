@@ -3,6 +3,8 @@
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use smallvec::SmallVec;
 
+use super::response::{Owner, ResponseRules};
+use super::roles::CredentialRole;
 use super::{cookies, fields, jwt};
 use crate::key::{Key, KeyBuilder};
 use crate::tag::TagList;
@@ -14,18 +16,19 @@ pub struct Credentials {
     headers: SmallVec<[(HeaderName, HeaderValue); 1]>,
     /// Those that `cache.key_headers` names, which is as good as a `Vary` on them.
     keyed: Vec<HeaderName>,
+    tenants: Vec<HeaderName>,
 }
 
 impl Credentials {
-    pub fn push(&mut self, name: HeaderName, value: HeaderValue) {
+    pub fn push(&mut self, role: CredentialRole, name: HeaderName, value: HeaderValue) {
+        match role {
+            CredentialRole::Keyed => self.keyed.push(name.clone()),
+            CredentialRole::Tenant => self.tenants.push(name.clone()),
+            CredentialRole::Secret | CredentialRole::Doubtful | CredentialRole::Routing => {}
+        }
         // Sorted by name, and stable within one, so that the order of headers does not split entries.
         let at = self.headers.partition_point(|(other, _)| other.as_str() <= name.as_str());
         self.headers.insert(at, (name, value));
-    }
-
-    pub fn push_keyed(&mut self, name: HeaderName, value: HeaderValue) {
-        self.keyed.push(name.clone());
-        self.push(name, value);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -58,14 +61,17 @@ impl Credentials {
     }
 
     /// Each cookie and each other header, so that a log-out that carries further ones still counts.
+    /// A tenant counts only where nothing else names the caller.
     pub fn secrets(&self) -> Secrets {
-        self.cookies().chain(self.other_headers().map(|(name, value)| without_scheme(name, value))).collect()
+        let has_only_tenants = self.tenants.len() == self.headers.len();
+        let own = self.other_headers().filter(|(name, _)| has_only_tenants || !self.tenants.contains(name));
+        self.cookies().chain(own.map(|(name, value)| without_scheme(name, value))).collect()
     }
 
     /// Those that a response clears or replaces, as a log-out does.
-    pub fn ended_by(&self, response: &HeaderMap, now: Millis) -> Secrets {
+    pub fn ended_by(&self, response: &HeaderMap, rules: &ResponseRules, now: Millis) -> Secrets {
         let is_replaced = |(name, value): &&(HeaderName, HeaderValue)| {
-            response.get_all(name).iter().any(|issued| issued != value)
+            response.get_all(name).iter().any(|issued| issued != value) && rules.owner(name) == Owner::Client
         };
         let replaced =
             self.other_headers().filter(is_replaced).map(|(name, value)| without_scheme(name, value));

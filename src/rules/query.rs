@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::credentials::Secrets;
 use super::pattern::Patterns;
 use super::roles::{OwnNames, header_patterns, header_spelling};
-use super::{jwt, known};
+use super::{jwt, known, secrets};
 
 #[derive(Debug)]
 pub struct QueryRules {
@@ -16,8 +16,8 @@ pub struct QueryRules {
 impl QueryRules {
     pub fn new(own: OwnNames<'_>) -> Self {
         Self {
-            secret: header_patterns(own.credential_headers, &[known::SECRET_CREDENTIALS]),
-            plain: header_patterns(own.exempt_headers, &[known::PLAIN_PARAMETERS, known::PAGING_TOKENS]),
+            secret: header_patterns(own.credential_headers, &[known::SECRET_PARAMETERS]),
+            plain: header_patterns(own.exempt_headers, &[]),
         }
     }
 
@@ -25,7 +25,7 @@ impl QueryRules {
     pub fn secrets(&self, query: Option<&str>) -> Secrets {
         let is_secret = |(name, value): &(Cow<'_, str>, Cow<'_, str>)| {
             let name = header_spelling(name);
-            (self.secret.matches(&name) && !self.plain.matches(&name))
+            ((secrets::is_secret(&name) || self.secret.matches(&name)) && !self.plain.matches(&name))
                 || jwt::expiry(value.as_bytes()).is_some()
         };
         let pairs = form_urlencoded::parse(query.unwrap_or_default().as_bytes());

@@ -68,7 +68,7 @@ impl RequestRules {
             take_hop_by_hop(headers, &mut scan);
         }
         if has_cookies && let Some(line) = self.cookies.counted(headers) {
-            scan.credentials.push(header::COOKIE, line);
+            scan.credentials.push(CredentialRole::Secret, header::COOKIE, line);
         }
         // The order of the headers must not split entries.
         if scan.keyed.len() > 1 {
@@ -85,14 +85,11 @@ impl RequestRules {
 impl Scan {
     fn add_credential(&mut self, role: CredentialRole, name: &HeaderName, value: &HeaderValue) {
         match role {
-            CredentialRole::Caller => {}
-            CredentialRole::Tenant => self.unknown.push(name.clone()),
+            CredentialRole::Secret => {}
+            CredentialRole::Doubtful | CredentialRole::Tenant => self.unknown.push(name.clone()),
             CredentialRole::Routing | CredentialRole::Keyed => self.keyed.push((name.clone(), value.clone())),
         }
-        match role {
-            CredentialRole::Keyed => self.credentials.push_keyed(name.clone(), value.clone()),
-            _ => self.credentials.push(name.clone(), value.clone()),
-        }
+        self.credentials.push(role, name.clone(), value.clone());
     }
 }
 

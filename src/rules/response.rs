@@ -2,10 +2,10 @@
 
 use http::{HeaderMap, HeaderName, header};
 
-use super::known;
 use super::memo::Memo;
 use super::pattern::Patterns;
 use super::roles::{OwnNames, header_patterns, header_spelling};
+use super::{known, secrets};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Owner {
@@ -25,8 +25,6 @@ pub struct ResponseRules {
     per_exchange: Patterns,
     ignored: Patterns,
     no_secrets: Patterns,
-    secrets: Patterns,
-    paging_tokens: Patterns,
     memo: Memo<Owner>,
 }
 
@@ -35,11 +33,13 @@ impl ResponseRules {
         Self {
             consumed,
             own_secrets: header_patterns(own.credential_headers, &[]),
-            per_exchange: Patterns::of(&[known::TRACING_HEADERS, known::EXCHANGE_HEADERS]),
+            per_exchange: Patterns::of(&[
+                known::TRACING_HEADERS,
+                known::ADDRESS_HEADERS,
+                known::EXCHANGE_HEADERS,
+            ]),
             ignored: header_patterns(own.ignored_headers, &[]),
             no_secrets: header_patterns(own.exempt_headers, &[known::NO_SECRETS]),
-            secrets: Patterns::of(&[known::SECRET_HEADERS]),
-            paging_tokens: Patterns::of(&[known::PAGING_TOKENS]),
             memo: Memo::default(),
         }
     }
@@ -68,15 +68,12 @@ impl ResponseRules {
         } else if self.per_exchange.matches(&name) || self.ignored.names(&name) {
             // An origin that echoes an ignored header would show one client's value to the others.
             Owner::Exchange
-        } else if self.own_secrets.matches(&name) || self.is_secret(&name) {
+        } else if self.own_secrets.matches(&name)
+            || (secrets::is_secret(&name) && !self.no_secrets.matches(&name))
+        {
             Owner::Client
         } else {
             Owner::Response
         }
-    }
-
-    fn is_secret(&self, name: &str) -> bool {
-        let is_token = name.contains("token") && !self.paging_tokens.matches(name);
-        (is_token || self.secrets.matches(name)) && !self.no_secrets.matches(name)
     }
 }

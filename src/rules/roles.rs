@@ -3,10 +3,10 @@
 use foldhash::HashMap;
 use http::HeaderName;
 
-use super::fields;
 use super::known::{self, List};
 use super::memo::Memo;
 use super::pattern::Patterns;
+use super::{fields, secrets};
 
 const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 /// Classified ahead of time, with every name that the lists spell out.
@@ -46,9 +46,11 @@ pub enum Role {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CredentialRole {
-    /// Says who calls.
-    Caller,
-    /// Says whose data the caller wants, so it also selects as an unknown header does.
+    /// Proves who calls, and does nothing else.
+    Secret,
+    /// Has a word of a credential in its name. It may also choose data, so it selects as an unknown header does.
+    Doubtful,
+    /// Says whose data the caller wants. It selects too, and many callers share its value.
     Tenant,
     /// Also a routing header, such as `X-Forwarded-User`.
     Routing,
@@ -76,7 +78,8 @@ pub struct Roles {
 impl Roles {
     pub fn new(own: OwnNames<'_>) -> Self {
         let lists = Lists::new(own);
-        let listed = [known::TRACING_HEADERS, known::HARMLESS_HEADERS, known::ROUTING_HEADERS];
+        let listed =
+            [known::TRACING_HEADERS, known::ADDRESS_HEADERS, known::HARMLESS_HEADERS, known::ROUTING_HEADERS];
         let usual = listed.into_iter().flat_map(List::names).chain(USUAL_HEADERS.split_whitespace());
         let usual = usual.filter_map(|name| name.parse().ok()).map(|name| {
             let role = lists.classify(&name);
@@ -102,7 +105,7 @@ struct Lists {
     harmless: Patterns,
     routing: Patterns,
     workloads: Patterns,
-    callers: Patterns,
+    words: Patterns,
     tenants: Patterns,
 }
 
@@ -113,10 +116,14 @@ impl Lists {
             ignored: header_patterns(own.ignored_headers, &[]),
             own_credentials: header_patterns(own.credential_headers, &[]),
             exempt: header_patterns(own.exempt_headers, &[known::PLAIN_HEADERS]),
-            harmless: Patterns::of(&[known::TRACING_HEADERS, known::HARMLESS_HEADERS]),
+            harmless: Patterns::of(&[
+                known::TRACING_HEADERS,
+                known::ADDRESS_HEADERS,
+                known::HARMLESS_HEADERS,
+            ]),
             routing: Patterns::of(&[known::ROUTING_HEADERS]),
             workloads: Patterns::of(&[known::WORKLOAD_HEADERS]),
-            callers: Patterns::of(&[known::SECRET_CREDENTIALS, known::CALLER_CREDENTIALS]),
+            words: Patterns::of(&[known::CREDENTIAL_WORDS]),
             tenants: Patterns::of(&[known::TENANT_CREDENTIALS]),
         }
     }
@@ -145,8 +152,9 @@ impl Lists {
         let is_cleared = self.exempt.matches(name)
             || self.ignored.names(name)
             || self.harmless.matches(name)
-            || self.workloads.matches(name);
-        !is_cleared && (self.callers.matches(name) || self.tenants.matches(name))
+            || self.workloads.matches(name)
+            || secrets::is_paging_token(name);
+        !is_cleared && (self.words.matches(name) || self.tenants.matches(name))
     }
 
     fn credential_role(&self, name: &str) -> CredentialRole {
@@ -154,10 +162,14 @@ impl Lists {
             CredentialRole::Keyed
         } else if self.routing.matches(name) {
             CredentialRole::Routing
-        } else if self.tenants.matches(name) {
-            CredentialRole::Tenant
         } else {
-            CredentialRole::Caller
+            let is_secret =
+                name == "cookie" || self.own_credentials.matches(name) || secrets::is_secret(name);
+            match (is_secret, self.tenants.matches(name)) {
+                (true, false) => CredentialRole::Secret,
+                (false, true) => CredentialRole::Tenant,
+                _ => CredentialRole::Doubtful,
+            }
         }
     }
 

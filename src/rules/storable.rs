@@ -78,7 +78,7 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Cause>
     if let Some((_, reason)) = refusals.into_iter().find(|(applies, _)| *applies) {
         return Err(reason.into());
     }
-    if !credentials.ended_by(headers, timing.date).is_empty() {
+    if !credentials.ended_by(headers, rules, timing.date).is_empty() {
         return Err(Reason::LogOut.into());
     }
     if let Some(name) = rules.first_secret(headers) {

@@ -29,8 +29,11 @@ async fn a_credential_in_the_query_ends_entries_as_one_in_a_header_does(redis: O
     let urls = [
         "/a?api_key=k%2B1",
         "/b?x=1&privateToken=k+1",
+        "/c?page_access_token=k+1",
+        "/d?PHPSESSID=k+1",
         "/a?api_key=k2",
         "/a?author=k%2B1",
+        "/a?projectKey=k%2B1",
         "/a?page_token=k%2B1",
     ];
     let log_outs: [(&str, Headers<'_>); 2] =
@@ -38,7 +41,7 @@ async fn a_credential_in_the_query_ends_entries_as_one_in_a_header_does(redis: O
     for (log_out, headers) in log_outs {
         proxy.warm(&urls, &[]).await;
         proxy.send("DELETE", log_out, headers).await;
-        assert_eq!(proxy.hits_among(&urls, &[]).await, urls[2..], "{log_out}");
+        assert_eq!(proxy.hits_among(&urls, &[]).await, urls[4..], "{log_out}");
     }
     proxy.warm(&["/me"], &[ALICE]).await;
     proxy.send("POST", "/out?oauth_token=alice", &[]).await;
@@ -176,6 +179,26 @@ async fn a_write_ends_the_entries_of_its_credential_alone() {
     proxy.send("POST", "/logout", &[("cookie", "csrftoken=b; sid=1")]).await;
     for (url, caller) in callers {
         assert_eq!(proxy.get_with(url, &[caller]).await.is_hit(), caller == BOB, "{url} {caller:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_write_spares_the_other_callers_of_its_tenant() {
+    let origin = Origin::with(&[("cache-control", "max-age=60"), ("x-org-id", "its-number")]).await;
+    let proxy = Proxy::start(&origin, &format!("{NO_SETTLE}{PARTITIONED}")).await;
+    let tenant = ("x-org-id", "acme");
+    let callers: [Headers<'_>; 3] = [&[ALICE, tenant], &[BOB, tenant], &[tenant]];
+    for writer in callers {
+        for caller in callers {
+            proxy.warm(&["/me"], caller).await;
+        }
+        proxy.send("POST", "/other", writer).await;
+        for caller in callers {
+            assert_eq!(
+                proxy.get_with("/me", caller).await.reason(),
+                if caller == writer { "invalidated" } else { "hit" }
+            );
+        }
     }
 }
 

@@ -34,8 +34,14 @@ const OTHER_ROUTE_SETTINGS: &str =
 async fn keys_are_these_whatever_other_settings_say() {
     let questions = [
         ("/plain", "d02a85e8a1d154333d32edd5c348e43cdba8334d355a7ce3c3fd9f4606b4c8ed"),
-        ("/books/1%3Fb%3D2%26a%3D1%26utm_x%3D3&header=X-Region:eu&header=Origin:https://app.test", "93d5d4c611117af74918dece56fb973596e7e44f5150d0cd92bac645245961c7"),
-        ("/me&header=Authorization:Bearer+ann&header=Cookie:theme%3Ddark;sid%3D1", "c01f710e50e1de5f38f28b825dbb3f16c2d9193f92c514979f773951870cc7c1"),
+        (
+            "/books/1%3Fb%3D2%26a%3D1%26utm_x%3D3&header=X-Region:eu&header=Origin:https://app.test",
+            "93d5d4c611117af74918dece56fb973596e7e44f5150d0cd92bac645245961c7",
+        ),
+        (
+            "/me&header=Authorization:Bearer+ann&header=Cookie:theme%3Ddark;sid%3D1",
+            "c01f710e50e1de5f38f28b825dbb3f16c2d9193f92c514979f773951870cc7c1",
+        ),
     ];
     for settings in [SETTINGS.to_owned(), format!("{OTHER_SETTINGS}{SETTINGS}{OTHER_ROUTE_SETTINGS}")] {
         // Nothing listens there, and explain gives the key all the same.
@@ -56,7 +62,10 @@ async fn a_variant_is_selected_by_this_digest() {
     let proxy = Proxy::on(Some(&redis), &origin, "").await;
     proxy.get_with("/", &[("x-shop", "north"), ("accept-language", "DE, en"), ("user-agent", "any")]).await;
     let value: Vec<u8> = redis.call(&["HGET", &redis.entry_keys().await[0], "value"]).await;
-    assert_eq!(codec::decode(&value).unwrap().variant.selection.unwrap().to_string(), "3188abec2f1949c8142b71ad66077e1e2d3df04f3fb5965b03d3d3bd6cc1fd40");
+    assert_eq!(
+        codec::decode(&value).unwrap().variant.selection.unwrap().to_string(),
+        "3188abec2f1949c8142b71ad66077e1e2d3df04f3fb5965b03d3d3bd6cc1fd40"
+    );
 }
 
 #[test]

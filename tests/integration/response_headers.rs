@@ -19,7 +19,7 @@ async fn a_response_that_issues_a_secret_is_not_stored(redis: Option<&Redis>) {
     let settings = "credentials = { headers = ['x-badge'], exempt_headers = ['x-build-token'] }";
     let proxy = Proxy::on(redis, &origin, settings).await;
     let secrets = "access-token x_refresh_token x-amzn-remapped-authorization mcp-session-id x-xsrf-token \
-        x-next-csrf-token x-subject-token x-api-key replay-nonce x-badge";
+        x-next-csrf-token x-subject-token x-api-key replay-nonce x-sid x-auth-tokens jenkins-crumb x-badge";
     for name in secrets.split_whitespace() {
         for _ in 0..2 {
             let reply = proxy.get(&format!("/{name}")).await;
@@ -39,7 +39,7 @@ async fn only_the_client_that_was_forwarded_sees_its_exchange(redis: Option<&Red
     let origin = Origin::new(named_by_url).await;
     let proxy = Proxy::on(redis, &origin, "cache.ignore_headers = ['x-tick']").await;
     let names = "x-correlation-id x-amzn-requestid traceresponse x-b3-traceid server-timing x-runtime \
-        ratelimit x-ratelimit-remaining-tokens x-rate-limit-reset x-tick";
+        ratelimit x-ratelimit-remaining-tokens x-rate-limit-reset x-real-ip x-tick";
     for name in names.split_whitespace() {
         let url = format!("/{name}");
         origin.hold();

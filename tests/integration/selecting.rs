@@ -8,7 +8,7 @@ use crate::support::{Headers, Origin, Proxy, Redis, respond};
 
 crate::on_both_stores!(
     an_unknown_header_selects_unless_the_origin_answers_for_its_vary,
-    a_tenant_selects_even_where_callers_share,
+    a_tenant_or_a_doubtful_credential_selects_even_where_callers_share,
     waiters_with_other_headers_get_their_own_response,
     ordinary_infrastructure_hits,
     a_mesh_identity_selects_and_is_no_credential,
@@ -56,7 +56,9 @@ async fn an_unknown_header_selects_unless_the_origin_answers_for_its_vary(redis:
         ("/revalidated", &[control("no-cache"), ("reply-etag", "\"1\"")], "expired"),
     ];
     for (path, script, outcome) in cases {
-        for name in ["x-shop", "accept", "accept-language", "x_grade", "api-version", "sec-roles"] {
+        for name in
+            ["x-shop", "accept", "accept-language", "x_grade", "api-version", "sec-roles", "x-page-token"]
+        {
             let url = format!("{path}?{name}");
             let get = async |more: Headers<'_>| proxy.get_with(&url, &[script, more].concat()).await;
             let first = get(&[(name, "north")]).await;
@@ -71,10 +73,13 @@ async fn an_unknown_header_selects_unless_the_origin_answers_for_its_vary(redis:
     }
 }
 
-async fn a_tenant_selects_even_where_callers_share(redis: Option<&Redis>) {
+async fn a_tenant_or_a_doubtful_credential_selects_even_where_callers_share(redis: Option<&Redis>) {
     let proxy = Proxy::on(redis, &origin().await, ROUTES).await;
     let bob = ("authorization", "Bearer bob");
-    for name in ["x-workspace", "openai-organization", "x-grafana-org-id", "impersonate-uid", "x-run-as"] {
+    let tenants = ["x-workspace", "openai-organization", "x-grafana-org-id", "impersonate-uid", "x-run-as"];
+    for name in
+        tenants.into_iter().chain(["x-target-user", "x-sort-key", "x-client-locale", "x-tenant-token"])
+    {
         let stated = [("reply-cache-control", "max-age=60"), (name, "1")];
         assert_eq!(proxy.get_with("/stated", &stated).await.reason(), format!("credentials:{name}"));
 

@@ -15,7 +15,9 @@ pub async fn after_log_out(proxy: &Proxy, exchange: &Exchange, answer: Answer) -
     // Such a response is never stored, so only one from the origin can be it.
     let Some(response) = answer.origin_response().filter(|_| !credentials.is_empty()) else { return answer };
     let mut tags = TagList::default();
-    credentials.ended_by(response.headers(), wall_time()).add_tags(&mut tags);
+    credentials
+        .ended_by(response.headers(), &exchange.config().response_rules, wall_time())
+        .add_tags(&mut tags);
     if tags.is_empty() {
         return answer;
     }

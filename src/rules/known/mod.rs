@@ -10,17 +10,17 @@ impl List {
     }
 }
 
-pub const TRACING_HEADERS: List = List(include_str!("tracing-headers.txt"));
-pub const HARMLESS_HEADERS: List = List(include_str!("harmless-headers.txt"));
-pub const ROUTING_HEADERS: List = List(include_str!("routing-headers.txt"));
-pub const WORKLOAD_HEADERS: List = List(include_str!("workload-headers.txt"));
-pub const PLAIN_HEADERS: List = List(include_str!("plain-headers.txt"));
-pub const SECRET_CREDENTIALS: List = List(include_str!("secret-credentials.txt"));
-pub const CALLER_CREDENTIALS: List = List(include_str!("caller-credentials.txt"));
-pub const TENANT_CREDENTIALS: List = List(include_str!("tenant-credentials.txt"));
-pub const IGNORED_COOKIES: List = List(include_str!("ignored-cookies.txt"));
+pub const ADDRESS_HEADERS: List = List(include_str!("address-headers.txt"));
+pub const CREDENTIAL_WORDS: List = List(include_str!("credential-words.txt"));
 pub const EXCHANGE_HEADERS: List = List(include_str!("exchange-headers.txt"));
-pub const SECRET_HEADERS: List = List(include_str!("secret-headers.txt"));
-pub const PAGING_TOKENS: List = List(include_str!("paging-tokens.txt"));
+pub const HARMLESS_HEADERS: List = List(include_str!("harmless-headers.txt"));
+pub const IGNORED_COOKIES: List = List(include_str!("ignored-cookies.txt"));
 pub const NO_SECRETS: List = List(include_str!("no-secrets.txt"));
-pub const PLAIN_PARAMETERS: List = List(include_str!("plain-parameters.txt"));
+pub const PAGING_TOKENS: List = List(include_str!("paging-tokens.txt"));
+pub const PLAIN_HEADERS: List = List(include_str!("plain-headers.txt"));
+pub const ROUTING_HEADERS: List = List(include_str!("routing-headers.txt"));
+pub const SECRET_NAMES: List = List(include_str!("secret-names.txt"));
+pub const SECRET_PARAMETERS: List = List(include_str!("secret-parameters.txt"));
+pub const TENANT_CREDENTIALS: List = List(include_str!("tenant-credentials.txt"));
+pub const TRACING_HEADERS: List = List(include_str!("tracing-headers.txt"));
+pub const WORKLOAD_HEADERS: List = List(include_str!("workload-headers.txt"));
