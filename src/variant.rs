@@ -19,6 +19,16 @@ pub struct Vary {
     pub is_strict: bool,
 }
 
+impl Vary {
+    /// Selects by all that either selects by.
+    pub fn joined(self, other: &Self) -> Self {
+        let mut names = [self.names, other.names.clone()].concat();
+        names.sort_by(|a, b| a.as_str().cmp(b.as_str()));
+        names.dedup();
+        Self { names: names.into(), is_strict: self.is_strict || other.is_strict }
+    }
+}
+
 /// The requests that an entry is for.
 #[derive(Debug, Default, PartialEq)]
 pub struct Variant {

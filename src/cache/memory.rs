@@ -87,7 +87,7 @@ impl Memory {
         Ok(Self { items, lists: Arc::default(), max_variants })
     }
 
-    fn entry(&self, key: &Key) -> Option<Arc<Entry>> {
+    pub fn entry(&self, key: &Key) -> Option<Arc<Entry>> {
         match self.items.get(key)?.item {
             Item::Entry(entry) => Some(entry),
             Item::Variants(_) => None,

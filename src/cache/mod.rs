@@ -77,6 +77,17 @@ impl Cache {
         Found { address, entry }
     }
 
+    /// How a new variant must be selected to stand beside the fresh ones of its URL. An origin may send
+    /// each with another `Vary`, and they would otherwise replace each other.
+    pub fn common_vary(&self, primary: Key, own: Vary, now: Millis) -> Vary {
+        let is_live =
+            |first: &Arc<Entry>| first.is_fresh(now) && self.coherence.check(first) == Validity::Valid;
+        match self.memory.entry(&primary).filter(is_live) {
+            Some(first) => own.joined(&first.content.variant.vary),
+            None => own,
+        }
+    }
+
     /// The variants of a URL that memory knows of.
     pub fn variants(&self, primary: Key) -> Vec<Arc<Variant>> {
         self.memory.variants(primary)

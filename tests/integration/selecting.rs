@@ -10,6 +10,7 @@ crate::on_both_stores!(
     an_unknown_header_selects_unless_the_origin_answers_for_its_vary,
     a_tenant_or_a_doubtful_credential_selects_even_where_callers_share,
     waiters_with_other_headers_get_their_own_response,
+    variants_with_different_vary_stand_side_by_side,
     ordinary_infrastructure_hits,
     a_mesh_identity_selects_and_is_no_credential,
     ignored_headers_leave_the_variant_and_the_key,
@@ -110,6 +111,22 @@ async fn waiters_with_other_headers_get_their_own_response(redis: Option<&Redis>
         assert_eq!(reply.unwrap().text(), shop);
     }
     assert_eq!(origin.count(), 3);
+}
+
+async fn variants_with_different_vary_stand_side_by_side(redis: Option<&Redis>) {
+    let origin = origin().await;
+    let proxy = Proxy::on(redis, &origin, "").await;
+    let requests: [Headers<'_>; 2] =
+        [&[TAGGED, ("accept", "a")], &[TAGGED, ("accept", "b"), ("reply-vary", "x-l")]];
+    for request in requests.repeat(2) {
+        proxy.get_with("/", request).await;
+    }
+    let other = Proxy::on(redis, &origin, "").await;
+    for replica in [&proxy].into_iter().chain(redis.map(|_| &other)) {
+        for request in requests {
+            assert_eq!(replica.get_with("/", request).await.reason(), "hit");
+        }
+    }
 }
 
 async fn ordinary_infrastructure_hits(redis: Option<&Redis>) {

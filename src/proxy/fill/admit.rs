@@ -103,11 +103,12 @@ impl Admitted {
                 && !is_hidden_tags
                 && !unshared.contains_key(name)
         };
+        let vary = read.proxy.cache.common_vary(read.key.digest, terms.vary, timing.received);
         let content = Content {
             status,
             headers: Headers::pack(headers, is_stored),
             body: Bytes::new(),
-            variant: read.exchange.chooser().variant(terms.vary).shared(),
+            variant: read.exchange.chooser().variant(vary).shared(),
             public: terms.public,
             compressible,
             lifetime: terms.lifetime,

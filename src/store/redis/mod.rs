@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use http::HeaderName;
 
 use self::link::Link;
 use self::script::{BYPASS, INVALIDATE, PROBE, READ, SYNC, WRITE};
@@ -20,7 +21,7 @@ use crate::entry::{Clock, Entry};
 use crate::key::Key;
 use crate::tag::{EVERYTHING, TagList};
 use crate::time::{Millis, millis, steady_time};
-use crate::variant::Address;
+use crate::variant::{Address, Vary};
 
 pub struct RedisStore {
     link: Link,
@@ -88,7 +89,9 @@ impl RedisStore {
         let tags = entry.tags();
         let json = serde_json::Value::from_iter(tags.iter()).to_string();
         let keys = (&self.core_keys, entry_keys, self.tag_keys(tags));
-        let own = (entry.stamp(), json, ttl, value, selection_field(entry.content.variant.selection));
+        let variant = &entry.content.variant;
+        let own =
+            (entry.stamp(), json, ttl, value, selection_field(variant.selection), vary_field(&variant.vary));
         let call = |detection| WRITE.call(5 + tags.len(), keys, (self.caller(at, detection), own));
         self.link.data(&WRITE, call).await
     }
@@ -97,6 +100,11 @@ impl RedisStore {
 /// Tells the variants of one URL apart. The whole digest, in the entry's value, has the last word.
 fn selection_field(selection: Option<Key>) -> String {
     selection.map_or_else(String::new, |selection| format!("{:x}", selection.short()))
+}
+
+fn vary_field(vary: &Vary) -> String {
+    let names = vary.names.iter().map(HeaderName::as_str);
+    names.chain(vary.is_strict.then_some("*")).collect::<Vec<_>>().join(",")
 }
 
 impl SharedStore for RedisStore {

@@ -1,9 +1,10 @@
--- KEYS[4..5]: the entry's primary and secondary key. KEYS[6..]: its tags. ARGV[5..9]: the stamp, the tags
--- as JSON, the time to live, the value, which is empty when the tags are only to be checked, and the variant.
--- Returns 1, or 0 for a refusal.
+-- KEYS[4..5]: the entry's primary and secondary key. KEYS[6..]: its tags. ARGV[5..10]: the stamp, the tags
+-- as JSON, the time to live, the value, which is empty when the tags are only to be checked, the variant,
+-- and what selects it. Returns 1, or 0 for a refusal.
 
 local PRIMARY, SECONDARY, FIRST_TAG = KEYS[4], KEYS[5], 6
-local stamp, tags, ttl, value, variant = whole(ARGV[5]), decode_tags(ARGV[6]), whole(ARGV[7]), ARGV[8], ARGV[9]
+local stamp, tags, ttl, value = whole(ARGV[5]), decode_tags(ARGV[6]), whole(ARGV[7]), ARGV[8]
+local variant, vary = ARGV[9], ARGV[10]
 local PAGE, MAX_RECORDS, MAX_BYTES = 16, 256, 256 * 1024
 
 if not (stamp and tags and #tags == #KEYS - FIRST_TAG + 1 and ttl and ttl > 0 and whole(max_ttl)) then
@@ -41,9 +42,10 @@ end
 if stamp < epoch or stamp > clock or (newest > stamp and not can_advance()) then return 0 end
 
 if value ~= '' then
-  local first = redis.call('HGET', PRIMARY, 'variant')
-  local entry = first and first ~= '' and first ~= variant and SECONDARY or PRIMARY
-  redis.call('HSET', entry, 'clock', version, 'tags', ARGV[6], 'value', value, 'epoch', state[1], 'variant', variant)
+  local first = redis.call('HMGET', PRIMARY, 'vary', 'variant')
+  local entry = first[1] == vary and first[2] ~= variant and SECONDARY or PRIMARY
+  redis.call('HSET', entry, 'clock', version, 'tags', ARGV[6], 'value', value, 'epoch', state[1],
+    'vary', vary, 'variant', variant)
   redis.call('PEXPIRE', entry, text(math.min(ttl, tonumber(max_ttl))))
   if entry ~= SECONDARY then redis.call('DEL', SECONDARY) end
 end
