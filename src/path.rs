@@ -46,9 +46,8 @@ impl CanonicalPath {
     /// Also reads `/books/01`, `/books/1;v=2` and `/books(1)` as `/books/1`, and `/books/1:archive` as a
     /// path below it.
     pub fn lenient(path: &str) -> Self {
-        let decoded = decoded(path);
-        let segments = decoded.split(['/', '\\']).map(without_matrix_parameters).flat_map(split_key);
-        let structure = Self::join(segments.flat_map(|segment| segment.split(':')).map(str::trim));
+        let segments: Vec<_> = path.split(['/', '\\']).map(decoded).collect();
+        let structure = Self::join(segments.iter().flat_map(|segment| lenient_parts(segment)).map(str::trim));
         let ids: Vec<_> = structure.0.split('/').map(plain_id).collect();
         Self(ids.join("/"))
     }
@@ -109,7 +108,8 @@ fn plain_number(text: &str) -> Option<&str> {
     let unsigned = text.trim().trim_start_matches('+');
     let (digits, rest) = unsigned.split_at(unsigned.bytes().take_while(u8::is_ascii_digit).count());
     let is_zero_fraction = rest.strip_prefix('.').is_some_and(|zeros| zeros.bytes().all(|byte| byte == b'0'));
-    let is_slug = rest.strip_prefix('-').is_some_and(|slug| slug.starts_with(char::is_alphabetic));
+    // Without a letter it is a date, an ISBN or the like, which would all be taken for their first number.
+    let is_slug = rest.starts_with('-') && rest.contains(char::is_alphabetic);
     let last_digit = digits.len().checked_sub(1)?;
     let start = digits.find(|digit| digit != '0').unwrap_or(last_digit);
     (rest.is_empty() || is_zero_fraction || is_slug).then(|| &digits[start..])
@@ -127,16 +127,19 @@ fn decoded(path: &str) -> String {
     percent_decode_str(path).decode_utf8_lossy().to_lowercase()
 }
 
-fn without_matrix_parameters(segment: &str) -> &str {
-    segment.split_once(';').map_or(segment, |(name, _)| name)
+/// The levels that one segment stands for.
+fn lenient_parts(segment: &str) -> impl Iterator<Item = &str> {
+    let (name, key) = split_key(segment).unwrap_or((segment, ""));
+    let without_matrix_parameters = name.split_once(';').map_or(name, |(name, _)| name);
+    without_matrix_parameters.split(':').chain([key])
 }
 
-/// OData writes an item as `cars(2)`, `cars('a')` or `cars(id=2)`. The second part is empty for any other segment.
-fn split_key(segment: &str) -> [&str; 2] {
-    let Some((collection, rest)) = segment.split_once('(') else { return [segment, ""] };
-    let Some((key, _suffix)) = rest.rsplit_once(')') else { return [segment, ""] };
+/// OData writes an item as `cars(2)`, `cars('a')` or `cars(id=2)`.
+fn split_key(segment: &str) -> Option<(&str, &str)> {
+    let (collection, rest) = segment.split_once('(').filter(|(collection, _)| !collection.contains(';'))?;
+    let (key, _suffix) = rest.rsplit_once(')')?;
     let value = key.split_once('=').filter(|_| !key.contains(',')).map_or(key, |(_, value)| value);
-    [collection, value.trim_matches('\'')]
+    Some((collection, value.trim_matches('\'')))
 }
 
 /// Tag lists are stored one tag a line, so control characters are written as escapes.

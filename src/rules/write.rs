@@ -7,7 +7,7 @@ use url::Url;
 
 use super::credentials::Secrets;
 use super::tags::{self, GROUP_INVALIDATION};
-use crate::path::Spellings;
+use crate::path::{self, Spellings};
 use crate::tag::TagList;
 
 /// How long the origin may still be applying a write whose outcome is open.
@@ -56,6 +56,9 @@ impl Write<'_> {
         // A POST adds to a collection. Any other write may change or remove the items in it.
         if self.method != Method::POST {
             doomed.add_below(&path);
+        }
+        if let Some(resource) = path::without_custom_method(self.path) {
+            doomed.add_below(&Spellings::of(resource));
         }
         doomed.extend(self.route_tags.iter());
         for name in [header::LOCATION, header::CONTENT_LOCATION] {

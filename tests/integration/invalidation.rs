@@ -168,6 +168,7 @@ async fn a_write_invalidates_every_spelling_and_relative(redis: Option<&Redis>) 
         "/ships/%2B7.0",
         "/ships/%207",
         "/ships/7-argo",
+        "/ships/7-20000-leagues",
         "/ships;a=1/7.json;v=3",
         "/Ships(7)",
         "/ships(Id=07)",
@@ -188,6 +189,14 @@ async fn a_write_invalidates_every_spelling_and_relative(redis: Option<&Redis>) 
     proxy.invalidate(r#"{"prefixes": ["/ships/07"]}"#).await;
     assert_eq!(proxy.hits_among(&["/ships/7:manifest", "/ships(7)/crew"], &[]).await, [""; 0]);
     assert_eq!(proxy.hits_among(&others, &[]).await, others);
+
+    for (write, ended) in
+        [("/ships('a%2Fb')", "/ships"), ("/ships('a;b')", "/ships"), ("/ships:batchUpdate", "/ships/7")]
+    {
+        proxy.warm(&[ended], &[]).await;
+        proxy.send("POST", write, &[]).await;
+        assert_eq!(proxy.get(ended).await.reason(), "invalidated", "{write}");
+    }
 }
 
 async fn route_templates_name_the_same_tags_for_every_spelling(redis: Option<&Redis>) {
