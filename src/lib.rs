@@ -1,20 +1,7 @@
 //! A reverse-proxy cache for REST APIs. Once an invalidation is acknowledged, no replica serves
 //! what it invalidated.
 //!
-//! A module uses only those below it.
-//!
-//! | Module | Job |
-//! | --- | --- |
-//! | [`cli`], [`app`] | arguments; wiring, reload and shutdown |
-//! | [`admin`] | the admin router |
-//! | [`proxy`] | the flow of a client's request |
-//! | [`server`] | the listeners |
-//! | [`invalidation`] | the one entry point, and a parser for each source |
-//! | [`cache`] | what is valid: the ledger of invalidations, and the sync that feeds it |
-//! | [`store`], [`upstream`] | memory and Redis; the origin's client |
-//! | [`config`], [`telemetry`], [`tls`], [`stall`] | settings; metrics and logs; certificates; a timer |
-//! | [`rules`] | pure HTTP decisions, given the time |
-//! | [`entry`], [`headers`], [`variant`], [`key`], [`tag`], [`path`], [`template`], [`body`], [`time`] | plain types |
+//! `docs/architecture.md` lists the modules, each of which uses only those below it.
 //!
 //! The library exists for the binary and its tests, and is not a stable interface.
 
