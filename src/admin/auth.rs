@@ -17,7 +17,8 @@ use crate::config::Secret;
 use crate::rules::fields;
 
 pub async fn guard(State(state): Shared, request: Request, next: Next) -> Result<Response, ApiError> {
-    let (path, is_read) = (request.uri().path(), matches!(*request.method(), Method::GET | Method::HEAD));
+    let path = request.uri().path();
+    let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
     let is_open = is_read && (matches!(path, "/healthz" | "/readyz") || dashboard::is_static(path));
     if !is_open {
         let is_scrape = is_read && path == "/metrics";

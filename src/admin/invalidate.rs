@@ -27,7 +27,8 @@ type Reply = Result<Json<Value>, ApiError>;
 type Payload = Result<Bytes, BytesRejection>;
 
 pub async fn webhook(State(state): Shared, body: Payload) -> Reply {
-    let (body, live) = (body?, state.proxy.live());
+    let body = body?;
+    let live = state.proxy.live();
     let is_small = body.len() <= PARSE_IN_PLACE;
     let parse = move || webhook::parse(&body, &live.config.tables);
     let call = if is_small {
@@ -38,7 +39,8 @@ pub async fn webhook(State(state): Shared, body: Payload) -> Reply {
             .await
             .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))??
     };
-    let (count, everything) = (call.tags.len(), call.tags.iter().any(|tag| tag == EVERYTHING));
+    let count = call.tags.len();
+    let everything = call.tags.iter().any(|tag| tag == EVERYTHING);
     state.proxy.invalidator.invalidate(call.source, call.tags, call.settle).await?;
     if call.unmapped.is_empty() {
         return Ok(Json(

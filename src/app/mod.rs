@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::reload::Reloader;
 use crate::admin::{Admin, AdminState};
-use crate::coherence::Coherence;
+use crate::coherence::{Coherence, Shutdown};
 use crate::config::{Config, Settings, Sources};
 use crate::invalidation::Invalidator;
 use crate::invalidation::outbox::Drain;
@@ -59,9 +59,10 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
         forever(Admin::new(forever(AdminState { proxy, metrics: metrics.clone(), draining: &DRAINING })));
     let bind =
         |key, address| server::bind(address).with_context(|| format!("{key}: cannot listen on {address}"));
-    let (proxy_listener, admin_listener) =
-        (bind("proxy.listen", settings.proxy.listen)?, bind("admin.listen", settings.admin.listen)?);
-    let (proxy_address, admin_address) = (proxy_listener.local_addr()?, admin_listener.local_addr()?);
+    let proxy_listener = bind("proxy.listen", settings.proxy.listen)?;
+    let admin_listener = bind("admin.listen", settings.admin.listen)?;
+    let proxy_address = proxy_listener.local_addr()?;
+    let admin_address = admin_listener.local_addr()?;
     let reloader = Reloader::new(sources, proxy)?;
 
     // Nothing is accepted before the shared log and the outbox have been read, or found out of reach.
@@ -69,7 +70,9 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
     let mut following = None;
     if let Some(mut follower) = coherence.follower() {
         follower.catch_up().await;
-        following = Some(tokio::spawn(follower.run(follower_stopped.map(|finished| finished == Ok(true)))));
+        following = Some(tokio::spawn(
+            follower.run(follower_stopped.map(|shutdown| shutdown.unwrap_or(Shutdown::CutShort))),
+        ));
     }
     let outbox = Drain::start(&settings.postgres, invalidator).await?.map(|drain| tokio::spawn(drain.run()));
     tokio::spawn(reloader.run());
@@ -80,11 +83,20 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
         }
     });
 
-    let (stop_proxy, stop_admin) = (CancellationToken::new(), CancellationToken::new());
-    let (max_connections, open) = (settings.proxy.max_connections, metrics::gauge!(catalogue::CONNECTIONS));
-    let proxy_server = Server { handler: proxy, max_connections, open, draining: &DRAINING };
-    let (max_connections, open) = (MAX_ADMIN_CONNECTIONS, metrics::Gauge::noop());
-    let admin_server = Server { handler: admin, max_connections, open, draining: &DRAINING };
+    let stop_proxy = CancellationToken::new();
+    let stop_admin = CancellationToken::new();
+    let proxy_server = Server {
+        handler: proxy,
+        max_connections: settings.proxy.max_connections,
+        open: metrics::gauge!(catalogue::CONNECTIONS),
+        draining: &DRAINING,
+    };
+    let admin_server = Server {
+        handler: admin,
+        max_connections: MAX_ADMIN_CONNECTIONS,
+        open: metrics::Gauge::noop(),
+        draining: &DRAINING,
+    };
     let proxy_server = tokio::spawn(proxy_server.run(proxy_listener, stop_proxy.clone()));
     let admin_server = tokio::spawn(admin_server.run(admin_listener, stop_admin.clone()));
     tracing::info!(proxy = %proxy_address, admin = %admin_address, store = coherence.store_name(), "listening");
@@ -109,7 +121,7 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
     // A second signal cuts the wait short.
     tokio::select! { () = finish_requests => {}, () = stop_signal() => {} }
     outbox.inspect(|outbox| outbox.abort());
-    let _ = stop_follower.send(proxy.writes.is_empty());
+    let _ = stop_follower.send(if proxy.writes.is_empty() { Shutdown::Clean } else { Shutdown::CutShort });
     if let Some(following) = following {
         following.await?;
     }

@@ -61,7 +61,8 @@ impl Reloader {
     }
 
     async fn reload(&self) -> anyhow::Result<()> {
-        let (sources, proxy) = (self.sources.clone(), self.proxy);
+        let sources = self.sources.clone();
+        let proxy = self.proxy;
         tokio::task::spawn_blocking(move || {
             let config = Config::load(&sources)?;
             if let Some(key) = proxy.live().config.needs_restart_for(&config) {

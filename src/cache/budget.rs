@@ -1,4 +1,4 @@
-//! Bounds the memory of large bodies, wherever they are: being recorded, stored, or evicted but still
+//! Bounds the memory of large bodies, wherever they are: being buffered, stored, or evicted but still
 //! on their way to a slow client.
 
 use std::sync::Arc;
@@ -9,16 +9,21 @@ use bytes::Bytes;
 /// A body up to this size takes no more than its connection's own buffers, and is not counted.
 pub const UNCOUNTED: usize = 64 << 10;
 
+/// Bodies that are not stored may add this fraction of `cache.memory`, and always one of the largest.
+const IN_TRANSIT_SHARE: usize = 4;
+/// The buffer, and what its client has not taken yet.
+const COPIES_WHILE_BUFFERED: usize = 2;
+
 pub struct Budget {
     used: Arc<AtomicUsize>,
     limit: usize,
 }
 
 impl Budget {
-    /// A body that is being recorded counts twice, since its client holds a copy.
     pub fn new(memory: u64, max_body: usize) -> Self {
         let memory = memory as usize;
-        Self { used: Arc::default(), limit: memory + (memory / 4).max(2 * max_body) }
+        let in_transit = (memory / IN_TRANSIT_SHARE).max(COPIES_WHILE_BUFFERED * max_body);
+        Self { used: Arc::default(), limit: memory + in_transit }
     }
 
     pub fn is_spent(&self) -> bool {

@@ -17,6 +17,13 @@ use crate::time::Millis;
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shutdown {
+    /// Every write has been answered.
+    Clean,
+    CutShort,
+}
+
 pub struct Follower<'a> {
     coherence: &'a Coherence,
     replica: &'a Replica,
@@ -36,20 +43,19 @@ impl<'a> Follower<'a> {
         while self.step().await && self.replica.lease.is_revoked() {}
     }
 
-    /// Runs until `stop` gives whether every request has finished.
-    pub async fn run(mut self, stop: impl Future<Output = bool>) {
+    pub async fn run(mut self, stop: impl Future<Output = Shutdown>) {
         let mut stop = std::pin::pin!(stop);
-        let finished = loop {
+        let shutdown = loop {
             // A step is never cancelled, since it holds a batch that is in no queue.
             tokio::select! {
                 biased;
-                finished = &mut stop => break finished,
+                shutdown = &mut stop => break shutdown,
                 () = self.next_work() => self.step().await,
             };
         };
         while !self.replica.queue.lock().is_empty() && self.step().await {}
         let owed = self.replica.queue.lock().tags();
-        if !finished || owed > 0 || self.replica.store.deregister().await.is_err() {
+        if shutdown == Shutdown::CutShort || owed > 0 || self.replica.store.deregister().await.is_err() {
             tracing::warn!(
                 owed,
                 "leaving without deregistering, so the other replicas will invalidate everything"
@@ -140,7 +146,8 @@ impl<'a> Follower<'a> {
     /// Applies a reply to the ledger, and returns whether that is now complete.
     fn apply(&self, from: Position, reply: SyncReply) -> bool {
         let Self { coherence, replica, .. } = *self;
-        let (ledger, received) = (&coherence.ledger, Instant::now());
+        let ledger = &coherence.ledger;
+        let received = Instant::now();
         let deadline = |until: Millis| {
             let left = Duration::from_millis(until.saturating_sub(reply.now)).min(crate::config::MAX_SETTLE);
             (!left.is_zero()).then(|| received + left)

@@ -125,7 +125,8 @@ impl Ledger {
 
     /// Judges an entry as of the cursor, and advances its stamp if it is valid.
     pub fn check(&self, entry: &Entry) -> Validity {
-        let (stamp, cursor) = (entry.stamp(), self.cursor());
+        let stamp = entry.stamp();
+        let cursor = self.cursor();
         if stamp == cursor {
             return Validity::Valid;
         }

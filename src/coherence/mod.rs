@@ -16,7 +16,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-pub use self::follower::Follower;
+pub use self::follower::{Follower, Shutdown};
 use self::history::History;
 use self::ledger::Ledger;
 pub use self::ledger::Validity;

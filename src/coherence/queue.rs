@@ -59,7 +59,8 @@ impl Queue {
 
     pub fn push(&mut self, invalidation: &Invalidation, waiter: Waiter) {
         let Invalidation { tags, settle, source } = invalidation;
-        let (overdue, bytes) = (!self.reachable, tags.as_lines().len());
+        let overdue = !self.reachable;
+        let bytes = tags.as_lines().len();
         let waiter = (!overdue).then_some(waiter);
         self.tags += tags.len();
         self.bytes += bytes;
@@ -98,7 +99,8 @@ impl Queue {
         let overdue = self.has_overdue();
         let settle = self.batches.iter().map(|batch| batch.invalidation.settle).max().unwrap_or_default();
         let waiters = self.batches.drain(..).flat_map(|batch| batch.waiters).collect();
-        (self.tags, self.bytes) = (0, 0);
+        self.tags = 0;
+        self.bytes = 0;
         let invalidation = Invalidation { tags: TagList::everything(), settle, source: "overflow".into() };
         self.put_back(Batch { invalidation, waiters, overdue });
     }

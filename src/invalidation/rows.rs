@@ -174,8 +174,10 @@ enum NoValue {
 }
 
 pub fn parse(payloads: Vec<&RawValue>, tables: &[Table]) -> Result<Call, BadCall> {
-    let (mut tags, mut unmapped, mut unmapped_rows, mut is_exact) =
-        (TagList::default(), BTreeSet::new(), 0, true);
+    let mut tags = TagList::default();
+    let mut unmapped = BTreeSet::new();
+    let mut unmapped_rows = 0;
+    let mut is_exact = true;
     for (index, payload) in payloads.into_iter().enumerate() {
         let change =
             Change::parse(payload).map_err(|cause| malformed(format_args!("item {index}: {cause}")))?;

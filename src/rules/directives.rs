@@ -81,7 +81,8 @@ impl Directives {
     }
 
     fn surrogate_control(headers: &HeaderMap) -> Self {
-        let (mut for_all, mut for_us) = (Self::default(), Self::default());
+        let mut for_all = Self::default();
+        let mut for_us = Self::default();
         for member in fields::members(headers, SURROGATE_CONTROL) {
             let (directive, target) = fields::split_pair(member, b';');
             // `max-age=30+60` adds a time to serve stale, which is not used.

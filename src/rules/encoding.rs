@@ -46,7 +46,8 @@ pub struct Accepted([f32; 3]);
 
 impl Accepted {
     pub fn of(request: &HeaderMap) -> Self {
-        let (mut named, mut others) = ([None; 3], 0.0);
+        let mut named = [None; 3];
+        let mut others = 0.0;
         for member in fields::members(request, header::ACCEPT_ENCODING) {
             let (name, parameter) = fields::split_pair(member, b';');
             let weight = parameter.map_or(1.0, weight);

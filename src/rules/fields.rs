@@ -14,7 +14,8 @@ pub const SURROGATE_CONTROL: HeaderName = HeaderName::from_static("surrogate-con
 
 /// Splits at each `separator` outside double quotes, trims, and drops what is empty.
 pub fn split_unquoted(value: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
-    let (mut quoted, mut escaped) = (false, false);
+    let mut quoted = false;
+    let mut escaped = false;
     value
         .split(move |&byte| {
             if std::mem::take(&mut escaped) {

@@ -9,7 +9,9 @@ use crate::time::Millis;
 /// The `exp` of a text that ends in a JWT.
 pub fn expiry(text: &[u8]) -> Option<Millis> {
     let mut segments = text.rsplit(|&byte| byte == b'.');
-    let (_signature, payload, _header) = (segments.next()?, segments.next()?, segments.next()?);
+    let _signature = segments.next()?;
+    let payload = segments.next()?;
+    let _header = segments.next()?;
     let payload = URL_SAFE_NO_PAD.decode(fields::split_pair(payload, b'=').0).ok()?;
     let claims: serde_json::Value = serde_json::from_slice(&payload).ok()?;
     let expiry = claims.get("exp")?;

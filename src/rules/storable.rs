@@ -107,8 +107,9 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Cause>
     }
     if scope == Scope::Identity {
         // Access is never granted on a stale answer.
-        (lifetime.while_revalidating_until, lifetime.on_error_until, lifetime.when_unreachable_until) =
-            (0, 0, 0);
+        lifetime.while_revalidating_until = 0;
+        lifetime.on_error_until = 0;
+        lifetime.when_unreachable_until = 0;
     }
     // An origin that did not mean its response for a shared cache had no cause to send a complete `Vary`.
     let origin_answers_for_vary = scope == Scope::Everyone

@@ -27,7 +27,13 @@ use crate::config::ProxySettings;
 
 /// At shutdown, a request that is already on the wire gets this long to arrive.
 const LAST_CALL: Duration = Duration::from_millis(250);
+const MIN_BUFFER: usize = 256 << 10;
 const HTTP2_PING: Duration = Duration::from_secs(30);
+
+enum Protocol {
+    Http1,
+    Http2,
+}
 
 pub struct Connection<H: 'static> {
     pub handler: &'static H,
@@ -47,24 +53,27 @@ impl<H: Handler> Connection<H> {
                 let handshake = timeout(limits.client_timeout, TlsAcceptor::from(tls).accept(socket));
                 if let Some(Ok(Ok(stream))) = unless_stopped(&stop, Box::pin(handshake)).await {
                     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-                    self.speak(stream, &limits, true, is_http2).await;
+                    let protocol = if is_http2 { Protocol::Http2 } else { Protocol::Http1 };
+                    self.speak(stream, &limits, protocol).await;
                 }
             }
             None => {
                 let mut start = [0; 4];
                 let first_bytes = timeout(limits.idle_timeout, socket.peek(&mut start));
                 if let Some(Ok(Ok(_))) = unless_stopped(&stop, first_bytes).await {
-                    self.speak(socket, &limits, false, &start == b"PRI ").await;
+                    let protocol = if &start == b"PRI " { Protocol::Http2 } else { Protocol::Http1 };
+                    self.speak(socket, &limits, protocol).await;
                 }
             }
         }
     }
 
-    async fn speak(self, stream: impl Transport, limits: &ProxySettings, tls: bool, is_http2: bool) {
-        let client = Client { ip: self.ip, tls, is_ambiguous: false };
-        match is_http2 {
-            true => Box::pin(self.speak_http2(stream, limits, client)).await,
-            false => Box::pin(self.speak_http1(stream, limits, client)).await,
+    async fn speak<T: Transport>(self, stream: T, limits: &ProxySettings, protocol: Protocol) {
+        let client = Client { ip: self.ip, tls: T::IS_TLS, is_ambiguous: false };
+        // Boxed like the handshake, so that a connection takes only the memory of what it speaks.
+        match protocol {
+            Protocol::Http1 => Box::pin(self.speak_http1(stream, limits, client)).await,
+            Protocol::Http2 => Box::pin(self.speak_http2(stream, limits, client)).await,
         }
     }
 
@@ -75,7 +84,7 @@ impl<H: Handler> Connection<H> {
         let max_head = limits.max_head.as_u64() as usize;
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(limits.idle_timeout);
-        builder.max_header_size(max_head).max_buf_size(max_head.max(256 << 10));
+        builder.max_header_size(max_head).max_buf_size(max_head.max(MIN_BUFFER));
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
         if run_until(connection.as_mut(), unless_stopped(&self.stop, std::future::pending::<()>())).await {
             connection.as_mut().graceful_shutdown();
@@ -163,7 +172,8 @@ fn http2_service<H: Handler>(
 ) -> impl HttpService {
     service_fn(move |request: Request<Incoming>| {
         activity.requests.fetch_add(1, Relaxed);
-        let (activity, unanswered) = (activity.clone(), activity.unanswered.clone());
+        let activity = activity.clone();
+        let unanswered = activity.unanswered.clone();
         handler.handle(request, client).map(move |response| {
             let response = response.map(|body| activity.downloads.watch(body));
             drop(unanswered);

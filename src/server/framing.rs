@@ -39,7 +39,8 @@ impl Framing {
     /// Returns whether another server might disagree on where the request's body ends.
     pub fn on_request<B>(&self, request: &Request<B>) -> bool {
         let mut state = self.0.lock();
-        (state.is_past_head, state.is_http10) = (true, request.version() == Version::HTTP_10);
+        state.is_past_head = true;
+        state.is_http10 = request.version() == Version::HTTP_10;
         let mut codings = request.headers().get_all(header::TRANSFER_ENCODING).iter();
         let Some(coding) = codings.next() else { return false };
         let head = state.head.trim_ascii_start();

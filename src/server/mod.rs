@@ -75,7 +75,8 @@ pub struct Server<H: 'static> {
 impl<H: Handler> Server<H> {
     /// Serves until `stop`, and returns when the requests in flight have been answered.
     pub async fn run(self, listener: TcpListener, stop: CancellationToken) {
-        let (slots, connections) = (Arc::new(Semaphore::new(self.max_connections)), TaskTracker::new());
+        let slots = Arc::new(Semaphore::new(self.max_connections));
+        let connections = TaskTracker::new();
         let accept = || async {
             let Ok(permit) = slots.clone().acquire_owned().await else { return };
             match listener.accept().await {

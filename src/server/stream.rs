@@ -15,16 +15,22 @@ use super::framing::Framing;
 use crate::stall::Stall;
 
 pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
+    const IS_TLS: bool;
+
     fn socket(&self) -> &TcpStream;
 }
 
 impl Transport for TcpStream {
+    const IS_TLS: bool = false;
+
     fn socket(&self) -> &TcpStream {
         self
     }
 }
 
 impl Transport for TlsStream<TcpStream> {
+    const IS_TLS: bool = true;
+
     fn socket(&self) -> &TcpStream {
         self.get_ref().0
     }

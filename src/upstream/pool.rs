@@ -138,7 +138,8 @@ impl Pool {
     }
 
     pub fn take(&self, protocols: Protocols) -> Option<Connection> {
-        let (mut open, now) = (self.open.lock(), Instant::now());
+        let mut open = self.open.lock();
+        let now = Instant::now();
         let index = open
             .iter()
             .rposition(|open| self.is_current(open, now) && open.has_room(protocols) && !open.is_closed())?;

@@ -188,7 +188,8 @@ impl Drain {
     }
 
     fn with_fix(&self, error: anyhow::Error) -> anyhow::Error {
-        let (schema, role) = (&self.schema, sql::identifier(self.connection.get_user().unwrap_or_default()));
+        let schema = &self.schema;
+        let role = sql::identifier(self.connection.get_user().unwrap_or_default());
         match error.downcast_ref().and_then(tokio_postgres::Error::code) {
             Some(&SqlState::UNDEFINED_TABLE) => error.context("run the SQL that `tagcache pg sql` prints"),
             Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {

@@ -32,7 +32,8 @@ fn code(body: &str) -> String {
 }
 
 pub fn install(schema_name: &str, tables: &[Table]) -> String {
-    let (schema, channel) = (identifier(schema_name), literal(schema_name));
+    let schema = identifier(schema_name);
+    let channel = literal(schema_name);
     let enqueue = |tags: &str, condition: &str| {
         code(&format!(
             "BEGIN
@@ -43,7 +44,8 @@ pub fn install(schema_name: &str, tables: &[Table]) -> String {
 END"
         ))
     };
-    let (one, all) = (enqueue("$1", "$1 <> ''"), enqueue("NULL", "true"));
+    let one = enqueue("$1", "$1 <> ''");
+    let all = enqueue("NULL", "true");
     let many = enqueue("array_to_string($1, ' ')", "array_to_string($1, ' ') <> ''");
     let triggers: String =
         tables.iter().enumerate().map(|(index, table)| triggers(schema_name, index, table)).collect();
@@ -141,8 +143,9 @@ fn triggers(schema_name: &str, index: usize, table: &Table) -> String {
              LIMIT {MAX_TAGS_PER_STATEMENT} + 1);"
         )
     };
-    let (inserted, deleted, updated) =
-        (collect(&["new_rows"]), collect(&["old_rows"]), collect(&["old_rows", "new_rows"]));
+    let inserted = collect(&["new_rows"]);
+    let deleted = collect(&["old_rows"]);
+    let updated = collect(&["old_rows", "new_rows"]);
     // TRUNCATE shows no rows, so it is exact only where no tag depends on one.
     let is_constant = table.tags.iter().all(|template| template.fields().next().is_none());
     let truncated = if is_constant { format!("ARRAY[{tags}]") } else { "NULL".to_owned() };
@@ -175,8 +178,9 @@ END"
     let function = format!("{schema}.tagcache_table_{index}");
     // Outboxes in two schemas may watch the same table.
     let name = format!("tagcache_{}_{index}", &Key::of(schema_name).to_string()[..8]);
-    let (check, relation_literal, function_literal) =
-        (tags_of(&relation), literal(&relation), literal(&function));
+    let check = tags_of(&relation);
+    let relation_literal = literal(&relation);
+    let function_literal = literal(&function);
     let attach = code(&format!(
         "DECLARE
     target regclass;

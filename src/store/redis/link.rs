@@ -60,7 +60,8 @@ impl Link {
             let name = url::Url::parse(url.expose()).ok().and_then(|url| url.host_str().map(str::to_owned));
             sentinels = Some(Sentinels::watch(settings, name.unwrap_or_default()).await);
         }
-        let (settings, url) = (settings.clone(), url.clone());
+        let settings = settings.clone();
+        let url = url.clone();
         Self { settings, url, probe, sentinels, current: None.into(), has_warned: false.into() }
     }
 
@@ -103,7 +104,9 @@ impl Link {
         let open = || Connection::open(&self.settings, &self.url, address.as_ref());
         let (mut control, data) = tokio::try_join!(open(), open())?;
         let has_info = parse(control.run(&PROBE, &self.probe).await?)?;
-        let (owes_epoch, timeouts, missed_pings) = (true.into(), 0.into(), 0.into());
+        let owes_epoch = true.into();
+        let timeouts = 0.into();
+        let missed_pings = 0.into();
         Ok(Connections { control, data, address, has_info, owes_epoch, timeouts, missed_pings })
     }
 
@@ -123,7 +126,8 @@ impl Link {
                 Ok(connections) => connections,
                 Err(error) => break Err(error),
             };
-            let (mut control, call) = (connections.control.clone(), call(connections.detection()));
+            let mut control = connections.control.clone();
+            let call = call(connections.detection());
             match within(self.settings.timeout, control.run(script, &call).map(Ok)).await {
                 Ok(Ok(reply)) => {
                     connections.owes_epoch.store(false, Relaxed);
@@ -157,7 +161,8 @@ impl Link {
             return self.discard(&connections);
         }
         // A command with a key, so that a Cluster sends it to the node in use.
-        let (ping, limit) = (redis::cmd("EXISTS").arg(key).take(), self.settings.timeout);
+        let ping = redis::cmd("EXISTS").arg(key).take();
+        let limit = self.settings.timeout;
         tokio::spawn(async move {
             match tokio::time::timeout(limit, connections.data.clone().send(&ping)).await {
                 Ok(Ok(_)) => connections.missed_pings.store(0, Relaxed),
