@@ -4,10 +4,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::{
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, ServerConfig,
+    SignatureScheme, WantsVerifier,
+};
 
 fn certificates(file: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let found = CertificateDer::pem_file_iter(file)
@@ -17,20 +22,32 @@ fn certificates(file: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     Ok(found)
 }
 
-/// Trusts the authorities in `ca_file`, or without one, those of the system.
+/// What a server's certificate must prove.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Check {
+    IssuerAndName,
+    Issuer,
+}
+
+/// Trusts the authorities and the self-signed certificates in `ca_file`, or without one, the system's authorities.
 pub fn client(ca_file: Option<&Path>) -> anyhow::Result<ClientConfig> {
+    client_checking(ca_file, Check::IssuerAndName)
+}
+
+pub fn client_checking(ca_file: Option<&Path>, check: Check) -> anyhow::Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
-    match ca_file {
-        Some(file) => {
-            for certificate in certificates(file)? {
-                roots.add(certificate).with_context(|| format!("cannot trust {}", file.display()))?;
-            }
-        }
-        None => {
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        }
+    let Some(file) = ca_file else {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        return trusting(roots);
+    };
+    let pinned = certificates(file)?;
+    for certificate in &pinned {
+        roots.add(certificate.clone()).with_context(|| format!("cannot trust {}", file.display()))?;
     }
-    trusting(roots)
+    let usual =
+        WebPkiServerVerifier::builder_with_provider(roots.into(), default_provider().into()).build()?;
+    let verifier = Arc::new(OwnTrust { pinned, usual, check });
+    Ok(client_builder()?.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
 }
 
 /// For a client that will not use TLS, which is then spared reading the system's certificates.
@@ -39,9 +56,63 @@ pub fn unused_client() -> anyhow::Result<ClientConfig> {
 }
 
 fn trusting(roots: RootCertStore) -> anyhow::Result<ClientConfig> {
-    let builder = ClientConfig::builder_with_provider(default_provider().into())
-        .with_safe_default_protocol_versions()?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+    Ok(client_builder()?.with_root_certificates(roots).with_no_client_auth())
+}
+
+fn client_builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, Error> {
+    ClientConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions()
+}
+
+/// The usual checks, except that a certificate that the user gave is trusted as it is.
+#[derive(Debug)]
+struct OwnTrust {
+    pinned: Vec<CertificateDer<'static>>,
+    usual: Arc<WebPkiServerVerifier>,
+    check: Check,
+}
+
+impl ServerCertVerifier for OwnTrust {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        if self.pinned.contains(certificate) {
+            return Ok(ServerCertVerified::assertion());
+        }
+        // The name is checked last, so this error means that the chain is good.
+        match self.usual.verify_server_cert(certificate, intermediates, name, ocsp, now) {
+            Err(Error::InvalidCertificate(
+                CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
+            )) if self.check == Check::Issuer => Ok(ServerCertVerified::assertion()),
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.usual.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.usual.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.usual.supported_verify_schemes()
+    }
 }
 
 pub fn server(cert_file: &Path, key_file: &Path) -> anyhow::Result<Arc<ServerConfig>> {

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
-use tagcache::config::Table;
+use tagcache::config::{Table, Watched};
 use tagcache::invalidation::{purge, webhook};
 use tagcache::path::Spellings;
 use tagcache::rules::freshness::{Limits, Timing};
@@ -60,8 +60,12 @@ fn check_text(text: &str) {
 }
 
 fn check_bodies(body: &[u8]) {
-    let tables =
-        [Table { schema: None, name: "t".into(), tags: Template::parse("t:{id}").into_iter().collect() }];
+    let tables = [Table {
+        schema: None,
+        name: "t".into(),
+        tags: Template::parse("t:{id}").into_iter().collect(),
+        watched: Watched::AllBut(vec!["seen".into()]),
+    }];
     let called = webhook::parse(body, &tables).map(|call| call.tags);
     for tags in [called, purge::cloudflare(body), purge::fastly(None, &HeaderMap::new(), body)] {
         assert_well_formed(&tags.unwrap_or_default());

@@ -52,7 +52,7 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
     let _ = rlimit::increase_nofile_limit(u64::MAX);
 
     let coherence = forever(Coherence::new(&settings, open_store(&settings).await?));
-    let invalidator = forever(Invalidator::new(coherence, settings.invalidation.settle));
+    let invalidator = forever(Invalidator::new(coherence, &settings));
     let connect: Connect = Box::new(|url, settings| Ok(Arc::new(Upstream::new(url, settings)?)));
     let proxy = forever(Proxy::new(config, coherence, invalidator, connect)?);
     let admin =
@@ -74,7 +74,13 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
             follower.run(follower_stopped.map(|shutdown| shutdown.unwrap_or(Shutdown::CutShort))),
         ));
     }
-    let outbox = Drain::start(&settings.postgres, invalidator).await?.map(|drain| tokio::spawn(drain.run()));
+    let mut outbox = None;
+    if let Some(url) = &settings.postgres.url {
+        let mappings = Box::new(|| proxy.live().config.tables.clone());
+        let started = Drain::start(&settings.postgres, invalidator, mappings).await;
+        let (fleet, drain) = started.with_context(|| format!("postgres.url: cannot use {url}"))?;
+        outbox = Some((fleet, tokio::spawn(drain)));
+    }
     tokio::spawn(reloader.run());
     tokio::spawn(async move {
         loop {
@@ -120,7 +126,10 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
     };
     // A second signal cuts the wait short.
     tokio::select! { () = finish_requests => {}, () = stop_signal() => {} }
-    outbox.inspect(|outbox| outbox.abort());
+    if let Some((fleet, drain)) = outbox {
+        drain.abort();
+        fleet.resign().await;
+    }
     let _ = stop_follower.send(if proxy.writes.is_empty() { Shutdown::Clean } else { Shutdown::CutShort });
     if let Some(following) = following {
         following.await?;

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod client;
+mod connect;
 mod demo;
 
 use std::io::Write;
@@ -28,7 +29,13 @@ enum Command {
     /// Run a small tagged API behind the proxy, and print what to try
     Demo(ListenFlags),
     /// Validate the settings, and print them without secrets
-    Check(ServeFlags),
+    Check {
+        /// Also try the origin, Redis, Postgres and its triggers
+        #[arg(long)]
+        connect: bool,
+        #[command(flatten)]
+        flags: ServeFlags,
+    },
     /// Invalidate through a running proxy
     #[command(group(ArgGroup::new("what").required(true).multiple(true).args(["tags", "urls", "prefixes", "all"])))]
     Invalidate {
@@ -177,12 +184,15 @@ async fn execute(command: Command) -> anyhow::Result<String> {
         Command::Demo(flags) => {
             demo::run(|upstream| flags.sources(Some(upstream))).await.map(|()| String::new())
         }
-        Command::Check(flags) => {
-            let settings = Config::load(&flags.listen.sources(flags.upstream))?.settings;
-            if settings.upstream.url.is_none() {
+        Command::Check { connect, flags } => {
+            let config = Config::load(&flags.listen.sources(flags.upstream))?;
+            if config.settings.upstream.url.is_none() {
                 eprintln!("note: upstream.url is not set, so serve will need --upstream");
             }
-            Ok(toml::to_string(&settings)?)
+            if connect {
+                connect::try_servers(&config).await?;
+            }
+            Ok(toml::to_string(&config.settings)?)
         }
         Command::Invalidate { tags, urls, prefixes, all, admin } => {
             admin.client()?.invalidate(&tags, &urls, &prefixes, all).await

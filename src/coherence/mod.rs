@@ -8,6 +8,7 @@ mod lease;
 mod ledger;
 mod queue;
 mod replica;
+mod source;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,6 +23,7 @@ use self::ledger::Ledger;
 pub use self::ledger::Validity;
 use self::replica::Replica;
 pub use self::replica::ReplicaStatus;
+use self::source::SourceWatch;
 use crate::config::Settings;
 use crate::entry::{Clock, Entry};
 use crate::store::{Invalidation, LogRecord, Position, SharedStore, StoreError, Switch};
@@ -50,6 +52,7 @@ pub struct SharedTier<'a> {
 }
 
 pub struct Coherence {
+    pub source: SourceWatch,
     ledger: Ledger,
     /// Its lock also orders the embedded store's invalidations.
     history: Mutex<History>,
@@ -68,6 +71,11 @@ impl Coherence {
         // every value that a lost one issued.
         let cursor = if shared.is_some() { 0 } else { wall_time() * 1000 };
         Self {
+            source: if settings.postgres.url.is_some() {
+                SourceWatch::needed()
+            } else {
+                SourceWatch::unneeded()
+            },
             ledger: Ledger::new(cursor, ledger_tags as usize),
             history: Mutex::default(),
             replica: shared.map(|store| Replica::new(store, settings.redis.window, settings.redis.timeout)),

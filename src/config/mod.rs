@@ -15,10 +15,11 @@ use std::sync::Arc;
 use http::HeaderName;
 
 pub use self::layers::Sources;
+pub use self::postgres::PostgresConnection;
 pub use self::routes::{Identity, Route, Routes, UpstreamUrl};
 pub use self::secret::Secret;
 pub use self::settings::*;
-pub use self::tables::Table;
+pub use self::tables::{Table, Watched};
 pub use self::validate::MAX_SETTLE;
 use crate::rules::fields::SURROGATE_CONTROL;
 use crate::rules::request::RequestRules;
@@ -42,7 +43,7 @@ impl Invalid {
 pub struct Config {
     pub settings: Settings,
     pub routes: Routes,
-    pub tables: Vec<Table>,
+    pub tables: Arc<[Table]>,
     pub request_rules: RequestRules,
     pub response_rules: ResponseRules,
     pub tag_headers: Vec<HeaderName>,
@@ -67,7 +68,7 @@ impl Config {
     fn new(settings: Settings) -> Result<Self, Invalid> {
         validate::check(&settings)?;
         let routes = Routes::new(&settings)?;
-        let tables = Table::all(&settings)?;
+        let tables = Table::all(&settings)?.into();
         let own_names = OwnNames {
             key_headers: &settings.cache.key_headers,
             ignored_headers: &settings.cache.ignore_headers,

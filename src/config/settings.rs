@@ -136,6 +136,8 @@ section!(PostgresSettings {
     schema: String = "tagcache".into(),
     #[serde(with = "humantime_serde")]
     poll_interval: Duration = Duration::from_secs(1),
+    #[serde(with = "humantime_serde")]
+    max_lag: Duration = Duration::from_secs(5),
 });
 
 section!(AuditSettings { sample: f64 = 0.0 });
@@ -174,6 +176,9 @@ pub struct IdentitySettings {
 pub struct TableSettings {
     pub name: String,
     pub tags: Vec<String>,
+    pub columns: Option<Vec<String>>,
+    #[serde(default)]
+    pub ignore_columns: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]

@@ -1,13 +1,23 @@
 //! `[[tables]]`: which tags a changed row names.
 
 use super::{Invalid, Settings, TableSettings, validate};
-use crate::template::Template;
+use crate::key::{Key, KeyBuilder};
+use crate::template::{Piece, Template};
 
+/// One mapping. A table may have several.
 #[derive(Clone, Debug)]
 pub struct Table {
     pub schema: Option<String>,
     pub name: String,
     pub tags: Vec<Template>,
+    pub watched: Watched,
+}
+
+/// The columns that an UPDATE must change to name a mapping's tags.
+#[derive(Clone, Debug)]
+pub enum Watched {
+    Only(Vec<String>),
+    AllBut(Vec<String>),
 }
 
 impl Table {
@@ -30,7 +40,55 @@ impl Table {
         )?;
         validate::require(&key("tags"), !settings.tags.is_empty(), "cannot be empty")?;
         let tags = templates(&key("tags"), &settings.tags)?;
-        Ok(Self { schema: schema.map(str::to_owned), name: name.to_owned(), tags })
+        let ignored = &settings.ignore_columns;
+        let in_tags = || tags.iter().flat_map(Template::fields).map(str::to_owned);
+        if let Some(column) = in_tags().find(|column| ignored.contains(column)) {
+            return Err(Invalid::new(
+                key("ignore_columns"),
+                format_args!("cannot name {column}, which a tag is made of"),
+            ));
+        }
+        let watched = match &settings.columns {
+            // A row that moves from one tag to another has changed for both.
+            Some(columns) => {
+                let mut columns: Vec<_> = columns
+                    .iter()
+                    .filter(|column| !ignored.contains(column))
+                    .cloned()
+                    .chain(in_tags())
+                    .collect();
+                columns.sort();
+                columns.dedup();
+                Watched::Only(columns)
+            }
+            None => Watched::AllBut(ignored.clone()),
+        };
+        Ok(Self { schema: schema.map(str::to_owned), name: name.to_owned(), tags, watched })
+    }
+
+    pub fn full_name(&self) -> String {
+        self.schema.as_ref().map_or_else(|| self.name.clone(), |schema| format!("{schema}.{}", self.name))
+    }
+
+    /// Covers what its triggers do. Installed ones carry it, so it must stay the same between versions.
+    pub fn digest(&self) -> Key {
+        let mut digest = KeyBuilder::default();
+        for template in &self.tags {
+            for piece in template.pieces() {
+                match piece {
+                    Piece::Text(text) => digest.part("text").part(text),
+                    Piece::Field(column) => digest.part("column").part(column),
+                };
+            }
+            digest.part("end");
+        }
+        let (kind, columns) = match &self.watched {
+            Watched::Only(columns) => ("only", columns),
+            Watched::AllBut(columns) => ("all but", columns),
+        };
+        digest.part(kind);
+        columns.iter().for_each(|column| _ = digest.part(column));
+        digest.finish()
     }
 
     /// A mapping without a schema, or a change without one, matches on the name alone.

@@ -65,6 +65,7 @@ pub(super) fn check(settings: &Settings) -> Result<(), Invalid> {
         ("redis.window", redis.window, Duration::ZERO, SECOND),
         ("redis.timeout", redis.timeout, MILLISECOND, SECOND * 3),
         ("postgres.poll_interval", postgres.poll_interval, MILLISECOND * 10, YEAR),
+        ("postgres.max_lag", postgres.max_lag, MILLISECOND * 250, YEAR),
     ] {
         duration(key, value, least, most)?;
     }
@@ -117,12 +118,12 @@ pub(super) fn check(settings: &Settings) -> Result<(), Invalid> {
         settings.log.level.parse::<tracing::Level>().is_ok(),
         "must be error, warn, info, debug or trace",
     )?;
-    require(
-        "postgres.url",
-        postgres.url.is_none() || postgres.connection().is_some(),
-        "must be a URL such as postgres://user:password@host/database?sslmode=require, without parameters \
-         that only other clients know; sslrootcert goes in postgres.ca_file",
-    )?;
+    if postgres.url.is_some() {
+        let blame = |error| Invalid::new("postgres.url", error);
+        if let Some(file) = postgres.connection().map_err(blame)?.ca_file {
+            crate::tls::client(Some(&file)).map_err(blame)?;
+        }
+    }
     check_redis(redis)
 }
 

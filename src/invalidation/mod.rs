@@ -11,7 +11,9 @@ use std::time::Duration;
 use metrics::{Counter, Histogram, counter, histogram};
 use tokio::time::Instant;
 
+use self::outbox::Barrier;
 use crate::coherence::{Coherence, Pending};
+use crate::config::Settings;
 use crate::path::Spellings;
 use crate::store::Invalidation;
 use crate::tag::{self, MAX_TAG_BYTES, TagList};
@@ -105,19 +107,30 @@ fn path_of(url: &str) -> Result<Spellings, BadCall> {
 pub struct Invalidator {
     coherence: &'static Coherence,
     default_settle: Duration,
+    /// With `postgres.url`, what a write waits for beside its own invalidation.
+    outbox: Option<Barrier>,
     /// By source: acknowledged, then pending.
     counts: [[OnceLock<Counter>; 2]; Source::NAMES.len()],
     durations: Histogram,
 }
 
 impl Invalidator {
-    pub fn new(coherence: &'static Coherence, default_settle: Duration) -> Self {
+    pub fn new(coherence: &'static Coherence, settings: &Settings) -> Self {
         Self {
             coherence,
-            default_settle,
+            default_settle: settings.invalidation.settle,
+            outbox: settings.postgres.url.as_ref().map(|_| Barrier::default()),
             counts: Default::default(),
             durations: histogram!(INVALIDATION_DURATION),
         }
+    }
+
+    /// Invalidates what a write names, and what the database has reported by now.
+    pub async fn after_write(&self, tags: TagList, settle: Option<Duration>) -> Result<(), Pending> {
+        let named = self.invalidate(Source::Write, tags, settle);
+        let Some(outbox) = &self.outbox else { return named.await };
+        let (named, reported) = tokio::join!(named, outbox.pass());
+        named.and(reported)
     }
 
     /// Returns once no replica serves an entry with any of these tags.

@@ -65,7 +65,7 @@ macro_rules! reasons {
 reasons! {
     Fresh Hit "fresh" "A fresh entry is stored." "";
     Revalidating Stale "stale-while-revalidate" "The entry has expired, and is served while it is refreshed." "";
-    StaleOnError Stale "stale-if-error" "The entry has expired, and is served because the origin failed." "";
+    StaleOnError Stale "stale-if-error" "The entry has expired or cannot be vouched for, and is served because the origin failed." "";
 
     Cold Miss "cold" "Nothing is stored for this request yet." "";
     Variant Miss "variant" "Other variants are stored, but not the one that this request's headers select."
@@ -113,9 +113,11 @@ reasons! {
     RouteOff Pass "route-off" "The route has cache = false." "Remove that setting.";
     Bypass Pass "bypass" "The bypass switch is on." "Run tagcache bypass off.";
     StoreDown Pass "store-down" "Redis cannot be used." "The log names the cause.";
+    OutboxLagging Pass "outbox-lagging" "For postgres.max_lag, no replica has drained an outbox whose triggers are complete."
+        "The log names the cause, and so does tagcache check --connect.";
 
     Acknowledged Write "invalidation-acknowledged" "The write's invalidation holds on every replica." "";
-    Pending Write "invalidation-pending" "The write's invalidation is queued until Redis is back." "The log names the cause.";
+    Pending Write "invalidation-pending" "The write's invalidation does not hold yet, since Redis or the Postgres outbox cannot be used." "The log names the cause.";
     Refused Write "write-refused" "The origin refused the write, so nothing was invalidated." "";
 
     OriginUnreachable Error "origin-unreachable" "The origin cannot be reached." "Check upstream.url; the log names the cause.";
@@ -154,7 +156,12 @@ impl Reason {
             }
             Self::ClientAsked | Self::RequestNoStore | Self::RequestBody | Self::Precondition => "request",
             Self::Method | Self::Acknowledged | Self::Pending | Self::Refused => "method",
-            Self::Upgrade | Self::RouteOff | Self::Bypass | Self::StoreDown | Self::NoIdentity => "bypass",
+            Self::Upgrade
+            | Self::RouteOff
+            | Self::Bypass
+            | Self::StoreDown
+            | Self::OutboxLagging
+            | Self::NoIdentity => "bypass",
             _ => "uri-miss",
         }
     }

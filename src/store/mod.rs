@@ -89,6 +89,26 @@ pub struct Member {
     pub this: bool,
 }
 
+/// What a replica says about the Postgres outbox.
+#[derive(Clone, Copy, Debug)]
+pub struct DrainReport {
+    /// The digest of the mappings that the rest is about.
+    pub subject: Key,
+    /// How long it offers to be the one that polls. Zero resigns.
+    pub polls_for: Duration,
+    pub vouches_for: Duration,
+    /// A state of the database's catalog that it has acted on.
+    pub catalog: Option<Key>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct DrainState {
+    pub is_poller: bool,
+    /// The longest that any replica vouches for.
+    pub vouched_for: Duration,
+    pub catalog: Option<Key>,
+}
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
     /// May pass by itself. The call may still have run.
@@ -125,6 +145,8 @@ pub trait SharedStore: Send + Sync {
     fn remove(&self, address: Address) -> Reply<'_, ()>;
 
     fn set_bypass(&self, switch: Switch) -> Reply<'_, ()>;
+
+    fn report_drain(&self, report: DrainReport) -> Reply<'_, DrainState>;
 
     /// Says that this replica leaves without owing an invalidation.
     fn deregister(&self) -> Reply<'_, ()>;

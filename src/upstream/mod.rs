@@ -61,6 +61,12 @@ impl Upstream {
         })
     }
 
+    /// Opens a connection, and sends nothing.
+    pub async fn try_out(&self) -> anyhow::Result<()> {
+        let connection = timeout(self.settings.connect_timeout, self.pool.connect(Protocols::Any)).await?;
+        connection.map(drop).map_err(anyhow::Error::from_boxed)
+    }
+
     async fn exchange(&self, mut request: Request<Body>, patience: Patience<'_>) -> OriginReply {
         let mut place = Some(self.admit().await?);
         let progress = request.extensions_mut().remove::<SharedProgress>();

@@ -25,8 +25,10 @@ fn rows(page: &str) -> BTreeMap<String, Vec<String>> {
 #[test]
 fn the_settings_page_has_every_key_with_its_default() {
     let mut sections = json!(Settings::default());
-    (sections["routes"], sections["tables"]) =
-        (json!(RouteSettings::default()), json!({ "name": null, "tags": null }));
+    (sections["routes"], sections["tables"]) = (
+        json!(RouteSettings::default()),
+        json!({ "name": null, "tags": null, "columns": null, "ignore_columns": null }),
+    );
     let mut expected = BTreeMap::new();
     for (section, keys) in sections.as_object().unwrap() {
         for (key, default) in keys.as_object().unwrap() {

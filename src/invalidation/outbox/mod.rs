@@ -1,212 +1,230 @@
-//! Drains the Postgres outbox. Every replica does, and a row's lock decides who takes it.
+//! Drains the Postgres outbox, and vouches that changes in the database reach the cache.
+//!
+//! Every replica checks the triggers and drains once a round, and whenever one of its writes waits for that.
+//! One replica in the fleet, the poller, also looks for rows every few milliseconds.
 
+mod barrier;
+mod check;
+mod fleet;
+mod health;
+mod session;
 pub mod sql;
+mod table;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
-use metrics::gauge;
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tokio_postgres::error::SqlState;
-use tokio_postgres::{AsyncMessage, Client, SimpleQueryMessage, SimpleQueryRow};
-use tokio_postgres_rustls::MakeRustlsConnect;
-use tokio_util::task::AbortOnDropHandle;
+use anyhow::{Context, bail};
+use tokio::time::{Instant, sleep, timeout_at};
 
+pub use self::barrier::Barrier;
+use self::barrier::Waiters;
+use self::check::Installation;
+pub use self::fleet::{Fleet, Mappings};
+use self::health::Health;
+use self::session::{ConnectError, Connector, Session};
+use self::table::{BATCH_ROWS, OutboxTable, Reach};
 use super::{Invalidator, Source};
-use crate::config::PostgresSettings;
+use crate::config::{PostgresSettings, Table};
+use crate::key::Key;
 use crate::tag::TagList;
-use crate::telemetry::catalogue::{OUTBOX_AGE, OUTBOX_BACKLOG, OUTBOX_UP};
 
-const BATCH_ROWS: u64 = 100_000;
-/// A batch past either of these collapses into one invalidation of everything.
-const EXACT_ROWS: u64 = 10_000;
-const EXACT_BYTES: u64 = 4 << 20;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_EVERY: Duration = Duration::from_millis(10);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
-
-struct Session {
-    client: Client,
-    notified: Arc<Notify>,
-    _driver: AbortOnDropHandle<()>,
-}
-
-impl Session {
-    /// The last row that some statements return. Plain text keeps each step to one round trip.
-    async fn run(&self, statements: &str) -> anyhow::Result<Option<SimpleQueryRow>> {
-        let messages =
-            timeout(QUERY_TIMEOUT, self.client.simple_query(statements)).await.context("no answer")??;
-        let row = |message| if let SimpleQueryMessage::Row(row) = message { Some(row) } else { None };
-        Ok(messages.into_iter().filter_map(row).next_back())
-    }
-}
-
-fn column<T: std::str::FromStr>(row: Option<&SimpleQueryRow>, index: usize) -> Option<T> {
-    row?.try_get(index).ok()??.parse().ok()
-}
+const VACUUM_AFTER_ROWS: u64 = 5000;
 
 pub struct Drain {
     invalidator: &'static Invalidator,
-    connection: tokio_postgres::Config,
-    tls: MakeRustlsConnect,
+    barrier: &'static Barrier,
+    fleet: Arc<Fleet>,
+    connector: Connector,
     schema: String,
-    poll_interval: Duration,
-    session: Option<Session>,
-    /// The failure that is being retried.
-    failure: Option<String>,
+    table: OutboxTable,
+    health: Health,
+    /// The state of the catalog that this replica saw last.
+    catalog: Option<Key>,
+    rows_since_vacuum: u64,
+}
+
+/// Connects and checks the triggers, as a replica would. Returns advice, if there is any.
+pub async fn try_out(settings: &PostgresSettings, tables: &[Table]) -> anyhow::Result<Option<String>> {
+    let session = Connector::new(settings.connection()?)?.connect().await?;
+    match check::inspect(&session, &settings.schema, tables).await? {
+        Installation::Complete { advice, .. } => Ok(advice),
+        Installation::Unusable(problem) | Installation::Incomplete(problem) => bail!(problem),
+    }
 }
 
 impl Drain {
-    /// Applies the backlog, or logs why it cannot. `None` without `postgres.url`.
+    /// Applies the backlog, or logs why it cannot. Fails only on a set-up that would never work.
     pub async fn start(
         settings: &PostgresSettings,
         invalidator: &'static Invalidator,
-    ) -> anyhow::Result<Option<Self>> {
-        let Some(mut connection) = settings.connection() else { return Ok(None) };
-        connection.application_name("tagcache");
+        mappings: Mappings,
+    ) -> anyhow::Result<(Arc<Fleet>, impl Future<Output = ()> + use<>)> {
         let mut drain = Self {
             invalidator,
-            connection,
-            tls: MakeRustlsConnect::new(crate::tls::client(settings.ca_file.as_deref())?),
-            schema: sql::identifier(&settings.schema),
-            poll_interval: settings.poll_interval,
-            session: None,
-            failure: None,
+            barrier: invalidator.outbox.as_ref().context("postgres.url is not set")?,
+            fleet: Arc::new(Fleet::new(settings, invalidator.coherence, mappings)),
+            connector: Connector::new(settings.connection()?)?,
+            schema: settings.schema.clone(),
+            table: OutboxTable::in_schema(&settings.schema),
+            health: Health::default(),
+            catalog: None,
+            rows_since_vacuum: 0,
         };
-        drain.attempt(true, true).await;
-        Ok(Some(drain))
+        let session = match drain.connector.connect().await {
+            Err(error @ ConnectError::Misconfigured(_)) => return Err(error.into()),
+            connected => drain.begin(connected).await,
+        };
+        let fleet = drain.fleet.clone();
+        let _ = fleet.report(&fleet.mappings(), None).await;
+        let work = async move {
+            let fleet = drain.fleet.clone();
+            tokio::join!(drain.run(session), fleet.keep_reporting());
+        };
+        Ok((fleet, work))
     }
 
-    pub async fn run(mut self) {
-        let mut next_poll = Instant::now();
+    async fn run(mut self, mut session: Option<Session>) {
         loop {
-            // Rows are safe where they are, so they stay there while the store is down.
-            let store_is_up = self.invalidator.coherence.is_up();
-            let polls = Instant::now() >= next_poll;
-            if polls {
-                next_poll = Instant::now() + self.poll_interval;
+            if let Some(session) = session {
+                let Err(error) = self.keep_draining(&session).await;
+                self.lose(&error);
             }
-            let is_done = self.attempt(store_is_up, polls).await;
-            match &self.session {
-                Some(session) if is_done => _ = timeout_at(next_poll, session.notified.notified()).await,
-                _ => sleep(RETRY_AFTER).await,
-            }
+            sleep(RETRY_AFTER.min(self.fleet.round)).await;
+            session = self.begin(self.connector.connect().await).await;
         }
     }
 
-    /// Returns whether nothing is left to retry.
-    async fn attempt(&mut self, drains: bool, measures: bool) -> bool {
-        let outcome = async {
-            let session = match self.session.take() {
-                Some(session) => session,
-                None => timeout(CONNECT_TIMEOUT, self.connect()).await.context("no answer")??,
-            };
-            let is_done = drains && self.drain(&session).await?;
-            if measures {
-                self.measure(&session).await?;
-            }
-            anyhow::Ok((session, is_done))
-        }
-        .await;
-        gauge!(OUTBOX_UP).set(u8::from(outcome.is_ok()));
-        match outcome {
-            Ok((session, is_done)) => {
-                if self.failure.take().is_some() {
-                    tracing::info!("the Postgres outbox is being drained again");
-                }
-                self.session = Some(session);
-                is_done
-            }
-            Err(error) => {
-                let error = format!("{error:#}");
-                if self.failure.as_ref() != Some(&error) {
-                    tracing::warn!(
-                        error,
-                        "the Postgres outbox cannot be reached, so changes in it are not applied yet"
-                    );
-                }
-                self.failure = Some(error);
-                false
-            }
-        }
+    /// Runs a new session's first round.
+    async fn begin(&mut self, connected: Result<Session, ConnectError>) -> Option<Session> {
+        let first_round = async {
+            let session = connected?;
+            self.round(&session).await?;
+            Ok(session)
+        };
+        first_round.await.inspect_err(|error| self.lose(error)).ok()
     }
 
-    async fn connect(&self) -> anyhow::Result<Session> {
-        let (client, mut connection) = self.connection.connect(self.tls.clone()).await?;
-        let notified = Arc::new(Notify::new());
-        let wake = notified.clone();
-        let driver = tokio::spawn(async move {
-            while let Some(Ok(message)) = std::future::poll_fn(|cx| connection.poll_message(cx)).await {
-                if matches!(message, AsyncMessage::Notification(_)) {
-                    wake.notify_one();
-                }
-            }
-            wake.notify_one();
-        });
-        let session = Session { client, notified, _driver: AbortOnDropHandle::new(driver) };
-        session.run(&format!("LISTEN {}", self.schema)).await?;
-        Ok(session)
+    fn lose(&mut self, error: &anyhow::Error) {
+        self.fail(format!("the Postgres outbox cannot be reached: {error:#}"));
     }
 
-    /// Rows are deleted in a transaction that commits only after their invalidation holds. No position
-    /// is kept, so the order in which writers commit does not matter. False if the store failed.
-    async fn drain(&self, session: &Session) -> anyhow::Result<bool> {
-        let schema = &self.schema;
-        // The timeout frees the rows of a replica that hangs. A commit that is lost only repeats work.
-        let take = format!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED;
-             SET LOCAL idle_in_transaction_session_timeout = '5s';
-             SET LOCAL synchronous_commit = off;
-             WITH taken AS (
-                 DELETE FROM {schema}.outbox
-                 WHERE id = ANY (ARRAY(SELECT id FROM {schema}.outbox LIMIT {BATCH_ROWS} FOR UPDATE SKIP LOCKED))
-                 RETURNING tags
-             )
-             SELECT count(*),
-                 CASE WHEN count(*) <= {EXACT_ROWS} AND count(tags) = count(*) AND sum(octet_length(tags)) <= {EXACT_BYTES}
-                 THEN (SELECT string_agg(tags, ' ') FROM taken) END
-             FROM taken"
-        );
+    fn fail(&mut self, problem: String) {
+        self.barrier.close();
+        self.health.bad(problem);
+    }
+
+    /// Returns only when the session has failed.
+    async fn keep_draining(&mut self, session: &Session) -> anyhow::Result<std::convert::Infallible> {
+        let mut next_round = Instant::now();
         loop {
-            let taken = session.run(&take).await.map_err(|error| self.with_fix(error))?;
-            let rows: u64 = column(taken.as_ref(), 0).context("the outbox gave no count")?;
-            let mut tags = TagList::default();
-            match column::<String>(taken.as_ref(), 1) {
-                Some(text) => tags.add_text(&text),
-                None if rows > 0 => tags = TagList::everything(),
-                None => {}
+            next_round +=
+                if self.health.is_good() { self.fleet.round } else { self.fleet.round.min(RETRY_AFTER) };
+            let mut next_poll = Instant::now() + POLL_EVERY;
+            while Instant::now() < next_round {
+                let is_polling = self.fleet.is_poller() && self.health.is_good();
+                let wake = if is_polling { next_poll.min(next_round) } else { next_round };
+                let _ = timeout_at(wake, self.barrier.wanted()).await;
+                next_poll = Instant::now() + POLL_EVERY;
+                let waiters = self.barrier.take_waiters();
+                if !waiters.is_empty() {
+                    self.drain(session, Reach::Committed, waiters).await?;
+                } else if is_polling && self.table.has_rows(session).await? {
+                    self.drain(session, Reach::Free, waiters).await?;
+                }
             }
-            let applied =
-                self.invalidator.invalidate(Source::Outbox, tags.deduplicated(), None).await.is_ok();
-            session.run(if applied { "COMMIT" } else { "ROLLBACK" }).await?;
-            if !applied || rows < BATCH_ROWS {
-                return Ok(applied);
-            }
+            next_round = Instant::now();
+            self.round(session).await?;
         }
     }
 
-    fn with_fix(&self, error: anyhow::Error) -> anyhow::Error {
-        let schema = &self.schema;
-        let role = sql::identifier(self.connection.get_user().unwrap_or_default());
-        match error.downcast_ref().and_then(tokio_postgres::Error::code) {
-            Some(&SqlState::UNDEFINED_TABLE) => error.context("run the SQL that `tagcache pg sql` prints"),
-            Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
-                error.context(format!("run GRANT SELECT, UPDATE, DELETE ON {schema}.outbox TO {role}"))
+    /// Checks the installation, applies what is due, and if all is well vouches for it.
+    async fn round(&mut self, session: &Session) -> anyhow::Result<()> {
+        let began = Instant::now();
+        let mappings = self.fleet.mappings();
+        let verdict = match check::inspect(session, &self.schema, &mappings).await? {
+            Installation::Complete { catalog, advice } => Ok((catalog, advice)),
+            Installation::Incomplete(problem) => Err(problem),
+            Installation::Unusable(problem) => {
+                self.note_gap(&mappings).await;
+                self.fail(problem);
+                return Ok(());
             }
-            _ => error,
+        };
+        let backlog = self.table.backlog(session).await?;
+        let is_drained =
+            backlog.rows == 0.0 || self.drain(session, Reach::Committed, Waiters::none()).await?;
+        self.health.measured(&if is_drained { Default::default() } else { backlog });
+        match verdict {
+            Err(problem) => {
+                self.note_gap(&mappings).await;
+                self.fail(problem);
+            }
+            Ok((catalog, advice)) => match self.act_on(catalog, &mappings).await {
+                Ok(()) if is_drained => {
+                    self.fleet.vouch(&mappings, began);
+                    self.fleet.note_drained();
+                    self.barrier.open();
+                    self.health.good(advice);
+                }
+                _ => self.fail("rows wait in the outbox, since Redis cannot be used".into()),
+            },
         }
-    }
-
-    async fn measure(&self, session: &Session) -> anyhow::Result<()> {
-        let query = format!(
-            "SELECT count(*), extract(epoch FROM clock_timestamp() - min(created_at)) FROM {}.outbox",
-            self.schema
-        );
-        let row = session.run(&query).await?;
-        gauge!(OUTBOX_BACKLOG).set(column(row.as_ref(), 0).unwrap_or(0.0));
-        gauge!(OUTBOX_AGE).set(column(row.as_ref(), 1).unwrap_or(0.0));
         Ok(())
+    }
+
+    /// Invalidates everything if the catalog has changed since the fleet last saw it. Rows may have changed
+    /// with it, unseen by any trigger.
+    async fn act_on(&mut self, catalog: Key, mappings: &[Table]) -> anyhow::Result<()> {
+        let shared = self.fleet.report(mappings, None).await?;
+        let is_embedded = shared.is_none();
+        let recorded = shared.and_then(|state| state.catalog);
+        // An embedded replica that has only just started holds nothing.
+        let known = recorded.or(self.catalog).or(is_embedded.then_some(catalog));
+        if known != Some(catalog) {
+            tracing::info!(
+                "the mapped tables or their triggers are new or have changed, so everything is invalidated"
+            );
+            let invalidated = self.invalidator.invalidate(Source::Outbox, TagList::everything(), None).await;
+            invalidated.ok().context("Redis cannot be used")?;
+        }
+        if recorded != Some(catalog) {
+            self.fleet.report(mappings, Some(catalog)).await?;
+        }
+        self.catalog = Some(catalog);
+        Ok(())
+    }
+
+    /// Records a state that no complete catalog equals, so that mending it invalidates everything.
+    async fn note_gap(&mut self, mappings: &[Table]) {
+        let gap = Key::of("incomplete");
+        self.catalog = Some(gap);
+        let _ = self.fleet.report(mappings, Some(gap)).await;
+    }
+
+    /// Applies rows until none is due, and releases the waiters. False if the store cannot be used.
+    async fn drain(&mut self, session: &Session, reach: Reach, mut waiters: Waiters) -> anyhow::Result<bool> {
+        // Rows are safe where they are, so they stay there while the store is down.
+        while self.invalidator.coherence.is_up() {
+            let batch = self.table.take(session, reach).await?;
+            if self.invalidator.invalidate(Source::Outbox, batch.tags, None).await.is_err() {
+                session.rows("ROLLBACK").await?;
+                break;
+            }
+            // A batch that leaves rows behind has invalidated everything.
+            waiters.release();
+            session.rows("COMMIT").await?;
+            self.rows_since_vacuum += batch.taken;
+            if self.rows_since_vacuum >= VACUUM_AFTER_ROWS {
+                self.rows_since_vacuum = 0;
+                self.table.vacuum(session).await;
+            }
+            if batch.taken < BATCH_ROWS {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }

@@ -112,5 +112,6 @@ async fn passes_waiter_check(read: &Read, entry: &Arc<Entry>, as_of: Instant) ->
         return true;
     }
     let is_fresh = matches!(read.plan(Stored::Valid(entry.clone())), Plan::Serve(_));
-    is_fresh && read.proxy.coherence.is_valid_for(entry, arrived).await
+    let coherence = read.proxy.coherence;
+    is_fresh && coherence.source.holds_for(arrived) && coherence.is_valid_for(entry, arrived).await
 }

@@ -36,9 +36,12 @@ impl Read {
     pub fn look_in_memory(&self) -> (Plan, Address) {
         // Read first: what the cache finds holds only for requests that a sync had already admitted.
         let is_synced = self.proxy.coherence.is_synced(self.exchange.arrived);
+        let is_vouched = self.proxy.coherence.source.holds_for(self.exchange.arrived);
+        let is_valid = |(_, validity): &(_, Validity)| *validity == Validity::Valid;
         let found = self.proxy.cache.find(self.key.digest, |vary| self.selection(vary));
         let stored = match found.entry.filter(|(entry, _)| self.may_use(entry)) {
             _ if !is_synced => Stored::Unusable,
+            found if !is_vouched => Stored::Unvouched(found.filter(is_valid).map(|(entry, _)| entry)),
             None => Stored::Nothing,
             Some((_, Validity::Invalidated)) => Stored::Invalidated,
             Some((entry, Validity::Unknown)) => Stored::Unverified(entry),
@@ -53,7 +56,7 @@ impl Read {
             (Plan::Serve(entry), _) => {
                 return Search::Found { entry, as_of: self.exchange.arrived, provenance: Provenance::Memory };
             }
-            (Plan::Miss(miss @ Miss::StoreDown, _), address) => {
+            (Plan::Miss(miss @ (Miss::StoreDown | Miss::OutboxLagging(_)), _), address) => {
                 return Search::Missed(Wanted { address, miss });
             }
             (Plan::Miss(miss, _), address) => (miss, address),

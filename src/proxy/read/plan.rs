@@ -19,6 +19,8 @@ pub enum Stored {
     Valid(Arc<Entry>),
     /// The replica is not in step with the others, so nothing counts.
     Unusable,
+    /// Changes in the database may not be reaching the cache. This entry has not been invalidated.
+    Unvouched(Option<Arc<Entry>>),
 }
 
 pub enum Plan {
@@ -39,6 +41,8 @@ pub enum Miss {
     /// The client asked for a newer response than this.
     TooOldForClient(Arc<Entry>),
     StoreDown,
+    /// The entry, if there is one, can only cover a failure of the origin.
+    OutboxLagging(Option<Arc<Entry>>),
 }
 
 pub enum Action {
@@ -76,6 +80,7 @@ pub fn plan(stored: Stored, demands: &Demands<'_>, now: Millis) -> Plan {
         Stored::Invalidated => Miss::Invalidated,
         Stored::Unverified(entry) => Miss::Unverified(entry),
         Stored::Unusable => Miss::StoreDown,
+        Stored::Unvouched(entry) => Miss::OutboxLagging(entry),
     };
     let asked = Directives::cache_control(demands.headers);
     let action = match &miss {
@@ -105,6 +110,7 @@ impl Miss {
             Self::Expired(_) | Self::Lapsed => Reason::Expired,
             Self::TooOldForClient(_) => Reason::ClientAsked,
             Self::StoreDown => Reason::StoreDown,
+            Self::OutboxLagging(_) => Reason::OutboxLagging,
         }
     }
 
@@ -112,13 +118,14 @@ impl Miss {
     pub fn prior(&self) -> Option<&Arc<Entry>> {
         match self {
             Self::Unverified(entry) | Self::Expired(entry) | Self::TooOldForClient(entry) => Some(entry),
+            Self::OutboxLagging(entry) => entry.as_ref(),
             Self::Absent | Self::Invalidated | Self::Lapsed | Self::StoreDown => None,
         }
     }
 
-    /// The expired entry that may be served in place of the origin's failure.
+    /// The entry that may be served in place of the origin's failure.
     pub fn cover(self, outage: Outage, now: Millis) -> Option<Arc<Entry>> {
-        let Self::Expired(entry) = self else { return None };
+        let (Self::Expired(entry) | Self::OutboxLagging(Some(entry))) = self else { return None };
         let until = match outage {
             Outage::Unreachable => entry.content.lifetime.when_unreachable_until,
             Outage::Error => entry.content.lifetime.on_error_until,

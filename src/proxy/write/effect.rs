@@ -9,7 +9,6 @@ use crate::proxy::request::Exchange;
 use crate::rules::write::{self, OPEN_SETTLE, Write};
 use crate::tag::TagList;
 
-#[derive(Default)]
 pub struct Effect {
     pub tags: TagList,
     /// `None` for the usual time.
@@ -17,18 +16,21 @@ pub struct Effect {
 }
 
 impl Effect {
-    pub fn of(exchange: &Exchange, reply: &OriginReply) -> Self {
+    /// `None` if the origin cannot have acted on the request.
+    pub fn of(exchange: &Exchange, reply: &OriginReply) -> Option<Self> {
         let config = exchange.config();
         let open_settle = Some(OPEN_SETTLE.max(config.settings.invalidation.settle));
         let method = widest_method(exchange);
         let head = match reply {
             Ok(response) => Some((response.status(), response.headers())),
             Err(error) => match error.delivery() {
-                Delivery::NotSent => return Self::default(),
+                Delivery::NotSent => return None,
                 // An origin need not read a DELETE's body before it acts.
-                Delivery::HeadOnly if method != Method::DELETE => return Self::default(),
+                Delivery::HeadOnly if method != Method::DELETE => return None,
                 Delivery::HeadOnly | Delivery::Unanswered => None,
-                Delivery::AnswerLost => return Self { tags: TagList::everything(), settle: open_settle },
+                Delivery::AnswerLost => {
+                    return Some(Self { tags: TagList::everything(), settle: open_settle });
+                }
             },
         };
         let path = exchange.uri.path();
@@ -42,7 +44,7 @@ impl Effect {
             upstream_host: exchange.target().url.authority.as_str(),
         };
         let is_open = write::is_open(head.map(|(status, _)| status));
-        Self { tags: write.tags(head), settle: open_settle.filter(|_| is_open) }
+        Some(Self { tags: write.tags(head), settle: open_settle.filter(|_| is_open) })
     }
 }
 

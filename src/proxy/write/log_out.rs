@@ -1,7 +1,6 @@
 //! The one write that a read can turn out to be: its response ends a credential.
 
 use crate::coherence::Pending;
-use crate::invalidation::Source;
 use crate::proxy::answer::Answer;
 use crate::proxy::request::Exchange;
 use crate::proxy::{Proxy, off_hit_path};
@@ -21,7 +20,7 @@ pub async fn after_log_out(proxy: &Proxy, exchange: &Exchange, answer: Answer) -
     if tags.is_empty() {
         return answer;
     }
-    match off_hit_path(proxy.invalidator.invalidate(Source::Write, tags, None)).await {
+    match off_hit_path(proxy.invalidator.after_write(tags, None)).await {
         Ok(()) => answer,
         Err(Pending) => answer.because(Reason::Pending),
     }

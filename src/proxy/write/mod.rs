@@ -14,7 +14,6 @@ use super::answer::Answer;
 use super::request::{Exchange, Form};
 use crate::body::Body;
 use crate::coherence::Pending;
-use crate::invalidation::Source;
 use crate::origin::{OriginError, OriginReply, Patience};
 use crate::rules::reason::Reason;
 
@@ -40,10 +39,12 @@ async fn carry_out(proxy: &Proxy, exchange: Arc<Exchange>, body: Body, client: o
 }
 
 async fn invalidate(proxy: &Proxy, exchange: &Exchange, reply: OriginReply) -> Answer {
-    let Effect { tags, settle } = Effect::of(exchange, &reply);
+    let Some(Effect { tags, settle }) = Effect::of(exchange, &reply) else {
+        return Answer::forwarded(Reason::Refused, reply);
+    };
     let reason = if tags.is_empty() { Reason::Refused } else { Reason::Acknowledged };
     let answer = Answer::forwarded(reason, reply);
-    match proxy.invalidator.invalidate(Source::Write, tags, settle).await {
+    match proxy.invalidator.after_write(tags, settle).await {
         Ok(()) => answer,
         Err(Pending) => answer.because(Reason::Pending),
     }

@@ -14,8 +14,11 @@ use futures_util::FutureExt;
 use http::HeaderName;
 
 use self::link::Link;
-use self::script::{BYPASS, INVALIDATE, PROBE, READ, SYNC, WRITE};
-use super::{Invalidation, Position, Reply, SharedStore, StoreError, Switch, SyncKind, SyncReply};
+use self::script::{BYPASS, DRAIN, INVALIDATE, PROBE, READ, SYNC, WRITE};
+use super::{
+    DrainReport, DrainState, Invalidation, Position, Reply, SharedStore, StoreError, Switch, SyncKind,
+    SyncReply,
+};
 use crate::config::{Secret, Settings};
 use crate::entry::{Clock, Entry};
 use crate::key::Key;
@@ -30,6 +33,8 @@ pub struct RedisStore {
     /// What scripts that move the clock also declare.
     log_keys: [String; 2],
     registry_key: String,
+    /// The poller of the outbox, and what the other keys about that start with.
+    outbox_key: String,
     entry_prefix: String,
     tag_prefix: String,
     id: String,
@@ -53,6 +58,7 @@ impl RedisStore {
             core_keys: ["c", "s", "l"].map(key),
             log_keys: [key("t:") + EVERYTHING, key("x")],
             registry_key: key("r"),
+            outbox_key: key("o"),
             entry_prefix: key("e:"),
             tag_prefix: key("t:"),
             id: format!("{:016x}", fastrand::u64(..)),
@@ -61,6 +67,11 @@ impl RedisStore {
             max_ttl: millis(settings.cache.max_ttl),
             default_settle: millis(settings.invalidation.settle),
         })
+    }
+
+    /// Fails also if the server is merely down.
+    pub async fn try_out(&self) -> Result<(), StoreError> {
+        self.link.check().await
     }
 
     /// The two keys under which an address may have its entry.
@@ -177,6 +188,28 @@ impl SharedStore for RedisStore {
     fn set_bypass(&self, switch: Switch) -> Reply<'_, ()> {
         let keys = (&self.core_keys[1], &self.log_keys[1]);
         self.link.data(&BYPASS, move |_| BYPASS.call(2, keys, switch == Switch::On)).boxed()
+    }
+
+    fn report_drain(&self, report: DrainReport) -> Reply<'_, DrainState> {
+        let call = move |_| {
+            let about_subject =
+                |what| format!("{}:{:.16}:{what}", self.outbox_key, report.subject.to_string());
+            let keys =
+                (&self.outbox_key, about_subject("vouch"), about_subject("catalog"), &self.log_keys[1]);
+            let catalog = report.catalog.as_ref().map_or(&[][..], Key::as_ref);
+            DRAIN.call(
+                4,
+                keys,
+                (&self.id, millis(report.polls_for), millis(report.vouches_for), self.max_ttl, catalog),
+            )
+        };
+        async move {
+            let (is_poller, vouched_for, catalog): (bool, Millis, Option<Vec<u8>>) =
+                self.link.data(&DRAIN, call).await?;
+            let catalog = catalog.and_then(|bytes| <[u8; 32]>::try_from(bytes).ok()).map(Key::from);
+            Ok(DrainState { is_poller, vouched_for: Duration::from_millis(vouched_for), catalog })
+        }
+        .boxed()
     }
 
     fn deregister(&self) -> Reply<'_, ()> {

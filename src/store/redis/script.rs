@@ -24,6 +24,7 @@ script!(PROBE, "probe", "probe.lua");
 script!(SYNC, "sync", "state.lua", "log.lua", "sync.lua");
 script!(INVALIDATE, "invalidate", "state.lua", "log.lua", "invalidate.lua");
 script!(BYPASS, "bypass", "bypass.lua");
+script!(DRAIN, "drain", "drain.lua");
 script!(READ, "read", "state.lua", "read.lua");
 script!(WRITE, "write", "state.lua", "write.lua");
 

@@ -75,7 +75,7 @@ impl World {
 
         let api = Arc::new(Api { database: self.database.clone(), dice: self.dice.clone() });
         let connect: Connect = Box::new(move |_, _| Ok(api.clone()));
-        let invalidator = Box::leak(Box::new(Invalidator::new(coherence, Duration::ZERO)));
+        let invalidator = Box::leak(Box::new(Invalidator::new(coherence, &settings)));
         Box::leak(Box::new(
             Proxy::new(Config::of(settings).unwrap(), coherence, invalidator, connect).unwrap(),
         ))

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use tagcache::entry::{Clock, Entry};
 use tagcache::key::Key;
 use tagcache::store::{
-    Invalidation, LogRecord, Position, Reply, SharedStore, StoreError, Switch, SyncKind, SyncReply,
+    DrainReport, DrainState, Invalidation, LogRecord, Position, Reply, SharedStore, StoreError, Switch,
+    SyncKind, SyncReply,
 };
 use tagcache::tag::EVERYTHING;
 use tagcache::variant::Address;
@@ -205,6 +206,10 @@ impl SharedStore for Model {
 
     fn set_bypass(&self, _: Switch) -> Reply<'_, ()> {
         unreachable!("the simulation never bypasses")
+    }
+
+    fn report_drain(&self, _: DrainReport) -> Reply<'_, DrainState> {
+        unreachable!("the simulation has no outbox")
     }
 
     fn deregister(&self) -> Reply<'_, ()> {

@@ -10,6 +10,8 @@ pub mod relay;
 
 use std::time::{Duration, Instant};
 
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
 pub use self::client::{Connection, Headers, Reply};
 pub use self::origin::{Origin, respond};
 pub use self::proxy::Proxy;
@@ -32,17 +34,35 @@ pub struct Certificates(tempfile::TempDir);
 
 impl Certificates {
     pub fn new() -> Self {
-        use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+        Self::for_names(&["localhost", "127.0.0.1"])
+    }
+
+    pub fn for_names(names: &[&str]) -> Self {
+        let authority = Self::authority();
+        let key = KeyPair::generate().unwrap();
+        let names =
+            CertificateParams::new(Vec::from_iter(names.iter().map(|name| name.to_string()))).unwrap();
+        Self::write(&authority.pem(), &names.signed_by(&key, &authority).unwrap().pem(), &key)
+    }
+
+    /// What `openssl req -x509` makes: the server's certificate is its own authority.
+    pub fn self_signed() -> Self {
+        let authority = Self::authority();
+        Self::write(&authority.pem(), &authority.pem(), authority.key())
+    }
+
+    fn authority() -> CertifiedIssuer<'static, KeyPair> {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         authority.distinguished_name.push(DnType::CommonName, "test authority");
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-        let key = KeyPair::generate().unwrap();
-        let names = CertificateParams::new(["localhost".to_owned(), "127.0.0.1".to_owned()]).unwrap();
+        CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap()
+    }
+
+    fn write(authority: &str, certificate: &str, key: &KeyPair) -> Self {
         let files = Self(tempfile::tempdir().unwrap());
-        std::fs::write(files.path("ca"), authority.pem()).unwrap();
-        std::fs::write(files.path("cert"), names.signed_by(&key, &authority).unwrap().pem()).unwrap();
-        std::fs::write(files.path("key"), key.serialize_pem()).unwrap();
+        for (name, pem) in [("ca", authority), ("cert", certificate), ("key", &key.serialize_pem())] {
+            std::fs::write(files.path(name), pem).unwrap();
+        }
         files
     }
 

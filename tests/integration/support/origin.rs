@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http::{HeaderMap, Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -63,7 +65,7 @@ pub fn respond(status: u16, headers: Headers<'_>, body: impl ToString) -> Respon
     response.body(body::full(body.to_string())).unwrap()
 }
 
-type Script = Box<dyn Fn(&Seen) -> Response<Body> + Send + Sync>;
+type Script = Box<dyn Fn(&Seen) -> BoxFuture<'static, Response<Body>> + Send + Sync>;
 
 struct State {
     script: Script,
@@ -80,9 +82,16 @@ pub struct Origin {
 impl Origin {
     /// A response with a `Duration` among its extensions is sent that much later.
     pub async fn new(script: impl Fn(&Seen) -> Response<Body> + Send + Sync + 'static) -> Self {
+        Self::asynchronous(move |seen| std::future::ready(script(seen))).await
+    }
+
+    pub async fn asynchronous<F>(script: impl Fn(&Seen) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Response<Body>> + Send + 'static,
+    {
         let listener = tagcache::server::bind(([127, 0, 0, 1], 0).into()).unwrap();
         let state = Arc::new(State {
-            script: Box::new(script),
+            script: Box::new(move |seen| script(seen).boxed()),
             seen: Mutex::default(),
             released: watch::Sender::new(usize::MAX),
         });
@@ -166,7 +175,8 @@ async fn answer(state: Arc<State>, request: Request<Incoming>) -> Result<Respons
         seen.number = *count;
         recorded.extend((*count <= MAX_RECORDED).then(|| seen.clone()));
         (state.script)(&seen)
-    };
+    }
+    .await;
     let _ = state.released.subscribe().wait_for(|released| *released >= seen.number).await;
     if let Some(delay) = response.extensions().get::<Duration>() {
         tokio::time::sleep(*delay).await;

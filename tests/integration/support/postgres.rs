@@ -7,14 +7,14 @@ use std::process::{Command, Stdio};
 
 use tokio_postgres::{Client, NoTls};
 
-use super::process::{Process, free_port};
+use super::process::{Process, free_port, wait_for_port};
 use super::{Certificates, eventually};
 
 /// Postgres refuses to run as root.
 const NOBODY: u32 = 65534;
 
 pub struct Postgres {
-    port: u16,
+    pub port: u16,
     process: Process,
     folder: tempfile::TempDir,
     pub certificates: Certificates,
@@ -39,7 +39,11 @@ fn program(name: &str, folder: &Path) -> Command {
 
 impl Postgres {
     pub async fn start() -> Self {
-        let (port, folder, certificates) = (free_port(), tempfile::tempdir().unwrap(), Certificates::new());
+        Self::with(Certificates::new()).await
+    }
+
+    pub async fn with(certificates: Certificates) -> Self {
+        let (port, folder) = (free_port(), tempfile::tempdir().unwrap());
         let files = ["cert", "key"].map(|name| folder.path().join(name));
         for (name, file) in ["cert", "key"].iter().zip(&files) {
             std::fs::copy(certificates.path(name), file).unwrap();
@@ -51,12 +55,17 @@ impl Postgres {
         let mut init = program("initdb", folder.path());
         init.args(["--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", "--no-sync"]);
         assert!(Process::spawn(&mut init).exited().await.success(), "initdb failed");
+        let access = "host all guarded 127.0.0.1/32 scram-sha-256\nhost all all 127.0.0.1/32 trust\n";
+        std::fs::write(folder.path().join("data/pg_hba.conf"), access).unwrap();
 
         let postgres = Self { port, process: Self::spawn(folder.path(), port), folder, certificates };
         let superuser = postgres.connect_to("postgres", "postgres").await;
-        for statement in
-            ["CREATE ROLE owner LOGIN", "CREATE ROLE app LOGIN", "CREATE DATABASE shop OWNER owner"]
-        {
+        for statement in [
+            "CREATE ROLE owner LOGIN",
+            "CREATE ROLE app LOGIN",
+            "CREATE ROLE guarded LOGIN PASSWORD 'right'",
+            "CREATE DATABASE shop OWNER owner",
+        ] {
             superuser.batch_execute(statement).await.unwrap();
         }
         postgres
@@ -64,7 +73,16 @@ impl Postgres {
 
     fn spawn(folder: &Path, port: u16) -> Process {
         let mut server = program("postgres", folder);
-        server.args(["-p", &port.to_string(), "-h", "127.0.0.1", "-k", "", "--fsync=off"]);
+        server.args([
+            "-p",
+            &port.to_string(),
+            "-h",
+            "127.0.0.1",
+            "-k",
+            "",
+            "--fsync=off",
+            "--max_prepared_transactions=2",
+        ]);
         Process::spawn(server.args(["--ssl=on", "--ssl_cert_file=../cert", "--ssl_key_file=../key"]))
     }
 
@@ -94,6 +112,38 @@ impl Postgres {
         })
         .await;
         client.unwrap()
+    }
+}
+
+/// PgBouncer in transaction mode, with fewer server connections than it will have clients.
+pub struct Pooler {
+    port: u16,
+    _process: Process,
+    _folder: tempfile::TempDir,
+}
+
+impl Pooler {
+    pub async fn before(database: &Postgres) -> Self {
+        let (port, folder) = (free_port(), tempfile::tempdir().unwrap());
+        let settings = format!(
+            "[databases]\nshop = host=127.0.0.1 port={} user=owner\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
+             listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\ndefault_pool_size = 4\n",
+            database.port
+        );
+        std::fs::write(folder.path().join("pooler.ini"), settings).unwrap();
+        let mut command = Command::new("pgbouncer");
+        command.env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()));
+        if is_root() {
+            std::os::unix::fs::chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        let process = Process::spawn(command.arg("pooler.ini").current_dir(&folder).stderr(Stdio::null()));
+        wait_for_port(port).await;
+        Self { port, _process: process, _folder: folder }
+    }
+
+    pub fn url(&self) -> String {
+        format!("postgres://owner@127.0.0.1:{}/shop", self.port)
     }
 }
 

@@ -1,4 +1,4 @@
-//! A TCP relay that can be cut, slowed and deafened, to part one replica from Redis.
+//! A TCP relay that can be cut, slowed and deafened, to part one replica from Redis or Postgres.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,53 +1,9 @@
-//! The Postgres outbox, from the printed SQL to a fresh response.
+//! Which tags each statement names.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::Duration;
-
-use tokio_postgres::Client;
-
-use crate::support::postgres::{self, Postgres};
-use crate::support::process::free_port;
-use crate::support::proxy::{NO_SETTLE, command};
-use crate::support::{Origin, Proxy, Redis, eventually, respond};
-
-const SCHEMA: &str = "
-    CREATE TABLE authors (name text PRIMARY KEY);
-    CREATE TABLE books (id bigint PRIMARY KEY, author text REFERENCES authors ON DELETE CASCADE, version int DEFAULT 0);
-    INSERT INTO authors VALUES ('ann'), ('bo');
-    INSERT INTO books VALUES (1, 'ann'), (2, 'bo');
-    GRANT ALL ON authors, books TO app;";
-const TABLES: &str = "[[tables]]\nname = 'books'\ntags = ['book:{id}', 'author:{author}']\n";
-const URLS: [&str; 5] = ["/book:1", "/book:2", "/author:ann", "/author:bo", "/other"];
-
-async fn sql_for(settings: &str, flags: &[&str]) -> String {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, settings).unwrap();
-    let output =
-        command(&[&["pg", "sql", "--config", file.path().to_str().unwrap()], flags].concat(), &[]).await;
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
-}
-
-async fn installed() -> (Postgres, Client) {
-    let database = Postgres::start().await;
-    let (owner, sql) = (database.connect("owner").await, sql_for(TABLES, &[]).await);
-    owner.batch_execute(&[SCHEMA, &sql, &sql].concat()).await.unwrap();
-    (database, owner)
-}
-
-/// Polling is too slow to matter, so only NOTIFY can wake it.
-fn draining(database: &Postgres) -> String {
-    format!("{NO_SETTLE}postgres.url = '{}'\npostgres.poll_interval = '1h'\n", database.url("owner"))
-}
-
-async fn count(client: &Client, rows: &str) -> i64 {
-    client.query_one(&format!("SELECT count(*) FROM {rows}"), &[]).await.unwrap().get(0)
-}
-
-async fn drained(owner: &Client) {
-    eventually("the outbox is empty", async || count(owner, "tagcache.outbox").await == 0).await;
-}
+use super::{SCHEMA, TABLES, URLS, count, drained, draining, installed, sql_for};
+use crate::support::postgres::Postgres;
+use crate::support::process::{free_port, in_repository};
+use crate::support::{Origin, Proxy, Redis, eventually};
 
 #[tokio::test]
 async fn each_kind_of_statement_invalidates_what_it_changed() {
@@ -116,6 +72,7 @@ async fn transactions_that_commit_out_of_order_lose_nothing() {
 async fn rows_stay_until_applied_and_a_new_replica_drains_them_before_it_serves() {
     let ((database, owner), origin, redis) =
         (installed().await, Origin::tagged_by_url().await, Redis::start().await);
+    owner.batch_execute("TRUNCATE tagcache.outbox").await.unwrap();
     Proxy::on(Some(&redis), &origin, "").await.warm(&URLS[..2], &[]).await;
     owner.batch_execute("UPDATE books SET version = 1 WHERE id = 1").await.unwrap();
     let without_redis = format!("{}redis.url = 'redis://127.0.0.1:{}'", draining(&database), free_port());
@@ -175,87 +132,81 @@ async fn odd_names_and_values_stay_text_and_give_the_same_tags_from_every_source
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn no_event_is_lost_while_replicas_redis_and_postgres_are_killed_in_turn() {
-    const BOOKS: i64 = 300;
-    let ((mut database, owner), mut redis) = (installed().await, Redis::start().await);
-    owner.execute("INSERT INTO books SELECT generate_series(3, $1::bigint)", &[&BOOKS]).await.unwrap();
-    let (url, reader) = (database.url("app"), parking_lot::Mutex::new(None::<Client>));
-    let origin = Origin::new(move |seen| {
-        let query = async {
-            let kept = reader.lock().take().filter(|client| !client.is_closed());
-            let client = if kept.is_some() { kept } else { postgres::connect(&url).await }?;
-            let row = client
-                .query_one(&format!("SELECT version FROM books WHERE id = {}", &seen.url[1..]), &[])
-                .await
-                .ok()?;
-            *reader.lock() = Some(client);
-            Some(row.get::<_, i32>(0))
-        };
-        match tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(query)) {
-            Some(version) => respond(
-                200,
-                &[("cache-tags", &format!("book:{}", &seen.url[1..])), ("cache-control", "max-age=3600")],
-                version,
-            ),
-            None => respond(503, &[], ""),
+#[tokio::test]
+async fn an_update_names_only_the_mappings_whose_columns_it_changed() {
+    let mappings = "
+        [[tables]]
+        name = 'books'
+        tags = ['book:{id}']
+        ignore_columns = ['seen_at']
+        [[tables]]
+        name = 'books'
+        tags = ['other']
+        columns = ['version']
+        [[tables]]
+        name = 'public.books'
+        tags = ['author:{author}']
+        columns = []
+    ";
+    let (database, origin) = (Postgres::start().await, Origin::tagged_by_url().await);
+    let owner = database.connect("owner").await;
+    owner.batch_execute(&[SCHEMA, &sql_for(mappings, &[]).await].concat()).await.unwrap();
+    let proxy = Proxy::start(&origin, &(draining(&database) + mappings)).await;
+    let cases: [(&str, &[usize]); 13] = [
+        ("UPDATE books SET version = version WHERE id = 1", &[]),
+        ("UPDATE books SET version = version", &[]),
+        ("UPDATE books SET seen_at = now() WHERE id = 1", &[]),
+        ("UPDATE books SET seen_at = now()", &[]),
+        (r#"UPDATE books SET notes = '{"a": "\u0000"}' WHERE id = 1"#, &[0]),
+        (r#"UPDATE books SET notes = '{"a": "\u0000"}', seen_at = now()"#, &[1]),
+        ("UPDATE books SET version = 1 WHERE id = 2", &[1, 4]),
+        // Two rows trade values, so only pairing old and new shows a change.
+        ("UPDATE books SET version = 1 - version", &[0, 1, 4]),
+        ("UPDATE books SET author = NULL WHERE id = 1", &[0, 2]),
+        ("UPDATE books SET author = 'bo'", &[0, 3]),
+        ("DELETE FROM books WHERE id = 2", &[1, 3, 4]),
+        ("INSERT INTO books VALUES (2, 'ann')", &[1, 2, 4]),
+        (
+            "BEGIN; UPDATE books SET notes = '1' WHERE id = 2; PREPARE TRANSACTION 'two'; COMMIT PREPARED 'two'",
+            &[1],
+        ),
+    ];
+    for (statements, ended) in cases {
+        proxy.warm(&URLS, &[]).await;
+        for statement in statements.split("; ") {
+            owner.batch_execute(statement).await.unwrap();
         }
-    })
-    .await;
-    let settings = format!("{NO_SETTLE}postgres.url = '{}'", database.url("owner"));
-    let mut replicas = Vec::new();
-    for _ in 0..3 {
-        replicas.push(Proxy::on(Some(&redis), &origin, &settings).await);
-    }
-
-    // Killing Redis voids the whole cache, which would hide an earlier loss, so each kill is checked.
-    for victim in ["replica", "postgres", "redis"] {
-        let (url, is_over) = (database.url("app"), Arc::new(AtomicBool::new(false)));
-        let over = is_over.clone();
-        let writer = tokio::spawn(async move {
-            while !over.load(SeqCst) {
-                let Some(client) = postgres::connect(&url).await else { continue };
-                let update = || {
-                    format!("UPDATE books SET version = version + 1 WHERE id = {}", fastrand::i64(1..=BOOKS))
-                };
-                while !over.load(SeqCst) && client.batch_execute(&update()).await.is_ok() {
-                    tokio::time::sleep(Duration::from_millis(2)).await;
-                }
-            }
-        });
-        let read_for_a_while = async |replicas: &[Proxy]| {
-            for _ in 0..100 {
-                replicas[fastrand::usize(..replicas.len())]
-                    .get(&format!("/{}", fastrand::i64(1..=BOOKS)))
-                    .await;
-            }
-        };
-        read_for_a_while(&replicas).await;
-        match victim {
-            "replica" => drop(replicas.remove(0)),
-            "postgres" => database.crash().await,
-            _ => redis.process.kill(),
-        }
-        read_for_a_while(&replicas).await;
-        match victim {
-            "replica" => replicas.push(Proxy::on(Some(&redis), &origin, &settings).await),
-            "postgres" => database.restart(),
-            _ => redis.restart().await,
-        }
-        let owner = database.connect("owner").await;
-        read_for_a_while(&replicas).await;
-        is_over.store(true, SeqCst);
-        writer.await.unwrap();
         drained(&owner).await;
-
-        let rows = owner.query("SELECT id, version FROM books", &[]).await.unwrap();
-        for replica in &replicas {
-            let mut connection = replica.connect().await;
-            for (id, version) in rows.iter().map(|row| (row.get::<_, i64>(0), row.get::<_, i32>(1))) {
-                let reply = connection.send("GET", &format!("/{id}"), &[], b"").await.unwrap();
-                assert_eq!(reply.text(), version.to_string(), "book {id} after killing {victim}");
-            }
-        }
+        let survivors = URLS.into_iter().enumerate().filter(|(index, _)| !ended.contains(index));
+        assert_eq!(
+            proxy.hits_among(&URLS, &[]).await,
+            Vec::from_iter(survivors.map(|(_, url)| url)),
+            "{statements}"
+        );
     }
-    assert!(replicas[0].metric("tagcache_hits_total").await > 100.0);
+    let misspelt = sql_for(&mappings.replace("seen_at", "seen"), &[]).await;
+    assert!(format!("{:?}", owner.batch_execute(&misspelt).await.unwrap_err()).contains("seen"));
+}
+
+#[tokio::test]
+async fn the_released_triggers_go_on_working_with_advice() {
+    let (database, origin) = (Postgres::start().await, Origin::tagged_by_url().await);
+    let owner = database.connect("owner").await;
+    let released = std::fs::read_to_string(in_repository("tests/integration/outbox/released.sql")).unwrap();
+    owner.batch_execute(&[SCHEMA, &released].concat()).await.unwrap();
+    let proxy = Proxy::start(&origin, &(draining(&database) + TABLES)).await;
+    assert!(proxy.log().contains("reinstall"), "{}", proxy.log());
+    proxy.warm(&URLS, &[]).await;
+    owner.batch_execute("UPDATE books SET version = 1 WHERE id = 1").await.unwrap();
+    drained(&owner).await;
+    assert_eq!(proxy.hits_among(&URLS, &[]).await, ["/book:2", "/author:bo", "/other"]);
+
+    let with_another_tag =
+        Proxy::start(&origin, &(draining(&database) + &TABLES.replace("book:", "b:"))).await;
+    assert_eq!(with_another_tag.get("/other").await.reason(), "outbox-lagging");
+
+    owner.batch_execute(&sql_for(TABLES, &[]).await).await.unwrap();
+    drained(&owner).await;
+    assert_eq!(proxy.get("/other").await.reason(), "invalidated");
+    assert_eq!(count(&owner, "pg_proc WHERE prosrc ~ 'PERFORM pg_notify'").await, 0);
 }

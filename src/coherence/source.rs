@@ -1,0 +1,36 @@
+//! Whether the changes in a database are known to reach the cache.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tokio::time::Instant;
+
+/// While it does not hold, an entry may be out of date although nothing has invalidated it.
+pub struct SourceWatch {
+    /// What the time below counts from, in nanoseconds. `None` where there is no database to watch.
+    base: Option<Instant>,
+    until: AtomicU64,
+}
+
+impl SourceWatch {
+    pub fn unneeded() -> Self {
+        Self { base: None, until: 0.into() }
+    }
+
+    /// Holds for no request until something vouches for it.
+    pub fn needed() -> Self {
+        Self { base: Some(Instant::now()), until: 0.into() }
+    }
+
+    pub fn vouch_until(&self, until: Instant) {
+        if let Some(base) = self.base {
+            self.until.fetch_max(until.saturating_duration_since(base).as_nanos() as u64, Ordering::Release);
+        }
+    }
+
+    pub fn holds_for(&self, arrived: Instant) -> bool {
+        let is_covered = |base| {
+            (arrived.saturating_duration_since(base).as_nanos() as u64) < self.until.load(Ordering::Acquire)
+        };
+        self.base.is_none_or(is_covered)
+    }
+}

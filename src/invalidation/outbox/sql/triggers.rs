@@ -1,0 +1,204 @@
+//! The triggers of the mapped tables: one function for each table, whatever its number of mappings.
+
+use super::{code, identifier, literal};
+use crate::config::{Table, Watched};
+use crate::key::Key;
+use crate::template::{Piece, Template};
+
+/// A statement that names more tags than this invalidates everything instead.
+const MAX_TAGS_PER_STATEMENT: usize = 50_000;
+/// Reading a row can run casts that its table's owner defined, so triggers gain no rights.
+const AS_WRITER: &str = "SECURITY INVOKER SET search_path = pg_catalog, pg_temp SET timezone = 'UTC'";
+/// Starts the comment by which a function says which mappings it serves.
+pub const MARK: &str = "-- Mapping ";
+
+pub fn mark(mapping: &Table) -> String {
+    format!("{MARK}{:.16}", mapping.digest().to_string())
+}
+
+pub fn remove(schema_name: &str) -> String {
+    let body = code(&format!(
+        "DECLARE
+    old_function regprocedure;
+BEGIN
+    FOR old_function IN
+        SELECT p.oid FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
+        WHERE n.nspname = {} AND p.proname ~ '^tagcache_table_[0-9]+$'
+    LOOP
+        EXECUTE format('DROP FUNCTION %s CASCADE', old_function);
+    END LOOP;
+END",
+        literal(schema_name)
+    ));
+    format!("DO {body};\n")
+}
+
+pub fn install(schema_name: &str, tables: &[Table]) -> String {
+    let mut groups: Vec<(String, Vec<&Table>)> = Vec::new();
+    for table in tables {
+        let relation = table
+            .schema
+            .iter()
+            .chain([&table.name])
+            .map(|name| identifier(name))
+            .collect::<Vec<_>>()
+            .join(".");
+        match groups.iter_mut().find(|(known, _)| *known == relation) {
+            Some((_, mappings)) => mappings.push(table),
+            None => groups.push((relation, vec![table])),
+        }
+    }
+    let install_one = |(index, (relation, mappings)): (usize, &(String, Vec<&Table>))| {
+        let function = format!("{}.tagcache_table_{index}", identifier(schema_name));
+        // Outboxes in two schemas may watch the same table.
+        let trigger = format!("tagcache_{:.8}_{index}", Key::of(schema_name).to_string());
+        let body = code(&function_body(schema_name, mappings));
+        let attach = code(&attach(relation, mappings, &function, &trigger));
+        format!(
+            "\nCREATE FUNCTION {function}() RETURNS trigger\nLANGUAGE plpgsql {AS_WRITER} AS {body};\n\nDO {attach};\n"
+        )
+    };
+    groups.iter().enumerate().map(install_one).collect()
+}
+
+/// A template as an expression over a row. Values are written as JSON writes them, like a row payload's.
+pub fn expression(template: &Template, row: &str) -> String {
+    let piece = |piece: &Piece| match piece {
+        Piece::Text(text) => literal(text).trim_start().to_owned(),
+        Piece::Field(column) => format!("(to_jsonb({row}.{}) #>> '{{}}')", identifier(column)),
+    };
+    template.pieces().iter().map(piece).collect::<Vec<_>>().join(" || ")
+}
+
+/// The array of the tags that some mappings give for some rows.
+fn tags(mappings: &[&Table], rows: &[&str]) -> String {
+    let templates = || mappings.iter().flat_map(|mapping| &mapping.tags);
+    let expressions = rows.iter().flat_map(|row| templates().map(move |template| expression(template, row)));
+    format!("ARRAY[{}]", expressions.collect::<Vec<_>>().join(", "))
+}
+
+/// Whether an UPDATE changed what a mapping watches. Rows are compared as stored, since not every type has `=`.
+fn has_changed(mapping: &Table, old: &str, new: &str) -> String {
+    let list = |columns: &[String], item: &dyn Fn(&String) -> String| {
+        columns.iter().map(item).collect::<Vec<_>>().join(", ")
+    };
+    let [old_image, new_image] = [old, new].map(|row| match &mapping.watched {
+        Watched::Only(columns) => {
+            format!("ROW({})", list(columns, &|column| format!("{row}.{}", identifier(column))))
+        }
+        Watched::AllBut(ignored) if ignored.is_empty() => row.to_owned(),
+        Watched::AllBut(ignored) => {
+            // Both rows get the old values of the ignored columns.
+            let values = ignored.iter().map(|column| {
+                format!("jsonb_build_object({}, {old}.{})", literal(column), identifier(column))
+            });
+            format!("jsonb_populate_record({row}, {})", values.collect::<Vec<_>>().join(" || "))
+        }
+    });
+    format!("record_image_ne({old_image}, {new_image}) IS NOT FALSE")
+}
+
+/// The tags of one updated row.
+fn tags_of_update(mappings: &[&Table], old: &str, new: &str) -> String {
+    let case = |mapping: &&Table| {
+        format!("CASE WHEN {} THEN {} END", has_changed(mapping, old, new), tags(&[mapping], &[old, new]))
+    };
+    mappings.iter().map(case).collect::<Vec<_>>().join("\n                || ")
+}
+
+fn function_body(schema_name: &str, mappings: &[&Table]) -> String {
+    let schema = identifier(schema_name);
+    let marks = mappings.iter().map(|mapping| mark(mapping)).collect::<Vec<_>>().join("\n");
+    let collect = |tags: &str, rows: &str| {
+        format!(
+            "tagcache_tags := ARRAY(SELECT DISTINCT unnest({tags})
+                FROM {rows} LIMIT {MAX_TAGS_PER_STATEMENT} + 1);"
+        )
+    };
+    let inserted = collect(&tags(mappings, &["changed"]), "new_rows changed");
+    let deleted = collect(&tags(mappings, &["changed"]), "old_rows changed");
+    let one_updated = tags_of_update(mappings, "tagcache_old", "tagcache_new");
+    let many_updated = collect(
+        &tags_of_update(mappings, "(earlier.fields)", "(later.fields)"),
+        "(SELECT row_number() OVER () AS place, tagcache_row AS fields FROM old_rows tagcache_row) earlier
+                FULL JOIN (SELECT row_number() OVER () AS place, tagcache_row AS fields FROM new_rows tagcache_row) later USING (place)",
+    );
+    // TRUNCATE shows no rows, so it is exact only where no tag depends on one.
+    let is_constant =
+        mappings.iter().flat_map(|mapping| &mapping.tags).all(|template| template.fields().next().is_none());
+    let truncated = if is_constant { tags(mappings, &["changed"]) } else { "NULL".to_owned() };
+    format!(
+        "{marks}
+DECLARE
+    tagcache_tags text[];
+    tagcache_old record;
+    tagcache_new record;
+BEGIN
+    BEGIN
+        IF TG_OP = 'INSERT' THEN
+            {inserted}
+        ELSIF TG_OP = 'DELETE' THEN
+            {deleted}
+        ELSIF TG_OP = 'TRUNCATE' THEN
+            tagcache_tags := {truncated};
+        ELSIF EXISTS (SELECT FROM old_rows OFFSET 1) THEN
+            -- The two tables list their rows in the same order.
+            {many_updated}
+        ELSE
+            -- The usual UPDATE has one row, and is spared the join.
+            SELECT * INTO tagcache_old FROM old_rows;
+            IF NOT FOUND THEN
+                RETURN NULL;
+            END IF;
+            SELECT * INTO tagcache_new FROM new_rows;
+            tagcache_tags := '{{}}'::text[]
+                || {one_updated};
+        END IF;
+    EXCEPTION WHEN undefined_column OR datatype_mismatch OR data_exception THEN
+        RAISE WARNING 'tagcache: %, so everything is invalidated', SQLERRM;
+    END;
+    IF tagcache_tags IS NULL OR cardinality(tagcache_tags) > {MAX_TAGS_PER_STATEMENT} THEN
+        PERFORM {schema}.invalidate_all();
+    ELSIF cardinality(tagcache_tags) > 0 THEN
+        PERFORM {schema}.invalidate(tagcache_tags);
+    END IF;
+    RETURN NULL;
+END"
+    )
+}
+
+fn attach(relation: &str, mappings: &[&Table], function: &str, trigger: &str) -> String {
+    let relation_literal = literal(relation);
+    let function_literal = literal(function);
+    let check = tags_of_update(mappings, "tagcache_row", "tagcache_row");
+    format!(
+        "DECLARE
+    tagcache_target regclass;
+    tagcache_event record;
+BEGIN
+    -- A column that does not exist fails here, not in the application's writes.
+    PERFORM {check} FROM {relation} tagcache_row LIMIT 0;
+    -- A statement fires the triggers of the table that it names, and of no other in its family.
+    IF EXISTS (SELECT FROM pg_inherits WHERE inhrelid = {relation_literal}::regclass) THEN
+        RAISE EXCEPTION '% is a partition or a child table; map its parent instead', {relation_literal};
+    END IF;
+    FOR tagcache_target IN
+        WITH RECURSIVE family (id) AS (
+            SELECT {relation_literal}::regclass::oid
+            UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = id
+        ) SELECT id FROM family
+    LOOP
+        FOR tagcache_event IN SELECT * FROM (VALUES
+            ('insert', 'REFERENCING NEW TABLE AS new_rows'),
+            ('update', 'REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows'),
+            ('delete', 'REFERENCING OLD TABLE AS old_rows'),
+            ('truncate', '')
+        ) AS events (name, transition) LOOP
+            EXECUTE format('CREATE TRIGGER {trigger}_%s AFTER %s ON %s %s FOR EACH STATEMENT EXECUTE FUNCTION %s()',
+                tagcache_event.name, tagcache_event.name, tagcache_target, tagcache_event.transition, {function_literal});
+            EXECUTE format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER {trigger}_%s', tagcache_target, tagcache_event.name);
+        END LOOP;
+    END LOOP;
+END"
+    )
+}
