@@ -22,7 +22,8 @@ use tagcache::variant::Vary;
 
 const NAMES: &str = "cache-control cdn-cache-control surrogate-control age expires date vary etag \
     last-modified content-encoding accept-encoding accept-language if-none-match if-modified-since if-range \
-    cookie set-cookie authorization forwarded connection cache-tags cache-groups location apiplatform-ban-regex x-cache-tags";
+    cookie set-cookie authorization forwarded connection cache-tags cache-groups location apiplatform-ban-regex x-cache-tags \
+    x-magento-tags-pattern";
 const NOW: u64 = 1_800_000_000_000;
 const LIMITS: Limits =
     Limits { route_ttl: None, default_ttl: 60_000, max_ttl: 3_600_000, stale_if_unreachable: 60_000 };
@@ -112,7 +113,7 @@ fn check_headers(mut headers: HeaderMap) {
     };
     assert_well_formed(&write.tags(Some((status, &headers))));
     if let Ok(ban) = Method::from_bytes(b"BAN") {
-        assert_well_formed(&purge::by_method(&ban, &http::Uri::default(), &headers).unwrap_or_default());
+        assert_well_formed(&purge::by_method(&ban, &http::Uri::default(), &headers, &[]).unwrap_or_default());
     }
     tagcache::rules::cookies::is_ended_by(b"a=b", &headers, NOW);
     conditional::is_not_modified(&headers, status, &headers);

@@ -1,6 +1,7 @@
 //! Who may use the admin API: holders of the token, or without one, local programs but not web pages.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::middleware::Next;
@@ -10,36 +11,59 @@ use base64::engine::general_purpose::STANDARD;
 use http::uri::Authority;
 use http::{HeaderMap, Method, StatusCode, header};
 use http_body::Body;
+use tokio::sync::Semaphore;
 
 use super::error::ApiError;
+use super::signature::Signed;
 use super::{MAX_BODY, Shared, dashboard};
 use crate::config::Secret;
 use crate::rules::fields;
+use crate::time::wall_time;
 
-pub async fn guard(State(state): Shared, request: Request, next: Next) -> Result<Response, ApiError> {
+const SIGNED_BODY_TIMEOUT: Duration = Duration::from_secs(10);
+/// A signature can be checked only against the whole body, so callers who have proved nothing yet take turns.
+static SIGNED_BODIES: Semaphore = Semaphore::const_new(4);
+
+pub async fn guard(State(state): Shared, mut request: Request, next: Next) -> Result<Response, ApiError> {
     let path = request.uri().path();
-    let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
+    let is_read = is_read(&request);
     let is_open = is_read && (matches!(path, "/healthz" | "/readyz") || dashboard::is_static(path));
-    if !is_open {
-        let is_scrape = is_read && path == "/metrics";
-        let live = state.proxy.live();
-        if live.config.tokens.is_empty() {
-            if could_be_another_site(&request, is_read) {
-                let message =
-                    "without admin.token, requests from other sites and to other host names are refused";
-                return Err(ApiError::new(StatusCode::FORBIDDEN, message));
-            }
-        } else if !(is_scrape || has_token(request.headers(), &live.config.tokens)) {
-            return Err(ApiError::new(
-                StatusCode::UNAUTHORIZED,
-                "send the admin token as Authorization: Bearer",
-            ));
+    let is_scrape = is_read && path == "/metrics";
+    let tokens = &state.proxy.live().config.tokens;
+    if tokens.is_empty() {
+        if !is_open && could_be_another_site(&request) {
+            let message =
+                "without admin.token, requests from other sites and to other host names are refused";
+            return Err(ApiError::new(StatusCode::FORBIDDEN, message));
         }
+    } else if !(is_open
+        || is_scrape
+        || has_token(request.headers(), tokens)
+        || is_signed(&mut request, tokens).await)
+    {
+        return Err(ApiError::new(StatusCode::UNAUTHORIZED, "send the admin token as Authorization: Bearer"));
     }
     if request.body().size_hint().lower() > MAX_BODY as u64 {
         return Err(ApiError::too_large());
     }
     Ok(next.run(request).await)
+}
+
+fn is_read(request: &Request) -> bool {
+    matches!(*request.method(), Method::GET | Method::HEAD)
+}
+
+/// A signature covers neither the method nor the path, so it opens only the webhook.
+async fn is_signed(request: &mut Request, tokens: &[Secret]) -> bool {
+    let is_webhook = request.method() == Method::POST && request.uri().path() == "/invalidate";
+    let Some(signed) = Signed::read(request.headers(), wall_time()).filter(|_| is_webhook) else {
+        return false;
+    };
+    let _turn = SIGNED_BODIES.acquire().await;
+    let body = axum::body::to_bytes(std::mem::take(request.body_mut()), MAX_BODY);
+    let Ok(Ok(body)) = tokio::time::timeout(SIGNED_BODY_TIMEOUT, body).await else { return false };
+    *request.body_mut() = body.clone().into();
+    tokens.iter().any(|token| signed.is_by(token, &body))
 }
 
 /// Takes the token as a bearer token, a Basic password or a `Fastly-Key`.
@@ -59,7 +83,7 @@ fn has_token(headers: &HeaderMap, tokens: &[Secret]) -> bool {
         || headers.get("fastly-key").is_some_and(|value| matches(value.as_bytes()))
 }
 
-fn could_be_another_site(request: &Request, is_read: bool) -> bool {
+fn could_be_another_site(request: &Request) -> bool {
     let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
     let host = text("host").or(request.uri().authority().map(Authority::as_str)).unwrap_or("localhost");
     // Any other name may be one that an attacker has pointed at this machine.
@@ -71,6 +95,6 @@ fn could_be_another_site(request: &Request, is_read: bool) -> bool {
         || match text("origin") {
             Some(origin) => !is_local || origin.strip_prefix("http://") != Some(host),
             // Browsers send `Origin` with every other method, and purge clients send the API's host name.
-            None => is_read && !is_local,
+            None => is_read(request) && !is_local,
         }
 }

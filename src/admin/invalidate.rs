@@ -13,6 +13,7 @@ use tokio::sync::Semaphore;
 
 use super::error::ApiError;
 use super::{AdminState, Shared};
+use crate::coherence::Pending;
 use crate::invalidation::{Source, purge, webhook};
 use crate::store::Switch;
 use crate::tag::{EVERYTHING, TagList};
@@ -24,6 +25,7 @@ const PARSE_IN_PLACE: usize = 64 << 10;
 static LARGE_PARSES: Semaphore = Semaphore::const_new(1);
 
 type Reply = Result<Json<Value>, ApiError>;
+type PurgeReply = Result<(StatusCode, Json<Value>), ApiError>;
 type Payload = Result<Bytes, BytesRejection>;
 
 pub async fn webhook(State(state): Shared, body: Payload) -> Reply {
@@ -75,14 +77,26 @@ pub async fn bypass(State(state): Shared, body: Payload) -> Reply {
     Ok(Json(json!({ "bypass": enabled })))
 }
 
-/// Purges, and returns an id for the clients that expect one.
-async fn apply(state: &AdminState, tags: TagList) -> Result<String, ApiError> {
-    state.proxy.invalidator.invalidate(Source::Purge, tags, None).await?;
-    Ok(format!("{:032x}", fastrand::u128(..)))
+/// A purge that has been applied or queued. Its client has committed its write by now, and some turn any
+/// error into one for their own user, so a queued one is a success too.
+struct Purged {
+    status: StatusCode,
+    /// For the clients that expect one.
+    id: String,
 }
 
-async fn apply_and_confirm(state: &AdminState, tags: TagList) -> Reply {
-    Ok(Json(json!({ "status": "ok", "id": apply(state, tags).await? })))
+async fn apply(state: &AdminState, tags: TagList) -> Purged {
+    let status = match state.proxy.invalidator.invalidate(Source::Purge, tags, None).await {
+        Ok(()) => StatusCode::OK,
+        Err(Pending) => StatusCode::ACCEPTED,
+    };
+    Purged { status, id: format!("{:032x}", fastrand::u128(..)) }
+}
+
+async fn apply_and_confirm(state: &AdminState, tags: TagList) -> PurgeReply {
+    let Purged { status, id } = apply(state, tags).await;
+    let word = if status == StatusCode::OK { "ok" } else { "queued" };
+    Ok((status, Json(json!({ "status": word, "id": id }))))
 }
 
 /// Takes `PURGE` and its kin on any path, since the path may be what is purged.
@@ -90,7 +104,8 @@ pub async fn purge_methods(State(state): Shared, request: Request, next: Next) -
     if !purge::is_purge(request.method()) {
         return Ok(next.run(request).await);
     }
-    let tags = purge::by_method(request.method(), request.uri(), request.headers())?;
+    let tag_headers = &state.proxy.live().config.tag_headers;
+    let tags = purge::by_method(request.method(), request.uri(), request.headers(), tag_headers)?;
     Ok(apply_and_confirm(state, tags).await.into_response())
 }
 
@@ -98,28 +113,31 @@ pub async fn fastly_key(
     State(state): Shared,
     Path((_, key)): Path<(String, String)>,
     headers: HeaderMap,
-) -> Reply {
+) -> PurgeReply {
     apply_and_confirm(state, purge::fastly(Some(&key), &headers, b"")?).await
 }
 
-pub async fn fastly_keys(State(state): Shared, headers: HeaderMap, body: Payload) -> Reply {
+pub async fn fastly_keys(State(state): Shared, headers: HeaderMap, body: Payload) -> PurgeReply {
     let keys = purge::fastly(None, &headers, &body?)?;
-    let id = apply(state, keys.clone()).await?;
-    Ok(Json(keys.iter().map(|key| (key, id.as_str())).collect()))
+    let Purged { status, id } = apply(state, keys.clone()).await;
+    Ok((status, Json(keys.iter().map(|key| (key, id.as_str())).collect())))
 }
 
-pub async fn fastly_all(State(state): Shared) -> Reply {
+pub async fn fastly_all(State(state): Shared) -> PurgeReply {
     apply_and_confirm(state, TagList::everything()).await
 }
 
-pub async fn fastly_url(State(state): Shared, uri: Uri) -> Reply {
+pub async fn fastly_url(State(state): Shared, uri: Uri) -> PurgeReply {
     apply_and_confirm(state, purge::fastly_url(uri.path().trim_start_matches("/purge/"))?).await
 }
 
 pub async fn cloudflare(State(state): Shared, body: Payload) -> Response {
-    match async { apply(state, purge::cloudflare(&body?)?).await }.await {
-        Ok(id) => Json(json!({ "success": true, "errors": [], "messages": [], "result": { "id": id } }))
-            .into_response(),
+    match body.map_err(ApiError::from).and_then(|body| Ok(purge::cloudflare(&body)?)) {
+        Ok(tags) => {
+            let Purged { status, id } = apply(state, tags).await;
+            (status, Json(json!({ "success": true, "errors": [], "messages": [], "result": { "id": id } })))
+                .into_response()
+        }
         Err(error) => {
             let errors = [json!({ "code": 1000 + error.status.as_u16(), "message": error.message })];
             error.with_body(json!({ "success": false, "errors": errors, "messages": [], "result": null }))

@@ -5,6 +5,7 @@ mod dashboard;
 mod error;
 mod inspect;
 mod invalidate;
+mod signature;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

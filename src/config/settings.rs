@@ -26,8 +26,16 @@ macro_rules! section {
     };
 }
 
-const TAG_HEADERS: [&str; 6] =
-    ["cache-tags", "cache-tag", "surrogate-key", "xkey", "x-cache-tags", "cache-groups"];
+const TAG_HEADERS: [&str; 8] = [
+    "cache-tags",
+    "cache-tag",
+    "surrogate-key",
+    "xkey",
+    "x-cache-tags",
+    "cache-groups",
+    "purge-cache-tags",
+    "x-magento-tags",
+];
 
 section!(Settings {
     proxy: ProxySettings = ProxySettings::default(),

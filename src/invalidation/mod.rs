@@ -1,14 +1,15 @@
 //! The one entry point for invalidations, and a parser for each way in which they arrive.
 
+mod json;
 pub mod outbox;
 pub mod purge;
 mod rows;
 pub mod webhook;
 
-use std::sync::OnceLock;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use metrics::{Counter, Histogram, counter, histogram};
+use metrics::{Histogram, counter, histogram};
 use tokio::time::Instant;
 
 use self::outbox::Barrier;
@@ -30,11 +31,26 @@ pub enum Source {
 }
 
 impl Source {
-    const NAMES: [&str; 6] = ["write", "webhook", "row-change", "outbox", "purge", "audit"];
-
     pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize]
+        match self {
+            Self::Write => "write",
+            Self::Webhook => "webhook",
+            Self::RowChange => "row-change",
+            Self::Outbox => "outbox",
+            Self::Purge => "purge",
+            Self::Audit => "audit",
+        }
     }
+}
+
+/// What a call to the webhook comes to.
+#[derive(Debug, PartialEq)]
+pub struct Call {
+    pub source: Source,
+    pub tags: TagList,
+    pub settle: Option<Duration>,
+    /// The tables that have no mapping, where the sender can be told so.
+    pub unmapped: BTreeSet<String>,
 }
 
 /// A call that cannot be understood. Nothing of it is applied.
@@ -109,8 +125,6 @@ pub struct Invalidator {
     default_settle: Duration,
     /// With `postgres.url`, what a write waits for beside its own invalidation.
     outbox: Option<Barrier>,
-    /// By source: acknowledged, then pending.
-    counts: [[OnceLock<Counter>; 2]; Source::NAMES.len()],
     durations: Histogram,
 }
 
@@ -120,7 +134,6 @@ impl Invalidator {
             coherence,
             default_settle: settings.invalidation.settle,
             outbox: settings.postgres.url.as_ref().map(|_| Barrier::default()),
-            counts: Default::default(),
             durations: histogram!(INVALIDATION_DURATION),
         }
     }
@@ -133,7 +146,8 @@ impl Invalidator {
         named.and(reported)
     }
 
-    /// Returns once no replica serves an entry with any of these tags.
+    /// Returns once no replica serves an entry with any of these tags. `settle` is how long the origin may
+    /// still give old data for them, if that is not `invalidation.settle`.
     pub async fn invalidate(
         &self,
         source: Source,
@@ -156,9 +170,7 @@ impl Invalidator {
         };
         let result = self.coherence.invalidate(invalidation).await;
         let label = if result.is_ok() { "acknowledged" } else { "pending" };
-        self.counts[source as usize][usize::from(result.is_err())]
-            .get_or_init(|| counter!(INVALIDATIONS, "source" => source.name(), "result" => label))
-            .increment(1);
+        counter!(INVALIDATIONS, "source" => source.name(), "result" => label).increment(1);
         result.inspect(|()| self.durations.record(started.elapsed()))
     }
 }

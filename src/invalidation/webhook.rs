@@ -1,25 +1,18 @@
 //! The body of `POST /invalidate`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
-use serde::de::{IgnoredAny, SeqAccess, Visitor};
+use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::{BadCall, MAX_TAGS_PER_CALL, Named, Source, malformed, rows};
+use super::json::scalar_text;
+use super::rows::{FieldNames, Sender};
+use super::{BadCall, Call, MAX_TAGS_PER_CALL, Named, Source, malformed, rows};
 use crate::config::{MAX_SETTLE, Table};
 use crate::tag::TagList;
-
-#[derive(Debug, PartialEq)]
-pub struct Call {
-    pub source: Source,
-    pub tags: TagList,
-    pub settle: Option<Duration>,
-    /// The tables whose changes have no mapping.
-    pub unmapped: BTreeSet<String>,
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -67,9 +60,9 @@ pub fn parse(body: &[u8], tables: &[Table]) -> Result<Call, BadCall> {
     if text.trim_start().starts_with('[') {
         return rows::parse(serde_json::from_str::<Items<'_>>(text).map_err(not_json)?.0?, tables);
     }
-    let keys: BTreeMap<String, IgnoredAny> = serde_json::from_str(text).map_err(not_json)?;
-    let has_any = |names: &[&str]| names.iter().any(|name| keys.contains_key(*name));
-    if has_any(&rows::MARKS) && !has_any(&["tags", "urls", "prefixes", "all"]) {
+    let fields: FieldNames = serde_json::from_str(text).map_err(not_json)?;
+    let names_its_own = ["tags", "urls", "prefixes", "all"].iter().any(|name| fields.contains_key(*name));
+    if !names_its_own && Sender::of(&fields).is_some() {
         return rows::parse(vec![serde_json::from_str(text).map_err(not_json)?], tables);
     }
 
@@ -92,15 +85,6 @@ pub fn parse(body: &[u8], tables: &[Table]) -> Result<Call, BadCall> {
         settle: fields.settle.map(settle).transpose()?,
         unmapped: BTreeSet::new(),
     })
-}
-
-/// A string's content or a number's exact digits.
-pub(super) fn scalar_text(value: &RawValue) -> Option<String> {
-    match value.get().as_bytes().first()? {
-        b'"' => serde_json::from_str(value.get()).ok(),
-        b'-' | b'0'..=b'9' => Some(value.get().to_owned()),
-        _ => None,
-    }
 }
 
 /// Visits each item of a list, or the one value that stands in its place.

@@ -17,7 +17,7 @@ pub mod reason;
 pub mod request;
 pub mod response;
 pub mod roles;
-mod secrets;
+pub mod secrets;
 pub mod storable;
 pub mod tags;
 pub mod vary;

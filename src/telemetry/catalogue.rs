@@ -40,6 +40,7 @@ catalogue! {
     Gauge REPLICAS "tagcache_replicas" "Replicas registered in the store.";
     Gauge BYPASS "tagcache_bypass" "1 while the fleet neither serves nor stores.";
     Counter UNMAPPED_ROWS "tagcache_unmapped_rows_total" "Row changes for tables that have no mapping.";
+    Counter SKIPPED_EVENTS "tagcache_skipped_events_total" "Debezium events that change no table, such as heartbeats.";
     Gauge OUTBOX_UP "tagcache_outbox_up" "1 while this replica drains the Postgres outbox and finds its triggers complete; absent without postgres.url.";
     Gauge OUTBOX_BACKLOG "tagcache_outbox_backlog" "Rows in the Postgres outbox.";
     Gauge OUTBOX_AGE "tagcache_outbox_age_seconds" "Age of the oldest row in the Postgres outbox.";

@@ -30,7 +30,13 @@ pub fn install_metrics() -> anyhow::Result<PrometheusHandle> {
         }
     }
     // `increase()` misses the first event of a counter that did not exist before it.
-    for name in [catalogue::GAPS, catalogue::EPOCHS, catalogue::SYNCS, catalogue::UNMAPPED_ROWS] {
+    for name in [
+        catalogue::GAPS,
+        catalogue::EPOCHS,
+        catalogue::SYNCS,
+        catalogue::UNMAPPED_ROWS,
+        catalogue::SKIPPED_EVENTS,
+    ] {
         metrics::counter!(name).increment(0);
     }
     for result in ["applied", "refused"] {

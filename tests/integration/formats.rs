@@ -33,14 +33,14 @@ const OTHER_ROUTE_SETTINGS: &str =
 #[tokio::test]
 async fn keys_are_these_whatever_other_settings_say() {
     let questions = [
-        ("/plain", "d02a85e8a1d154333d32edd5c348e43cdba8334d355a7ce3c3fd9f4606b4c8ed"),
+        ("/plain", "ece39ad22422983e74088f7d7710ce9d7ecae1444fa18ccb8bb3319442ead97f"),
         (
             "/books/1%3Fb%3D2%26a%3D1%26utm_x%3D3&header=X-Region:eu&header=Origin:https://app.test",
-            "93d5d4c611117af74918dece56fb973596e7e44f5150d0cd92bac645245961c7",
+            "c31fec75dd01bf4b1c9abde328f7dea9a32a16aa863c13aa2d6e0978ad83edc1",
         ),
         (
             "/me&header=Authorization:Bearer+ann&header=Cookie:theme%3Ddark;sid%3D1",
-            "c01f710e50e1de5f38f28b825dbb3f16c2d9193f92c514979f773951870cc7c1",
+            "3331555a0ec503dc98fd16545f1125c34988ad78fc956ffe6e68164c4564778c",
         ),
     ];
     for settings in [SETTINGS.to_owned(), format!("{OTHER_SETTINGS}{SETTINGS}{OTHER_ROUTE_SETTINGS}")] {

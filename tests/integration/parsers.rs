@@ -87,7 +87,7 @@ proptest! {
 
         let escape = |tag: &String| tag.chars().map(|c| if c.is_alphanumeric() { c.into() } else { format!("\\{c}") }).collect::<String>();
         let pattern = format!("(^|,)({})(,|$)", tags.iter().map(escape).collect::<Vec<_>>().join("|"));
-        let banned = purge::by_method(&"BAN".parse().unwrap(), &http::Uri::default(), &headers("x-cache-tags", &pattern));
+        let banned = purge::by_method(&"BAN".parse().unwrap(), &http::Uri::default(), &headers("x-cache-tags", &pattern), &[]);
         prop_assert_eq!(&banned.unwrap(), &expected);
 
         let filled = Template::parse("{all}").unwrap().fill(|_| Ok::<_, ()>(tags.join(","))).unwrap();
