@@ -37,6 +37,7 @@ pub use self::insight::{Audit, Explanation, Finding, explain};
 pub use self::live::{Connect, Live};
 use self::request::{Exchange, Intent};
 use self::respond::Compressor;
+use self::write::Effect;
 use crate::body::{self, Body};
 use crate::cache::Cache;
 use crate::coherence::Coherence;
@@ -98,13 +99,18 @@ impl Proxy {
         let (head, body) = request.into_parts();
         let exchange = Arc::new(Exchange::new(self.live(), head, client));
         async move {
-            let answer = match Intent::of(&exchange, &body) {
+            let intent = Intent::of(&exchange, &body);
+            let is_write = matches!(intent, Intent::Write);
+            let mut answer = match intent {
                 Intent::Read => read::answer(self, &exchange).await,
                 Intent::Write => off_hit_path(write::answer(self, &exchange, body)).await,
-                Intent::Pass(reason) => off_hit_path(pass::answer(self, &exchange, body, reason)).await,
+                Intent::Pass(reason) => off_hit_path(pass::answer(&exchange, body, reason)).await,
                 Intent::Tunnel => off_hit_path(pass::tunnel(&exchange)).await,
                 Intent::Refuse(reason) => Answer::refusal(reason),
             };
+            if !is_write && let Some(log_out) = Effect::of_log_out(&exchange, &answer) {
+                answer = off_hit_path(write::hold_until_invalidated(self, answer, log_out)).await;
+            }
             respond::response(self, exchange, answer)
         }
     }

@@ -5,13 +5,11 @@ use hyper_util::rt::TokioIo;
 
 use super::answer::Answer;
 use super::request::{Exchange, Form, announce_websocket};
-use super::{Proxy, write};
 use crate::body::Body;
 use crate::rules::reason::Reason;
 
-pub async fn answer(proxy: &Proxy, exchange: &Exchange, body: Body, reason: Reason) -> Answer {
-    let reply = exchange.forward(Form::AsSent(body)).await;
-    write::after_log_out(proxy, exchange, Answer::forwarded(reason, reply)).await
+pub async fn answer(exchange: &Exchange, body: Body, reason: Reason) -> Answer {
+    Answer::forwarded(reason, exchange.forward(Form::AsSent(body)).await)
 }
 
 pub async fn tunnel(exchange: &Exchange) -> Answer {

@@ -75,8 +75,13 @@ async fn a_read_whose_response_ends_a_credential_ends_its_entries(redis: Option<
         ("set-cookie=login=7;+Max-Age=60;+Expires=Fri,+01-Jan-2100+00:00:00+GMT", "hit"),
         ("set-cookie=other=", "hit"),
     ];
-    // As a fill, past the queue, and past the cache.
-    let ways: [(&str, Headers<'_>); 3] = [("GET", &[]), ("HEAD", &[]), ("GET", &[("if-match", "*")])];
+    // As a WebSocket, as a fill, past the queue, and past the cache.
+    let ways: [(&str, Headers<'_>); 4] = [
+        ("GET", &[("connection", "upgrade"), ("upgrade", "websocket")]),
+        ("GET", &[]),
+        ("HEAD", &[]),
+        ("GET", &[("if-match", "*")]),
+    ];
     for (response, reason) in cases {
         for (method, more) in ways {
             proxy.warm(&["/me"], &caller).await;

@@ -13,8 +13,8 @@ pub use self::lookup::{Search, Wanted};
 use self::plan::Outage;
 pub use self::plan::{Action, Miss, Plan};
 use super::answer::{Answer, Payload, Provenance};
-use super::request::{Exchange, Form, PrimaryKey};
-use super::{Proxy, off_hit_path, pass, write};
+use super::request::{Exchange, PrimaryKey};
+use super::{Proxy, off_hit_path, pass};
 use crate::body;
 use crate::entry::Entry;
 use crate::origin::OriginError;
@@ -41,11 +41,9 @@ pub async fn answer(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Answer {
     let read = match Read::begin(proxy, exchange).await {
         Ok(read) => read,
         Err(Detour::Pass(reason)) => {
-            return off_hit_path(pass::answer(proxy, exchange, body::empty(), reason)).await;
+            return off_hit_path(pass::answer(exchange, body::empty(), reason)).await;
         }
-        Err(Detour::Refused(refusal)) => {
-            return off_hit_path(write::after_log_out(proxy, exchange, *refusal)).await;
-        }
+        Err(Detour::Refused(refusal)) => return *refusal,
     };
     match read.look_in_memory() {
         (Plan::Serve(entry), _) => {
@@ -53,11 +51,7 @@ pub async fn answer(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Answer {
             read.serve(entry, Reason::Fresh, Provenance::Memory)
         }
         (Plan::Miss(miss, action), address) => {
-            let missed = async {
-                let answer = read.miss(Wanted { address, miss }, action).await;
-                write::after_log_out(proxy, exchange, answer).await
-            };
-            off_hit_path(missed).await
+            off_hit_path(read.miss(Wanted { address, miss }, action)).await
         }
     }
 }
@@ -102,10 +96,7 @@ impl Read {
                 Search::Found { entry, provenance, .. } => self.serve(entry, Reason::Fresh, provenance),
                 Search::Missed(_) => Answer::refusal(Reason::NotCached),
             },
-            Action::Pass => {
-                let reply = self.exchange.forward(Form::AsSent(body::empty())).await;
-                Answer::forwarded(Reason::RequestNoStore, reply)
-            }
+            Action::Pass => pass::answer(&self.exchange, body::empty(), Reason::RequestNoStore).await,
         }
     }
 

@@ -5,9 +5,11 @@ use std::time::Duration;
 use http::Method;
 
 use crate::origin::{Delivery, OriginReply};
+use crate::proxy::answer::Answer;
 use crate::proxy::request::Exchange;
 use crate::rules::write::{self, OPEN_SETTLE, Write};
 use crate::tag::TagList;
+use crate::time::wall_time;
 
 pub struct Effect {
     pub tags: TagList,
@@ -46,21 +48,27 @@ impl Effect {
         let is_open = write::is_open(head.map(|(status, _)| status));
         Some(Self { tags: write.tags(head), settle: open_settle.filter(|_| is_open) })
     }
+
+    /// The one write that any other request can turn out to be: its response ends a credential.
+    /// Such a response is never stored.
+    pub fn of_log_out(exchange: &Exchange, answer: &Answer) -> Option<Self> {
+        let credentials = &exchange.scan.credentials;
+        let response = answer.origin_response().filter(|_| !credentials.is_empty())?;
+        let mut tags = TagList::default();
+        credentials
+            .ended_by(response.headers(), &exchange.config().response_rules, wall_time())
+            .add_tags(&mut tags);
+        (!tags.is_empty()).then_some(Self { tags, settle: None })
+    }
 }
 
 /// The origin may or may not heed a method override, so the one that can change more counts.
 fn widest_method(exchange: &Exchange) -> &Method {
-    let reach = |method: &&Method| match **method {
-        Method::DELETE => 3,
-        Method::POST => 1,
-        _ if write::is_write(method) => 2,
-        _ => 0,
-    };
-    exchange
-        .scan
-        .method_override
-        .iter()
-        .chain([&exchange.method])
-        .max_by_key(reach)
-        .unwrap_or(&exchange.method)
+    let Some(overriding) = &exchange.scan.method_override else { return &exchange.method };
+    let changes_items = |method: &Method| write::is_write(method) && method != Method::POST;
+    if overriding == Method::DELETE || !changes_items(&exchange.method) {
+        overriding
+    } else {
+        &exchange.method
+    }
 }

@@ -1,14 +1,12 @@
 //! A write: sent once, and answered only when its invalidation holds.
 
 mod effect;
-mod log_out;
 
 use std::sync::Arc;
 
 use tokio::sync::{Notify, oneshot};
 
-use self::effect::Effect;
-pub use self::log_out::after_log_out;
+pub use self::effect::Effect;
 use super::Proxy;
 use super::answer::Answer;
 use super::request::{Exchange, Form};
@@ -39,12 +37,13 @@ async fn carry_out(proxy: &Proxy, exchange: Arc<Exchange>, body: Body, client: o
 }
 
 async fn invalidate(proxy: &Proxy, exchange: &Exchange, reply: OriginReply) -> Answer {
-    let Some(Effect { tags, settle }) = Effect::of(exchange, &reply) else {
-        return Answer::forwarded(Reason::Refused, reply);
-    };
-    let reason = if tags.is_empty() { Reason::Refused } else { Reason::Acknowledged };
-    let answer = Answer::forwarded(reason, reply);
-    match proxy.invalidator.after_write(tags, settle).await {
+    let Some(effect) = Effect::of(exchange, &reply) else { return Answer::forwarded(Reason::Refused, reply) };
+    let reason = if effect.tags.is_empty() { Reason::Refused } else { Reason::Acknowledged };
+    hold_until_invalidated(proxy, Answer::forwarded(reason, reply), effect).await
+}
+
+pub async fn hold_until_invalidated(proxy: &Proxy, answer: Answer, effect: Effect) -> Answer {
+    match proxy.invalidator.after_write(effect.tags, effect.settle).await {
         Ok(()) => answer,
         Err(Pending) => answer.because(Reason::Pending),
     }
