@@ -13,6 +13,10 @@ use crate::variant::{Address, Variant, Vary};
 /// The map's own share of an item, and what the allocator rounds up.
 const OVERHEAD: usize = 256;
 const TYPICAL_WEIGHT: u64 = 4096;
+/// An item must fit one shard, with room for its compressed forms.
+const BODIES_PER_SHARD: u64 = 3;
+/// What a scan of new URLs cannot evict.
+const HOT_SHARE: f64 = 0.9;
 const MAX_SHARDS: u64 = 64;
 
 #[derive(Clone)]
@@ -75,13 +79,12 @@ fn list_key(primary: Key) -> Key {
 
 impl Memory {
     pub fn new(capacity: u64, max_body: u64, max_variants: usize) -> anyhow::Result<Self> {
-        // An item must fit one shard, with room for its compressed forms.
-        let shards = 1 << (capacity / (max_body * 3).max(1)).clamp(1, MAX_SHARDS).ilog2();
+        let shards = 1 << (capacity / (max_body * BODIES_PER_SHARD).max(1)).clamp(1, MAX_SHARDS).ilog2();
         let options = OptionsBuilder::new()
             .shards(shards)
             .weight_capacity(capacity)
             .estimated_items_capacity((capacity / TYPICAL_WEIGHT) as usize)
-            .hot_allocation(0.9)
+            .hot_allocation(HOT_SHARE)
             .build()?;
         let items = Cache::with_options(options, ByWeight, Default::default(), DefaultLifecycle::default());
         Ok(Self { items, lists: Arc::default(), max_variants })
@@ -130,10 +133,10 @@ impl Memory {
             first.content.variant.vary == variant.vary && first.content.variant.selection != variant.selection
         };
         let first = variant.selection.and_then(|_| self.entry(&primary)).filter(is_sibling);
-        let displaced = first.as_ref().and_then(|_| self.list(primary, variant));
-        let displaces_first = first.as_ref().map(|first| first.address(primary)) == displaced;
+        let first = first.map(|first| first.address(primary));
+        let displaced = first.and_then(|_| self.list(primary, variant));
         let secondary = entry.address(primary).secondary();
-        if displaces_first {
+        if first.is_none() || first == displaced {
             // An older copy would come back into reach if this one were evicted.
             self.items.remove(&secondary);
             self.items.insert(primary, Item::Entry(entry.clone()).into());

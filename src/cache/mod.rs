@@ -66,7 +66,7 @@ impl Cache {
         self.max_body
     }
 
-    /// Looks in memory. The answer holds for the requests that [`Coherence::synced`] has admitted.
+    /// Looks in memory. The answer holds for the requests that [`Coherence::wait_for_sync`] has admitted.
     /// `select` gives the request's selection.
     pub fn find(&self, primary: Key, select: impl FnOnce(&Vary) -> Option<Key>) -> Found {
         let (address, entry) = self.memory.find(primary, select);
@@ -131,7 +131,7 @@ impl Cache {
     pub async fn insert(&self, primary: Key, entry: &Arc<Entry>) -> Insertion {
         let coherence = self.coherence;
         // A sync lets the stamp advance over what was invalidated during the fill.
-        if !coherence.is_up() || coherence.is_bypassed() || !coherence.synced(Instant::now()).await {
+        if !coherence.is_up() || coherence.is_bypassed() || !coherence.wait_for_sync(Instant::now()).await {
             return Insertion::Suspended;
         }
         let displaced = match coherence.check(entry) {

@@ -1,4 +1,4 @@
-//! The record of recent invalidations, and the one place that decides whether an entry is valid.
+//! The record of recent invalidations, by which an entry in memory is judged.
 //!
 //! Invalidating marks a tag and never visits entries. A hit compares the entry's stamp with the marks
 //! of its tags, first through a lock-free filter that clears nearly all of them.

@@ -112,7 +112,7 @@ impl Coherence {
     }
 
     /// Waits until [`Coherence::is_synced`] holds. False means that nothing may be served from the cache.
-    pub async fn synced(&self, arrived: Instant) -> bool {
+    pub async fn wait_for_sync(&self, arrived: Instant) -> bool {
         match &self.replica {
             // Boxed, so that the future of a hit has no room for a timer.
             Some(replica) if !replica.covers(arrived) => Box::pin(replica.wait_for_sync(arrived)).await,
@@ -124,7 +124,7 @@ impl Coherence {
         Stamp { clock: self.ledger.cursor(), taken: Instant::now() }
     }
 
-    /// Judges an entry, for the requests that [`Coherence::synced`] has admitted.
+    /// Judges an entry, for the requests that [`Coherence::wait_for_sync`] has admitted.
     pub fn check(&self, entry: &Entry) -> Validity {
         self.ledger.check(entry)
     }
@@ -142,7 +142,7 @@ impl Coherence {
 
     /// Whether nothing that was acknowledged before `arrived` has invalidated the entry.
     pub async fn is_valid_for(&self, entry: &Entry, arrived: Instant) -> bool {
-        self.synced(arrived).await
+        self.wait_for_sync(arrived).await
             && match self.check(entry) {
                 Validity::Valid => true,
                 Validity::Invalidated => false,
@@ -182,7 +182,7 @@ impl Coherence {
 
     /// Recent invalidations across the fleet, newest first.
     pub async fn history(&self) -> Vec<Arc<LogRecord>> {
-        self.synced(Instant::now()).await;
+        self.wait_for_sync(Instant::now()).await;
         self.history.lock().newest_first()
     }
 
@@ -196,7 +196,7 @@ impl Coherence {
             Some(replica) => {
                 replica.store.set_bypass(switch).await?;
                 // A sync from after the switch also brings the window of any replica that has just joined.
-                self.synced(Instant::now() + replica.window).await;
+                self.wait_for_sync(Instant::now() + replica.window).await;
                 let largest_window = replica.progress.lock().largest_window;
                 tokio::time::sleep(largest_window).await;
             }

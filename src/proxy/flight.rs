@@ -16,7 +16,7 @@ const HIT_FOR_MISS_LIFETIME: Duration = Duration::from_secs(10);
 const HIT_FOR_MISS_RENEWAL: Duration = Duration::from_secs(5);
 const MAX_HIT_FOR_MISS_KEYS: usize = 32_768;
 
-pub enum Role {
+pub enum Seat {
     Leader(Lead),
     Waiter(Ticket),
 }
@@ -69,13 +69,13 @@ impl Default for Flights {
 }
 
 impl Flights {
-    pub fn join(&'static self, key: Key) -> Role {
+    pub fn join(&'static self, key: Key) -> Seat {
         match self.under_way.lock().entry(key) {
-            Entry::Occupied(flight) => Role::Waiter(Ticket(flight.get().clone())),
+            Entry::Occupied(flight) => Seat::Waiter(Ticket(flight.get().clone())),
             Entry::Vacant(free) => {
                 let (waiters, ticket) = watch::channel(None);
                 free.insert(ticket);
-                Role::Leader(Lead { flights: self, key, waiters })
+                Seat::Leader(Lead { flights: self, key, waiters })
             }
         }
     }

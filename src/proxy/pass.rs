@@ -4,16 +4,16 @@ use http::StatusCode;
 use hyper_util::rt::TokioIo;
 
 use super::answer::Answer;
-use super::request::{Exchange, Form, announce_websocket};
+use super::request::{Exchange, Phrasing, announce_websocket};
 use crate::body::Body;
 use crate::rules::reason::Reason;
 
 pub async fn answer(exchange: &Exchange, body: Body, reason: Reason) -> Answer {
-    Answer::forwarded(reason, exchange.forward(Form::AsSent(body)).await)
+    Answer::forwarded(reason, exchange.forward(Phrasing::AsSent(body)).await)
 }
 
 pub async fn tunnel(exchange: &Exchange) -> Answer {
-    let mut reply = exchange.forward(Form::WebSocket).await;
+    let mut reply = exchange.forward(Phrasing::WebSocket).await;
     if let (Ok(response), Some(client)) = (&mut reply, exchange.on_upgrade.clone())
         && response.status() == StatusCode::SWITCHING_PROTOCOLS
     {

@@ -83,7 +83,7 @@ impl<'a> Store<'a> {
     }
 
     async fn stamp(&self) -> Stamp {
-        assert!(self.coherence.synced(Instant::now()).await);
+        assert!(self.coherence.wait_for_sync(Instant::now()).await);
         self.coherence.stamp()
     }
 
@@ -113,7 +113,7 @@ impl<'a> Store<'a> {
     }
 
     async fn in_memory(&self, key: &str) -> Option<Arc<Entry>> {
-        assert!(self.coherence.synced(Instant::now()).await);
+        assert!(self.coherence.wait_for_sync(Instant::now()).await);
         let (entry, validity) = self.cache.find(Key::of(key), |_| None).entry?;
         (validity == Validity::Valid).then_some(entry)
     }

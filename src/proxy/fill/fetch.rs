@@ -12,7 +12,7 @@ use crate::entry::Entry;
 use crate::origin::OriginError;
 use crate::proxy::off_hit_path;
 use crate::proxy::read::Read;
-use crate::proxy::request::Form;
+use crate::proxy::request::Phrasing;
 use crate::rules::conditional;
 use crate::rules::freshness::{self, Timing};
 use crate::time::{steady_time, wall_time};
@@ -27,20 +27,20 @@ pub struct Fetched {
 
 pub async fn fetch(read: &Read, mode: Mode, expired: Option<Arc<Entry>>) -> Result<Fetched, OriginError> {
     if mode == Mode::HitForMiss {
-        return ask(read, Form::Storable).await;
+        return ask(read, Phrasing::Storable).await;
     }
     if let Some(entry) = expired
         && let Some(revalidated) = off_hit_path(revalidate(read, entry)).await?
     {
         return Ok(revalidated);
     }
-    ask(read, Form::Whole(None)).await
+    ask(read, Phrasing::Whole(None)).await
 }
 
-async fn ask(read: &Read, form: Form) -> Result<Fetched, OriginError> {
+async fn ask(read: &Read, phrasing: Phrasing) -> Result<Fetched, OriginError> {
     let stamp = read.proxy.coherence.stamp();
     let sent = steady_time();
-    let response = read.exchange.forward(form).await?;
+    let response = read.exchange.forward(phrasing).await?;
     let timing = Timing { sent, received: steady_time(), date: wall_time() };
     Ok(Fetched { response, confirmed: None, stamp, timing })
 }
@@ -49,7 +49,7 @@ async fn ask(read: &Read, form: Form) -> Result<Fetched, OriginError> {
 /// entry has been invalidated meanwhile.
 async fn revalidate(read: &Read, entry: Arc<Entry>) -> Result<Option<Fetched>, OriginError> {
     let Some(validator) = conditional::validator(&entry.content.headers) else { return Ok(None) };
-    let mut fetched = ask(read, Form::Whole(Some(validator))).await?;
+    let mut fetched = ask(read, Phrasing::Whole(Some(validator))).await?;
     if fetched.response.status() != StatusCode::NOT_MODIFIED {
         return Ok(Some(fetched));
     }

@@ -23,10 +23,11 @@ use super::answer::{Answer, Provenance};
 use super::flight::Lead;
 use super::off_hit_path;
 use super::read::{Miss, Read, Wanted};
-use super::request::Form;
+use super::request::Phrasing;
 use crate::body::{self, Body};
 use crate::cache::Insertion;
 use crate::entry::Entry;
+use crate::key::Key;
 use crate::origin::OriginError;
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable;
@@ -47,12 +48,12 @@ pub enum Mode {
 /// How a fill ended, which is also what its waiters learn.
 #[derive(Clone)]
 pub enum FillOutcome {
-    Entry(Shared),
+    Entry(Filled),
     /// The response cannot be stored, and the next is unlikely to differ.
     Uncacheable,
     /// It could have been stored, but too many large bodies are in memory.
     NoRoom,
-    /// It says nothing about the resource, as a 429 does.
+    /// It says nothing about the resource: a 429, or the answer to one client's HEAD or conditions.
     Inconclusive,
     /// The origin answered with an error that a stale entry may cover.
     ServerError,
@@ -60,9 +61,10 @@ pub enum FillOutcome {
 }
 
 #[derive(Clone)]
-pub struct Shared {
+pub struct Filled {
     pub entry: Arc<Entry>,
-    /// The entry is right for the requests that arrived before this. Later ones must check it.
+    /// When its validity was last certain: before it was fetched, or before it was looked up. It is right
+    /// for the requests that arrived before this, and later ones must check it.
     pub as_of: Instant,
     pub cause: Cause,
 }
@@ -88,16 +90,16 @@ impl Fill {
     /// Returns the answer for its own client. `lead` is released with the outcome, which may come later.
     pub async fn run(self, lead: Option<Lead>) -> Answer {
         let (answer, ending) = self.start().await;
-        let second_try = self.needs_range_from_origin(&answer).then(|| self.read.exchange.clone());
+        let range_request = self.needs_range_from_origin(&answer).then(|| self.read.exchange.clone());
         match ending {
             Ending::Now(outcome) => self.conclude(outcome, lead).await,
             Ending::Later(outcome) => {
                 _ = tokio::spawn(async move { self.conclude(outcome.await, lead).await })
             }
         }
-        let Some(exchange) = second_try else { return answer };
+        let Some(exchange) = range_request else { return answer };
         drop(answer.payload);
-        Answer::forwarded(answer.cause, exchange.forward(Form::AsSent(body::empty())).await)
+        Answer::forwarded(answer.cause, exchange.forward(Phrasing::AsSent(body::empty())).await)
     }
 
     async fn start(&self) -> (Answer, Ending) {
@@ -140,6 +142,7 @@ impl Fill {
             && answer.origin_response().is_some_and(|response| response.status() == StatusCode::OK)
     }
 
+    /// Buffers the body and stores the entry. The client is held back briefly, so that it can be answered from that.
     async fn store(&self, admitted: Admitted, fetched: Fetched) -> (Answer, Ending) {
         let Read { proxy, exchange, .. } = &self.read;
         let cause = match fetched.confirmed {
@@ -147,6 +150,9 @@ impl Fill {
             None => self.read.cause_of(&self.wanted.miss),
         };
         let (draft, response) = admitted.prepare(&self.read, fetched);
+        if self.mode == Mode::HitForMiss {
+            proxy.flights.clear_hit_for_miss(&self.flight_key());
+        }
         proxy.usual_host.note(exchange.host());
 
         let (head, origin_body) = response.into_parts();
@@ -157,8 +163,8 @@ impl Fill {
         let read = self.read.clone();
         match timeout(hold_back, &mut buffering).await {
             Ok(Ok(body)) => {
-                let (shared, provenance) = insert(&read, draft, body, cause.clone()).await;
-                (read.serve(shared.entry.clone(), cause, provenance), Ending::Now(FillOutcome::Entry(shared)))
+                let (filled, provenance) = insert(&read, draft, body, cause.clone()).await;
+                (read.serve(filled.entry.clone(), cause, provenance), Ending::Now(FillOutcome::Entry(filled)))
             }
             Ok(Err(Unbuffered::Failed(error))) => {
                 (Answer::failure(error), Ending::Now(FillOutcome::Failed(error)))
@@ -177,34 +183,33 @@ impl Fill {
         }
     }
 
+    fn flight_key(&self) -> Key {
+        self.read.flight_key(self.wanted.address)
+    }
+
     /// Acts on what the outcome says about the URL, and releases the waiters.
     async fn conclude(&self, outcome: FillOutcome, lead: Option<Lead>) {
         let proxy = self.read.proxy;
-        let flight = || self.read.flight_key(self.wanted.address);
-        match outcome {
-            FillOutcome::Uncacheable => proxy.flights.mark_hit_for_miss(flight(), Instant::now()),
-            FillOutcome::Entry(_) if self.mode == Mode::HitForMiss => {
-                proxy.flights.clear_hit_for_miss(&flight())
-            }
-            _ => {}
+        if matches!(outcome, FillOutcome::Uncacheable) {
+            proxy.flights.mark_hit_for_miss(self.flight_key(), Instant::now());
         }
-        if let (FillOutcome::Uncacheable | FillOutcome::NoRoom, Some(prior)) =
-            (&outcome, self.wanted.miss.prior())
-        {
-            off_hit_path(proxy.cache.remove(prior.address(self.read.key.digest))).await;
-        }
+        let is_definite = matches!(outcome, FillOutcome::Uncacheable | FillOutcome::NoRoom);
+        let superseded = self.wanted.miss.prior().filter(|_| is_definite);
         if let Some(lead) = lead {
             lead.release(outcome);
+        }
+        if let Some(prior) = superseded {
+            off_hit_path(proxy.cache.remove(prior.address(self.read.key.digest))).await;
         }
     }
 }
 
-async fn insert(read: &Read, draft: admit::Draft, body: Bytes, cause: Cause) -> (Shared, Provenance) {
+async fn insert(read: &Read, draft: admit::Draft, body: Bytes, cause: Cause) -> (Filled, Provenance) {
     let as_of = draft.stamp.taken;
     let (entry, unshared) = draft.seal(read, body);
     let is_stored = read.proxy.cache.insert(read.key.digest, &entry).await == Insertion::Stored;
     let unshared = (!unshared.is_empty()).then(|| Box::new(unshared));
-    (Shared { entry, as_of, cause }, Provenance::OwnFill { is_stored, unshared })
+    (Filled { entry, as_of, cause }, Provenance::OwnFill { is_stored, unshared })
 }
 
 fn outcome_of_refusal(status: StatusCode) -> FillOutcome {

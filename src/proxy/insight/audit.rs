@@ -13,7 +13,7 @@ use crate::entry::Entry;
 use crate::invalidation::Source;
 use crate::path::Spellings;
 use crate::proxy::read::Read;
-use crate::proxy::request::Form;
+use crate::proxy::request::Phrasing;
 use crate::proxy::{codec, fill};
 use crate::rules::encoding::Coding;
 use crate::rules::{query, storable};
@@ -59,7 +59,7 @@ impl Audit {
     }
 
     /// Audits the share of hits that the settings ask for.
-    pub(in crate::proxy) fn sample(&'static self, read: &Read, entry: &Arc<Entry>) {
+    pub(in crate::proxy) fn consider(&'static self, read: &Read, entry: &Arc<Entry>) {
         let share = read.exchange.config().settings.audit.sample;
         if share > 0.0
             && fastrand::f64() < share
@@ -113,7 +113,7 @@ impl Audit {
 }
 
 async fn compare(read: &Read, entry: &Entry) -> Comparison {
-    let Ok(mut response) = read.exchange.forward(Form::Whole(None)).await else {
+    let Ok(mut response) = read.exchange.forward(Phrasing::Whole(None)).await else {
         return Comparison::Inconclusive;
     };
     if !storable::is_definite(response.status()) {

@@ -11,8 +11,8 @@ use super::plan::{Miss, Outage, Plan, Stored};
 use crate::entry::Entry;
 use crate::origin::OriginError;
 use crate::proxy::answer::{Answer, Provenance};
-use crate::proxy::fill::{Fill, FillOutcome, Mode, Shared};
-use crate::proxy::flight::{Lead, Role, Ticket};
+use crate::proxy::fill::{Fill, FillOutcome, Filled, Mode};
+use crate::proxy::flight::{Lead, Seat, Ticket};
 use crate::proxy::off_hit_path;
 use crate::rules::reason::Reason;
 use crate::variant::Address;
@@ -42,8 +42,8 @@ pub async fn fill_or_wait(read: &Read, wanted: Wanted) -> Answer {
             break;
         }
         let ticket = match flights.join(key) {
-            Role::Waiter(ticket) => ticket,
-            Role::Leader(lead) => {
+            Seat::Waiter(ticket) => ticket,
+            Seat::Leader(lead) => {
                 let led = spawn_leader(read, lead, Mode::Normal).await;
                 return led.unwrap_or_else(|_| Answer::failure(OriginError::Broken));
             }
@@ -59,7 +59,7 @@ pub async fn fill_or_wait(read: &Read, wanted: Wanted) -> Answer {
 
 /// Starts a fill for an entry that is being served stale, unless one is under way.
 pub fn refresh(read: &Read, address: Address) {
-    if let Role::Leader(lead) = read.proxy.flights.join(read.flight_key(address)) {
+    if let Seat::Leader(lead) = read.proxy.flights.join(read.flight_key(address)) {
         spawn_leader(read, lead, Mode::Background);
     }
 }
@@ -71,7 +71,7 @@ fn spawn_leader(read: &Read, lead: Lead, mode: Mode) -> JoinHandle<Answer> {
         // The flight before this one may have ended since the request first looked.
         match read.search().await {
             Search::Found { entry, as_of, provenance } => {
-                lead.release(FillOutcome::Entry(Shared {
+                lead.release(FillOutcome::Entry(Filled {
                     entry: entry.clone(),
                     as_of,
                     cause: Reason::Fresh.into(),
@@ -85,7 +85,7 @@ fn spawn_leader(read: &Read, lead: Lead, mode: Mode) -> JoinHandle<Answer> {
 
 async fn wait(read: &Read, ticket: Ticket, address: Address) -> Next {
     match ticket.outcome().await {
-        Some(FillOutcome::Entry(Shared { entry, as_of, cause })) => {
+        Some(FillOutcome::Entry(Filled { entry, as_of, cause })) => {
             let selection = read.selection(&entry.content.variant.vary);
             if selection != entry.content.variant.selection {
                 Next::Regroup(Address { selection, ..address })
@@ -105,7 +105,8 @@ async fn wait(read: &Read, ticket: Ticket, address: Address) -> Next {
 }
 
 /// The waiter check. A waiter that arrived after the fill began may have arrived after an invalidation
-/// too, so it takes the entry only as it would take one from the cache.
+/// too, so it takes the entry only as it would take one from the cache. Its credentials need no check, since
+/// they are part of the flight's key.
 async fn passes_waiter_check(read: &Read, entry: &Arc<Entry>, as_of: Instant) -> bool {
     let arrived = read.exchange.arrived;
     if arrived < as_of {

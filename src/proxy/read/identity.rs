@@ -8,7 +8,7 @@ use super::{Detour, Plan, Read, Wanted};
 use crate::body;
 use crate::config::Identity;
 use crate::proxy::answer::{Answer, Provenance};
-use crate::proxy::request::{Exchange, Form, PrimaryKey};
+use crate::proxy::request::{Exchange, Phrasing, PrimaryKey};
 use crate::proxy::{Proxy, off_hit_path};
 use crate::rules::reason::Reason;
 
@@ -60,7 +60,7 @@ fn is_refusal(status: StatusCode) -> bool {
 async fn refuse(exchange: &Exchange, identity: &Identity, refusal: Answer) -> Answer {
     if exchange.headers.contains_key(header::ORIGIN) {
         let question = question(exchange, identity, &[header::HOST, header::ORIGIN]);
-        if let Ok(response) = question.forward(Form::AsSent(body::empty())).await
+        if let Ok(response) = question.forward(Phrasing::AsSent(body::empty())).await
             && is_refusal(response.status())
         {
             return Answer::origin(Reason::IdentityRefused, response);

@@ -74,7 +74,10 @@ impl Read {
         let loaded = self.proxy.cache.load(address, |vary| self.selection(vary)).await;
         match loaded.filter(|entry| self.may_use(entry)).map(|entry| self.plan(Stored::Valid(entry))) {
             Some(Plan::Serve(entry)) => found(entry),
-            Some(Plan::Miss(miss, _)) => Search::Missed(Wanted { address, miss }),
+            Some(Plan::Miss(miss, _)) => {
+                let address = miss.prior().map_or(address, |entry| entry.address(address.primary));
+                Search::Missed(Wanted { address, miss })
+            }
             None => Search::Missed(Wanted { address, miss }),
         }
     }

@@ -47,7 +47,7 @@ pub async fn answer(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Answer {
     };
     match read.look_in_memory() {
         (Plan::Serve(entry), _) => {
-            proxy.audit.sample(&read, &entry);
+            proxy.audit.consider(&read, &entry);
             read.serve(entry, Reason::Fresh, Provenance::Memory)
         }
         (Plan::Miss(miss, action), address) => {
@@ -59,7 +59,7 @@ pub async fn answer(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Answer {
 impl Read {
     /// Waits until this replica knows every invalidation from before the request, and finds its key.
     pub async fn begin(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Result<Self, Detour> {
-        let is_synced = proxy.coherence.synced(exchange.arrived).await;
+        let is_synced = proxy.coherence.wait_for_sync(exchange.arrived).await;
         if proxy.coherence.is_bypassed() {
             return Err(Detour::Pass(Reason::Bypass));
         }
@@ -102,7 +102,7 @@ impl Read {
 
     /// An expired entry in place of a failure. It is looked up anew, since it may have been invalidated.
     async fn cover(&self, outage: Outage) -> Option<Answer> {
-        if !self.proxy.coherence.synced(Instant::now()).await {
+        if !self.proxy.coherence.wait_for_sync(Instant::now()).await {
             return None;
         }
         let (Plan::Miss(miss, _), _) = self.look_in_memory() else { return None };

@@ -16,7 +16,7 @@ const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto")
 const SURROGATE_CAPABILITY: HeaderName = HeaderName::from_static("surrogate-capability");
 
 /// How the origin is asked.
-pub enum Form {
+pub enum Phrasing {
     /// As the client asked, with this body.
     AsSent(Body),
     WebSocket,
@@ -27,25 +27,29 @@ pub enum Form {
 }
 
 impl Exchange {
-    pub fn forward(&self, form: Form) -> BoxFuture<'_, OriginReply> {
-        self.forward_with(form, Patience::GiveUp)
+    pub fn forward(&self, phrasing: Phrasing) -> BoxFuture<'_, OriginReply> {
+        self.forward_with(phrasing, Patience::GiveUp)
     }
 
-    pub fn forward_with<'a>(&'a self, form: Form, patience: Patience<'a>) -> BoxFuture<'a, OriginReply> {
-        self.target().origin.send(self.origin_request(form), patience)
+    pub fn forward_with<'a>(
+        &'a self,
+        phrasing: Phrasing,
+        patience: Patience<'a>,
+    ) -> BoxFuture<'a, OriginReply> {
+        self.target().origin.send(self.origin_request(phrasing), patience)
     }
 
-    fn origin_request(&self, form: Form) -> Request<Body> {
+    fn origin_request(&self, phrasing: Phrasing) -> Request<Body> {
         let mut request = Request::new(body::empty());
         *request.method_mut() = self.method.clone();
         *request.uri_mut() = self.uri.path_and_query().cloned().map_or_else(Uri::default, Uri::from);
         *request.headers_mut() = self.forwarded_headers();
         let mut has_etags = self.scan.conditional || self.scan.precondition;
-        match form {
-            Form::AsSent(body) => upload::attach(&mut request, body, &self.config().settings.proxy),
-            Form::WebSocket => announce_websocket(request.headers_mut()),
-            Form::Storable => self.make_storable(request.headers_mut()),
-            Form::Whole(validator) => {
+        match phrasing {
+            Phrasing::AsSent(body) => upload::attach(&mut request, body, &self.config().settings.proxy),
+            Phrasing::WebSocket => announce_websocket(request.headers_mut()),
+            Phrasing::Storable => self.make_storable(request.headers_mut()),
+            Phrasing::Whole(validator) => {
                 *request.method_mut() = Method::GET;
                 let headers = request.headers_mut();
                 self.make_storable(headers);

@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderValue, Method, Request, Uri, Version, header, reques
 use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
 
-pub use self::forward::{Form, announce_websocket};
+pub use self::forward::{Phrasing, announce_websocket};
 pub use self::intent::Intent;
 pub use self::key::PrimaryKey;
 use super::live::{Live, Target};

@@ -9,7 +9,7 @@ use tokio::sync::{Notify, oneshot};
 pub use self::effect::Effect;
 use super::Proxy;
 use super::answer::Answer;
-use super::request::{Exchange, Form};
+use super::request::{Exchange, Phrasing};
 use crate::body::Body;
 use crate::coherence::Pending;
 use crate::origin::{OriginError, OriginReply, Patience};
@@ -24,7 +24,7 @@ pub async fn answer(proxy: &'static Proxy, exchange: &Arc<Exchange>, body: Body)
 
 async fn carry_out(proxy: &Proxy, exchange: Arc<Exchange>, body: Body, client: oneshot::Sender<Answer>) {
     let late = Notify::new();
-    let mut reply = exchange.forward_with(Form::AsSent(body), Patience::NotifyAndWait(&late));
+    let mut reply = exchange.forward_with(Phrasing::AsSent(body), Patience::NotifyAndWait(&late));
     tokio::select! {
         biased;
         reply = &mut reply => drop(client.send(invalidate(proxy, &exchange, reply).await)),
