@@ -43,7 +43,14 @@ impl RequestRules {
     /// Removes the hop-by-hop headers, and reads the rest as the origin will see them.
     pub fn scan(&self, headers: &mut HeaderMap) -> Scan {
         let mut scan = Scan::default();
-        if headers.contains_key(header::CONNECTION) {
+        // Its usual value names no other header.
+        if headers
+            .get_all(header::CONNECTION)
+            .iter()
+            .all(|line| line.as_bytes().eq_ignore_ascii_case(b"keep-alive"))
+        {
+            headers.remove(header::CONNECTION);
+        } else {
             take_hop_by_hop(headers, &mut scan);
         }
         let mut has_cookies = false;
