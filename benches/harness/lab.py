@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 
 from .options import Options
-from .process import Command, Process
+from .process import Command, Cores, Process
 from .results import Findings
 
 
@@ -30,7 +30,7 @@ class Lab(ExitStack):
         path.mkdir()
         return path
 
-    def start(self, command: Command, home: Path, port: int, core: int, user: str | None = None) -> Process:
+    def start(self, command: Command, home: Path, port: int, core: Cores, user: str | None = None) -> Process:
         process = Process(command, home / "log", core, user)
         self.callback(process.stop)
         process.wait_for_port(port)

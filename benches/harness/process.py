@@ -13,8 +13,10 @@ from .units import KIB
 
 PROXY_CORE = 0
 LOAD_CORE = 1
+BOTH_CORES = f"{PROXY_CORE},{LOAD_CORE}"
 LOOPBACK = "127.0.0.1"
 
+Cores = int | str
 Command = Sequence[str | int | Path]
 
 
@@ -47,7 +49,7 @@ def output_of(command: Command, timeout: float = 60, user: str | None = None) ->
 class Process:
     """A server together with its workers."""
 
-    def __init__(self, command: Command, log: Path, core: int, user: str | None = None) -> None:
+    def __init__(self, command: Command, log: Path, core: Cores, user: str | None = None) -> None:
         self._name = Path(str(command[0])).name
         with log.open("wb") as output:
             self._child = subprocess.Popen(

@@ -3,7 +3,19 @@
 from collections.abc import Callable
 
 from ..lab import Lab
-from . import capacity, credentials, forwarding, growth, hits, invalidation, limits, protocols, replicas, soak
+from . import (
+    capacity,
+    credentials,
+    forwarding,
+    growth,
+    hits,
+    invalidation,
+    limits,
+    outbox,
+    protocols,
+    replicas,
+    soak,
+)
 
 Row = Callable[[Lab], None]
 
@@ -24,7 +36,9 @@ DEFAULT_ROWS: dict[str, Row] = {
     "webhook": invalidation.webhook,
     "first-fills": invalidation.first_fills,
     "ack": replicas.acknowledgement,
-    "postgres": replicas.commit_to_fresh,
+    "postgres": outbox.commit_to_fresh,
+    "triggers": outbox.triggers,
+    "idle-outbox": outbox.idle,
     "memory": capacity.memory,
 }
 ROWS: dict[str, Row] = {**DEFAULT_ROWS, "growth": growth.run, "soak": soak.run, "limits": limits.run}

@@ -1,0 +1,89 @@
+"""The Postgres outbox: how soon a commit shows, and what it costs the database."""
+
+import re
+import time
+from functools import partial
+from statistics import median
+
+from ..checks import require, wait_until
+from ..lab import Lab
+from ..process import BOTH_CORES, output_of
+from ..results import Unit, at_least, at_most
+from ..servers import tagcache
+from ..servers.postgres import NO_FSYNC, SLOW_DISK, Postgres
+from .replicas import Fleet, record_p99, samples
+
+TAGS = ["books", "book:{id}", "author:{author_id}:books"]
+BOOKS = 100_000
+WRITERS = 32
+IDLE_REPLICAS = 10
+
+
+def _create(postgres: Postgres, table: str) -> None:
+    postgres.execute(
+        f"CREATE TABLE {table} (id bigint PRIMARY KEY, author_id int, title text, stock int DEFAULT 0);"
+        f"INSERT INTO {table} SELECT n, n % 1000, md5(n::text) FROM generate_series(0, {BOOKS}) n;"
+        f"VACUUM ANALYZE {table};"
+    )
+
+
+def _install(lab: Lab, postgres: Postgres, tags: list[str]) -> tagcache.Settings:
+    _create(postgres, "books")
+    settings = {"postgres.url": postgres.url, "tables": [{"name": "books", "tags": tags}]}
+    config = tagcache.write_config(lab.directory("outbox"), settings)
+    postgres.execute(output_of([lab.options.binary, "pg", "sql", "--config", config]))
+    return settings
+
+
+def commit_to_fresh(lab: Lab) -> None:
+    """Without fsync a commit takes no time to speak of, so the clock starts before it is sent."""
+    postgres = Postgres(lab)
+    fleet = Fleet(lab, _install(lab, postgres, ["book:{id}"]))
+    times = []
+    for number in range(samples(lab)):
+        old = fleet.cache(number)
+        started = time.perf_counter()
+        postgres.execute(f"UPDATE books SET stock = stock + 1 WHERE id = {number};")
+        wait_until(partial(fleet.is_fresh, number, old), "a commit to reach every replica", pause=0.0005)
+        times.append((time.perf_counter() - started) * 1000)
+        # Commits come at every point between two polls.
+        time.sleep(number % 23 / 1000)
+    record_p99(lab, "Postgres commit to fresh, three replicas", times, 25)
+
+
+def triggers(lab: Lab) -> None:
+    postgres = Postgres(lab, SLOW_DISK, BOTH_CORES)
+    _create(postgres, "plain")
+    Fleet(lab, _install(lab, postgres, TAGS))
+
+    def updates_per_second(table: str) -> float:
+        script = lab.directory("pgbench") / "update.sql"
+        script.write_text(
+            f"\\set id random(1, {BOOKS})\nUPDATE {table} SET stock = stock + 1 WHERE id = :id;\n"
+        )
+        flags = ["-n", f"-c{WRITERS}", f"-T{3 * lab.options.seconds}", f"-f{script}", postgres.url]
+        printed = output_of(["taskset", "-c", BOTH_CORES, postgres.programs / "pgbench", *flags])
+        return float(re.findall(r"tps = ([\d.]+)", printed)[0])
+
+    rounds = [(updates_per_second("plain"), updates_per_second("books")) for _ in range(lab.options.rounds)]
+    wait_until(
+        lambda: postgres.execute("SELECT count(*) FROM tagcache.outbox;") == "0", "the outbox to empty", 1
+    )
+    work = f"{WRITERS} writers with a 2 ms commit"
+    ratio = median(mapped / plain for plain, mapped in rounds)
+    lab.findings.add(work, "with triggers and three replicas / without", ratio, Unit.RATIO, at_least(0.85))
+    plain, mapped = (median(rates) for rates in zip(*rounds, strict=True))
+    lab.findings.note(work, f"{plain:,.0f} updates a second without, {mapped:,.0f} with.")
+
+
+def idle(lab: Lab) -> None:
+    postgres = Postgres(lab, (*NO_FSYNC, "shared_preload_libraries=pg_stat_statements"))
+    postgres.execute("CREATE EXTENSION pg_stat_statements;")
+    Fleet(lab, _install(lab, postgres, TAGS), IDLE_REPLICAS)
+    postgres.execute("SELECT pg_stat_statements_reset();")
+    started = time.monotonic()
+    time.sleep(lab.options.rounds * lab.options.seconds)
+    queries = int(postgres.execute("SELECT sum(calls) FROM pg_stat_statements;"))
+    require(queries > IDLE_REPLICAS, "the replicas did not look at the outbox")
+    rate = queries / (time.monotonic() - started)
+    lab.findings.add("Ten idle replicas", "queries to Postgres", rate, Unit.PER_SECOND, at_most(150))
