@@ -194,7 +194,7 @@ tests:
           - exp_labels: {severity: critical, job: tagcache}
             exp_annotations:
               summary: No replica drains the Postgres outbox.
-              description: Changed rows are served from the cache until it is drained or they expire.
+              description: Reads go to the origin until it is drained and its triggers are complete.
 
   - name: the oldest row waits
     interval: 1m
@@ -209,7 +209,7 @@ tests:
           - exp_labels: {severity: warning, job: tagcache}
             exp_annotations:
               summary: The Postgres outbox is 45s behind.
-              description: Changed rows are served from the cache for that long.
+              description: Reads go to the origin once that is past postgres.max_lag.
 
   - name: a row has no mapping
     interval: 1m

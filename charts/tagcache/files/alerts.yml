@@ -99,7 +99,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No replica drains the Postgres outbox.
-          description: Changed rows are served from the cache until it is drained or they expire.
+          description: Reads go to the origin until it is drained and its triggers are complete.
 
       - alert: TagcacheOutboxBehind
         expr: max by (namespace, job) (tagcache_outbox_age_seconds{job="tagcache"}) > 30
@@ -107,7 +107,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The Postgres outbox is {{ $value | humanizeDuration }} behind.
-          description: Changed rows are served from the cache for that long.
+          description: Reads go to the origin once that is past postgres.max_lag.
 
       # In the next three, the second half catches a series that is born above zero, which increase() misses.
       - alert: TagcacheUnmappedRows
