@@ -10,7 +10,7 @@ from ..lab import Lab
 from ..process import BOTH_CORES, output_of
 from ..results import Unit, at_least, at_most
 from ..servers import tagcache
-from ..servers.postgres import NO_FSYNC, SLOW_DISK, Postgres
+from ..servers.postgres import Postgres
 from .replicas import Fleet, record_p99, samples
 
 TAGS = ["books", "book:{id}", "author:{author_id}:books"]
@@ -52,9 +52,9 @@ def commit_to_fresh(lab: Lab) -> None:
 
 
 def triggers(lab: Lab) -> None:
-    postgres = Postgres(lab, SLOW_DISK, BOTH_CORES)
+    postgres = Postgres(lab, has_slow_disk=True, cores=BOTH_CORES)
     _create(postgres, "plain")
-    Fleet(lab, _install(lab, postgres, TAGS))
+    settings = _install(lab, postgres, TAGS)
 
     def updates_per_second(table: str) -> float:
         script = lab.directory("pgbench") / "update.sql"
@@ -65,19 +65,27 @@ def triggers(lab: Lab) -> None:
         printed = output_of(["taskset", "-c", BOTH_CORES, postgres.programs / "pgbench", *flags])
         return float(re.findall(r"tps = ([\d.]+)", printed)[0])
 
-    rounds = [(updates_per_second("plain"), updates_per_second("books")) for _ in range(lab.options.rounds)]
+    def compare(measure: str) -> None:
+        rounds = [
+            (updates_per_second("plain"), updates_per_second("books")) for _ in range(lab.options.rounds)
+        ]
+        work = f"{WRITERS} writers with a 2 ms commit"
+        ratio = median(mapped / plain for plain, mapped in rounds)
+        lab.findings.add(work, f"{measure} / without", ratio, Unit.RATIO, at_least(0.85))
+        plain, mapped = (median(rates) for rates in zip(*rounds, strict=True))
+        lab.findings.note(work, f"{mapped:,.0f} updates a second {measure}, and {plain:,.0f} without.")
+
+    compare("with triggers")
+    postgres.execute("TRUNCATE tagcache.outbox;")
+    Fleet(lab, settings)
+    compare("with triggers and three replicas on the same cores")
     wait_until(
         lambda: postgres.execute("SELECT count(*) FROM tagcache.outbox;") == "0", "the outbox to empty", 1
     )
-    work = f"{WRITERS} writers with a 2 ms commit"
-    ratio = median(mapped / plain for plain, mapped in rounds)
-    lab.findings.add(work, "with triggers and three replicas / without", ratio, Unit.RATIO, at_least(0.85))
-    plain, mapped = (median(rates) for rates in zip(*rounds, strict=True))
-    lab.findings.note(work, f"{plain:,.0f} updates a second without, {mapped:,.0f} with.")
 
 
 def idle(lab: Lab) -> None:
-    postgres = Postgres(lab, (*NO_FSYNC, "shared_preload_libraries=pg_stat_statements"))
+    postgres = Postgres(lab, "shared_preload_libraries=pg_stat_statements")
     postgres.execute("CREATE EXTENSION pg_stat_statements;")
     Fleet(lab, _install(lab, postgres, TAGS), IDLE_REPLICAS)
     postgres.execute("SELECT pg_stat_statements_reset();")

@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Sequence
 from pathlib import Path
 
 from ..checks import require, wait_until
@@ -11,35 +10,40 @@ from ..lab import Lab
 from ..process import LOAD_CORE, LOOPBACK, Cores, environment, free_port, output_of, supervised
 
 DONE = "statement-done"
-NO_FSYNC = ("fsync=off",)
-# The commit that leads a flush sleeps while it holds the log's lock, just as it would wait for a disk.
-SLOW_DISK = ("commit_delay=2000", "commit_siblings=0")
 
 
 class Postgres:
-    def __init__(self, lab: Lab, settings: Sequence[str] = NO_FSYNC, cores: Cores = LOAD_CORE) -> None:
-        """Its files are in memory, so that a commit takes only the time that the settings give it."""
+    def __init__(
+        self, lab: Lab, *settings: str, has_slow_disk: bool = False, cores: Cores = LOAD_CORE
+    ) -> None:
+        """A commit takes no time to speak of, or with a slow disk, 2 ms."""
         versions = list(Path("/usr/lib/postgresql").glob("*/bin"))
         require(bool(versions), "Postgres is not installed under /usr/lib/postgresql")
         self.programs = programs = max(versions, key=lambda path: float(path.parent.name))
-        home, self.port = lab.directory("postgres"), free_port()
-        port, files = self.port, lab.temporary_directory("/dev/shm")
+        home, port = lab.directory("postgres"), free_port()
+        self.port = port
         self.url = f"postgres://bench@{LOOPBACK}:{port}/postgres?sslmode=disable"
 
         user = "postgres" if os.geteuid() == 0 else None  # Postgres refuses to run as root.
         if user:
             shutil.chown(home, user)
-            shutil.chown(files, user)
-        data = f"--pgdata={files}/data"
+        data = f"--pgdata={home}/data"
         output_of([programs / "initdb", data, "-Ubench", "--auth=trust", "--no-sync", "-EUTF8"], user=user)
         flags = [
-            f"-D{files}/data",
+            f"-D{home}/data",
             f"-h{LOOPBACK}",
             f"-p{port}",
             f"-k{home}",
             *(f"--{each}" for each in settings),
         ]
-        lab.start([programs / "postgres", *flags], home, port, cores, user)
+        if has_slow_disk:
+            source, library = Path(__file__).with_name("slow_disk.c"), home / "slow_disk.so"
+            output_of(["cc", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-o", library, source])
+            lab.start(
+                ["env", f"LD_PRELOAD={library}", programs / "postgres", *flags], home, port, cores, user
+            )
+        else:
+            lab.start([programs / "postgres", "-F", *flags], home, port, cores, user)
         ready = supervised([programs / "pg_isready", "-q", "-d", self.url])
         wait_until(lambda: subprocess.call(ready, env=environment()) == 0, "Postgres to start")
 
