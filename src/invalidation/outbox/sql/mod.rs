@@ -48,6 +48,8 @@ CREATE TABLE IF NOT EXISTS {schema}.outbox (
     created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     tags text
 );
+-- The triggers run as the writer. This allows no more than the functions below do.
+GRANT INSERT (tags) ON {schema}.outbox TO PUBLIC;
 
 CREATE OR REPLACE FUNCTION {schema}.invalidate(tag text) RETURNS void
 LANGUAGE plpgsql {AS_OWNER} AS {one};

@@ -8,7 +8,7 @@ use crate::template::{Piece, Template};
 /// A statement that names more tags than this invalidates everything instead.
 const MAX_TAGS_PER_STATEMENT: usize = 50_000;
 /// Reading a row can run casts that its table's owner defined, so triggers gain no rights.
-const AS_WRITER: &str = "SECURITY INVOKER SET search_path = pg_catalog, pg_temp SET timezone = 'UTC'";
+const AS_WRITER: &str = "SECURITY INVOKER SET timezone = 'UTC'";
 /// Starts the comment by which a function says which mappings it serves.
 pub const MARK: &str = "-- Mapping ";
 
@@ -78,11 +78,11 @@ fn tags(mappings: &[&Table], rows: &[&str]) -> String {
 }
 
 /// Whether an UPDATE changed what a mapping watches. Rows are compared as stored, since not every type has `=`.
-fn has_changed(mapping: &Table, old: &str, new: &str) -> String {
+fn has_changed(watched: &Watched, old: &str, new: &str) -> String {
     let list = |columns: &[String], item: &dyn Fn(&String) -> String| {
         columns.iter().map(item).collect::<Vec<_>>().join(", ")
     };
-    let [old_image, new_image] = [old, new].map(|row| match &mapping.watched {
+    let [old_image, new_image] = [old, new].map(|row| match watched {
         Watched::Only(columns) => {
             format!("ROW({})", list(columns, &|column| format!("{row}.{}", identifier(column))))
         }
@@ -98,12 +98,37 @@ fn has_changed(mapping: &Table, old: &str, new: &str) -> String {
     format!("record_image_ne({old_image}, {new_image}) IS NOT FALSE")
 }
 
-/// The tags of one updated row.
+/// The tags of one updated row, as an expression.
 fn tags_of_update(mappings: &[&Table], old: &str, new: &str) -> String {
     let case = |mapping: &&Table| {
-        format!("CASE WHEN {} THEN {} END", has_changed(mapping, old, new), tags(&[mapping], &[old, new]))
+        format!(
+            "CASE WHEN {} THEN {} END",
+            has_changed(&mapping.watched, old, new),
+            tags(&[mapping], &[old, new])
+        )
     };
     mappings.iter().map(case).collect::<Vec<_>>().join("\n                || ")
+}
+
+/// The same as statements. Each expression is set up anew in every transaction, so few are reached.
+fn add_tags_of_update(mappings: &[&Table], old: &str, new: &str) -> String {
+    let statements = |mapping: &&Table| {
+        let add = |row| format!("tagcache_tags := tagcache_tags || {};", tags(&[mapping], &[row]));
+        let in_tags = mapping.tags.iter().flat_map(Template::fields).map(str::to_owned).collect();
+        format!(
+            "IF {} THEN
+                    {}
+                    IF {} THEN
+                        {}
+                    END IF;
+                END IF;",
+            has_changed(&mapping.watched, old, new),
+            add(new),
+            has_changed(&Watched::Only(in_tags), old, new),
+            add(old),
+        )
+    };
+    mappings.iter().map(statements).collect::<Vec<_>>().join("\n                ")
 }
 
 fn function_body(schema_name: &str, mappings: &[&Table]) -> String {
@@ -112,16 +137,22 @@ fn function_body(schema_name: &str, mappings: &[&Table]) -> String {
     let collect = |tags: &str, rows: &str| {
         format!(
             "tagcache_tags := ARRAY(SELECT DISTINCT unnest({tags})
-                FROM {rows} LIMIT {MAX_TAGS_PER_STATEMENT} + 1);"
+                    FROM {rows} LIMIT {MAX_TAGS_PER_STATEMENT} + 1);"
         )
     };
     let inserted = collect(&tags(mappings, &["changed"]), "new_rows changed");
     let deleted = collect(&tags(mappings, &["changed"]), "old_rows changed");
-    let one_updated = tags_of_update(mappings, "tagcache_old", "tagcache_new");
+    let one_updated = add_tags_of_update(mappings, "tagcache_old", "tagcache_new");
+    let numbered = |rows| {
+        format!("(SELECT row_number() OVER () AS place, tagcache_row AS fields FROM {rows} tagcache_row)")
+    };
     let many_updated = collect(
         &tags_of_update(mappings, "(earlier.fields)", "(later.fields)"),
-        "(SELECT row_number() OVER () AS place, tagcache_row AS fields FROM old_rows tagcache_row) earlier
-                FULL JOIN (SELECT row_number() OVER () AS place, tagcache_row AS fields FROM new_rows tagcache_row) later USING (place)",
+        &format!(
+            "{} earlier\n                    FULL JOIN {} later USING (place)",
+            numbered("old_rows"),
+            numbered("new_rows")
+        ),
     );
     // TRUNCATE shows no rows, so it is exact only where no tag depends on one.
     let is_constant =
@@ -130,37 +161,39 @@ fn function_body(schema_name: &str, mappings: &[&Table]) -> String {
     format!(
         "{marks}
 DECLARE
-    tagcache_tags text[];
+    tagcache_tags text[] := '{{}}';
     tagcache_old record;
     tagcache_new record;
+    tagcache_rows int := 0;
 BEGIN
     BEGIN
-        IF TG_OP = 'INSERT' THEN
+        IF TG_OP = 'UPDATE' THEN
+            FOR tagcache_old IN SELECT * FROM old_rows LIMIT 2 LOOP
+                tagcache_rows := tagcache_rows + 1;
+            END LOOP;
+            -- The usual UPDATE has one row, and is spared the join.
+            IF tagcache_rows = 1 THEN
+                SELECT * INTO tagcache_new FROM new_rows;
+                {one_updated}
+            ELSIF tagcache_rows > 1 THEN
+                -- The two tables list their rows in the same order.
+                {many_updated}
+            END IF;
+        ELSIF TG_OP = 'INSERT' THEN
             {inserted}
         ELSIF TG_OP = 'DELETE' THEN
             {deleted}
-        ELSIF TG_OP = 'TRUNCATE' THEN
-            tagcache_tags := {truncated};
-        ELSIF EXISTS (SELECT FROM old_rows OFFSET 1) THEN
-            -- The two tables list their rows in the same order.
-            {many_updated}
         ELSE
-            -- The usual UPDATE has one row, and is spared the join.
-            SELECT * INTO tagcache_old FROM old_rows;
-            IF NOT FOUND THEN
-                RETURN NULL;
-            END IF;
-            SELECT * INTO tagcache_new FROM new_rows;
-            tagcache_tags := '{{}}'::text[]
-                || {one_updated};
+            tagcache_tags := {truncated};
         END IF;
     EXCEPTION WHEN undefined_column OR datatype_mismatch OR data_exception THEN
         RAISE WARNING 'tagcache: %, so everything is invalidated', SQLERRM;
+        tagcache_tags := NULL;
     END;
-    IF tagcache_tags IS NULL OR cardinality(tagcache_tags) > {MAX_TAGS_PER_STATEMENT} THEN
+    IF cardinality(tagcache_tags) BETWEEN 1 AND {MAX_TAGS_PER_STATEMENT} THEN
+        INSERT INTO {schema}.outbox (tags) VALUES (array_to_string(tagcache_tags, ' '));
+    ELSIF cardinality(tagcache_tags) IS DISTINCT FROM 0 THEN
         PERFORM {schema}.invalidate_all();
-    ELSIF cardinality(tagcache_tags) > 0 THEN
-        PERFORM {schema}.invalidate(tagcache_tags);
     END IF;
     RETURN NULL;
 END"
