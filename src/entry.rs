@@ -9,6 +9,7 @@ use http::StatusCode;
 use crate::headers::Headers;
 use crate::key::Key;
 use crate::tag::{TagId, TagList};
+use crate::template::Partition;
 use crate::time::Millis;
 use crate::variant::{Address, Variant};
 
@@ -86,14 +87,22 @@ pub struct Form {
     pub body: OnceLock<Option<Bytes>>,
 }
 
-/// Immutable, but for its stamp, which only advances, and the compressed forms of its body.
+/// What is worked out from a body when it is first needed.
+#[derive(Debug, Default)]
+pub struct Derived {
+    pub forms: [Form; 3],
+    /// For an identity endpoint's answer, the partition that it names.
+    pub partition: OnceLock<Option<Arc<Partition>>>,
+}
+
+/// Immutable, but for its stamp, which only advances, and what is derived from its body.
 #[derive(Debug)]
 pub struct Entry {
     pub content: Content,
     tags: TagList,
     tag_ids: Box<[TagId]>,
     stamp: AtomicU64,
-    forms: OnceLock<Arc<[Form; 3]>>,
+    derived: OnceLock<Arc<Derived>>,
 }
 
 impl Entry {
@@ -102,7 +111,7 @@ impl Entry {
         let tags = tags.deduplicated();
         let mut tag_ids = Vec::with_capacity(tags.len());
         tag_ids.extend(tags.iter().map(TagId::of));
-        Self { content, tags, tag_ids: tag_ids.into(), stamp: stamp.into(), forms: OnceLock::new() }
+        Self { content, tags, tag_ids: tag_ids.into(), stamp: stamp.into(), derived: OnceLock::new() }
     }
 
     /// Its address among the entries of the URL with this key.
@@ -131,20 +140,23 @@ impl Entry {
         now < self.content.lifetime.fresh_until
     }
 
-    pub fn forms(&self) -> &[Form; 3] {
-        self.forms.get_or_init(Arc::default)
+    pub fn derived(&self) -> &Arc<Derived> {
+        self.derived.get_or_init(Arc::default)
     }
 
     /// Takes over the compressed forms of an entry with the same body.
     pub fn adopt_forms(&self, from: &Self) {
-        self.forms.get_or_init(|| from.forms.get_or_init(Arc::default).clone());
+        // A partition may be in a header, which a 304 can change.
+        if from.derived().partition.get().is_none() {
+            self.derived.get_or_init(|| from.derived().clone());
+        }
     }
 
     /// The memory that it takes, in bytes.
     pub fn weight(&self) -> usize {
-        let compressed = |forms: &[Form; 3]| {
-            let bodies = forms.iter().filter_map(|form| form.body.get()?.as_ref());
-            size_of_val(forms) + bodies.map(Bytes::len).sum::<usize>()
+        let compressed = |derived: &Derived| {
+            let bodies = derived.forms.iter().filter_map(|form| form.body.get()?.as_ref());
+            size_of_val(derived) + bodies.map(Bytes::len).sum::<usize>()
         };
         size_of::<Self>()
             + self.content.body.len()
@@ -152,6 +164,6 @@ impl Entry {
             + self.content.variant.weight()
             + self.tags.as_lines().len()
             + size_of_val(&*self.tag_ids)
-            + self.forms.get().map_or(0, |forms| compressed(forms))
+            + self.derived.get().map_or(0, |derived| compressed(derived))
     }
 }

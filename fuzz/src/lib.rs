@@ -14,10 +14,10 @@ use tagcache::rules::response::ResponseRules;
 use tagcache::rules::roles::OwnNames;
 use tagcache::rules::storable::{self, Candidate, Scope};
 use tagcache::rules::vary::Chooser;
-use tagcache::rules::write::Write;
-use tagcache::rules::{conditional, encoding, query, tags};
+use tagcache::rules::write::{Reach, Write};
+use tagcache::rules::{conditional, encoding, graphql, query, tags};
 use tagcache::tag::{self, TagList};
-use tagcache::template::Template;
+use tagcache::template::{Document, RouteTemplate, Template, Values};
 use tagcache::variant::Vary;
 
 const NAMES: &str = "cache-control cdn-cache-control surrogate-control age expires date vary etag \
@@ -25,8 +25,7 @@ const NAMES: &str = "cache-control cdn-cache-control surrogate-control age expir
     cookie set-cookie authorization forwarded connection cache-tags cache-groups location apiplatform-ban-regex x-cache-tags \
     x-magento-tags-pattern";
 const NOW: u64 = 1_800_000_000_000;
-const LIMITS: Limits =
-    Limits { route_ttl: None, default_ttl: 60_000, max_ttl: 3_600_000, stale_if_unreachable: 60_000 };
+const MAX_TTL: u64 = 3_600_000;
 
 pub fn check(input: &[u8]) {
     if let Selection::Part(part) = range::select(input, 100) {
@@ -57,10 +56,18 @@ fn check_text(text: &str) {
     if let Ok(template) = Template::parse(text) {
         assert_eq!(template.fill(|field| Ok::<_, ()>(format!("{{{field}}}"))).as_deref(), Ok(text));
     }
+    let _ = RouteTemplate::parse(text, &["id"]);
+    graphql::url_only_reads(Some(&format!("query={text}")));
     assert!(query::keyed(text, &Patterns::new([text]), query::Order::Sorted).len() <= text.len());
 }
 
 fn check_bodies(body: &[u8]) {
+    if let Ok(template) = RouteTemplate::parse("a:{$..*} | b:{$[*].id}", &[]) {
+        let mut tags = TagList::default();
+        let _ = template
+            .add_tags(Values { body: Document::parse(body).as_ref(), ..Values::default() }, &mut tags);
+        assert_well_formed(&tags);
+    }
     let tables = [Table {
         schema: None,
         name: "t".into(),
@@ -93,16 +100,21 @@ fn check_headers(mut headers: HeaderMap) {
         query_secrets: &|| RULES.query.secrets(headers.values().find_map(|value| value.to_str().ok())),
         timing,
         compress: true,
+        overrides: &[],
         confirmed: None,
         rules: &RESPONSE_RULES,
     };
-    if let Ok(terms) = storable::terms(&candidate, &LIMITS) {
+    if let Ok(terms) = storable::terms(
+        &candidate,
+        &Limits { default_ttl: 60_000, max_ttl: MAX_TTL, stale_if_unreachable: 60_000, ..Limits::default() },
+    ) {
         assert!(
             terms.lifetime.fresh_until <= terms.lifetime.keep_until
-                && terms.lifetime.keep_until <= NOW + LIMITS.max_ttl
+                && terms.lifetime.keep_until <= NOW + MAX_TTL
         );
     }
     let write = Write {
+        reach: Reach::Relatives,
         method: &Method::DELETE,
         host: "api",
         path: "/a/b",

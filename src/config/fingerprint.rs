@@ -4,7 +4,7 @@
 //! settings retires the entries. A setting that is not listed here plays no part, and nor does a listed one
 //! that is unset, so a new one leaves existing keys as they are.
 
-use super::{CredentialMode, RouteSettings, Settings};
+use super::{CredentialMode, IdentitySettings, RouteSettings, Settings};
 use crate::key::{Key, KeyBuilder};
 use crate::time::millis;
 
@@ -48,11 +48,27 @@ pub(super) fn of(route: &RouteSettings, settings: &Settings) -> Key {
     print.add("ttl", route.ttl.map(millis));
     print.add("tags", &route.tags);
     print.add_switch("partition", route.credentials == Some(CredentialMode::Partition));
-    if let Some(identity) = &route.identity {
-        print.add("identity.path", [&identity.path]);
-        print.add("identity.header", [&identity.header]);
-    }
+    print.add("identity", route.identity.as_ref().map(|identity| of_identity(identity, route)));
+    print.add_switch("graphql", route.graphql);
+    print.add("override", route.overrides.iter().map(|obstacle| obstacle.name()));
+    print.add("stale_while_revalidate", route.stale_while_revalidate.map(millis));
+    print.add("stale_if_error", route.stale_if_error.map(millis));
+    print.add(
+        "status_ttl",
+        route.status_ttl.iter().map(|(status, ttl)| format!("{status} {}", millis(**ttl))),
+    );
     print.add_switch("sort_query", route.sort_query);
     print.add("ignore_query", &route.ignore_query);
+    print.0.finish()
+}
+
+pub(super) fn of_identity(identity: &IdentitySettings, route: &RouteSettings) -> Key {
+    let mut print = Fingerprint::default();
+    print.add("path", [&identity.path]);
+    print.add("header", &identity.header);
+    print.add("partition", &identity.partition);
+    print.add("tags", &identity.tags);
+    print.add("ttl", identity.ttl.map(millis));
+    print.add("override", route.overrides.iter().map(|obstacle| obstacle.name()));
     print.0.finish()
 }

@@ -68,8 +68,30 @@ impl Sources {
         for (flag, key, value) in &self.flags {
             figment = figment.merge(Named(format!("the flag {flag}"), Serialized::default(key, value)));
         }
-        Ok(Layers(figment))
+        Ok(Layers(with_route_defaults(figment)))
     }
+}
+
+/// Gives each route the keys of `[route_defaults]` that it does not set itself.
+fn with_route_defaults(figment: Figment) -> Figment {
+    // Each of a group decides the same thing, so a route that sets one takes none of the others.
+    const RIVALS: [&[&str]; 2] = [&["credentials", "identity"], &["post_is_read", "cache_post", "graphql"]];
+    let (Ok(Value::Dict(_, defaults)), Ok(Value::Array(_, mut routes)), Some(source)) =
+        (figment.find_value("route_defaults"), figment.find_value("routes"), figment.find_metadata("routes"))
+    else {
+        return figment;
+    };
+    for route in &mut routes {
+        let Value::Dict(_, own) = route else { continue };
+        let is_decided = |key: &str| {
+            let mut rivals = RIVALS.iter().filter(|group| group.contains(&key)).copied().flatten();
+            own.contains_key(key) || rivals.any(|rival| own.contains_key(*rival))
+        };
+        let inherited: Vec<_> = defaults.clone().into_iter().filter(|(key, _)| !is_decided(key)).collect();
+        own.extend(inherited);
+    }
+    let source = source.name.to_string();
+    figment.merge(Named(source, Serialized::default("routes", routes)))
 }
 
 /// Reads `a,b` and `["a", "b"]` alike.

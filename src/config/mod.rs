@@ -1,8 +1,10 @@
 //! Settings: read in layers, then validated into what the rest of the program uses.
 
 mod fingerprint;
+mod identity;
 mod layers;
 mod postgres;
+mod route;
 mod routes;
 mod secret;
 mod settings;
@@ -14,9 +16,11 @@ use std::sync::Arc;
 
 use http::HeaderName;
 
+pub use self::identity::{Identity, PartitionSource};
 pub use self::layers::Sources;
 pub use self::postgres::PostgresConnection;
-pub use self::routes::{Identity, Route, Routes, UpstreamUrl};
+pub use self::route::{Posts, Route, UpstreamUrl};
+pub use self::routes::{Routes, Templates};
 pub use self::secret::Secret;
 pub use self::settings::*;
 pub use self::tables::{Table, Watched};
@@ -80,7 +84,10 @@ impl Config {
         let request_rules = RequestRules::new(own_names);
         let tag_headers = validate::header_names("cache.tag_headers", &settings.cache.tag_headers)?;
 
-        let partitions = routes.iter().filter_map(|route| Some(route.identity.as_ref()?.header.clone()));
+        let partitions = routes.iter().filter_map(|route| match &route.identity.as_ref()?.partition {
+            PartitionSource::Header(name) => Some(name.clone()),
+            PartitionSource::Body(_) => None,
+        });
         let mut hidden_headers: Vec<_> = partitions.collect();
         hidden_headers.dedup();
         hidden_headers.extend((!settings.cache.keep_tag_headers).then_some(SURROGATE_CONTROL));

@@ -1,5 +1,6 @@
 //! Every setting with its default. `docs/settings.md` describes them, and a test keeps the two in step.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,6 +9,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::Secret;
+use crate::rules::storable::Obstacle;
 
 /// Declares a section whose keys all have defaults and which refuses unknown keys.
 macro_rules! section {
@@ -48,6 +50,9 @@ section!(Settings {
     postgres: PostgresSettings = PostgresSettings::default(),
     audit: AuditSettings = AuditSettings::default(),
     log: LogSettings = LogSettings::default(),
+    /// It is only checked here. By now its keys have been copied into the routes.
+    #[serde(skip_serializing)]
+    route_defaults: Option<RouteSettings> = None,
     routes: Vec<RouteSettings> = Vec::new(),
     tables: Vec<TableSettings> = Vec::new(),
 });
@@ -101,6 +106,7 @@ section!(CacheSettings {
     stale_if_unreachable: Duration = Duration::from_secs(60),
     memory: ByteSize = ByteSize::mib(256),
     max_body: ByteSize = ByteSize::mib(8),
+    max_query_body: ByteSize = ByteSize::kib(64),
     max_variants: usize = 64,
     version: String = String::new(),
     key_headers: Vec<String> = Vec::new(),
@@ -169,6 +175,16 @@ section!(RouteSettings {
     sort_query: bool = false,
     ignore_query: Vec<String> = Vec::new(),
     post_is_read: bool = false,
+    cache_post: bool = false,
+    graphql: bool = false,
+    exact_writes: bool = false,
+    #[serde(rename = "override")]
+    overrides: Vec<Obstacle> = Vec::new(),
+    #[serde(with = "humantime_serde")]
+    stale_while_revalidate: Option<Duration> = None,
+    #[serde(with = "humantime_serde")]
+    stale_if_error: Option<Duration> = None,
+    status_ttl: BTreeMap<String, humantime_serde::Serde<Duration>> = BTreeMap::new(),
     client_cache_control: Option<String> = None,
 });
 
@@ -176,7 +192,12 @@ section!(RouteSettings {
 #[serde(deny_unknown_fields)]
 pub struct IdentitySettings {
     pub path: String,
-    pub header: String,
+    pub header: Option<String>,
+    pub partition: Option<String>,
+    #[serde(default)]
+    pub tags: Vec<String>,
+    #[serde(default, with = "humantime_serde")]
+    pub ttl: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]

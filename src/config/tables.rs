@@ -97,6 +97,6 @@ impl Table {
     }
 }
 
-pub(super) fn templates(key: &str, sources: &[String]) -> Result<Vec<Template>, Invalid> {
+fn templates(key: &str, sources: &[String]) -> Result<Vec<Template>, Invalid> {
     sources.iter().map(|source| Template::parse(source).map_err(|error| Invalid::new(key, error))).collect()
 }

@@ -73,6 +73,7 @@ pub(super) fn check(settings: &Settings) -> Result<(), Invalid> {
         ("proxy.max_head", proxy.max_head, ByteSize::kib(8), ByteSize::mib(1)),
         ("proxy.max_uri", proxy.max_uri, ByteSize::b(256), ByteSize::kib(64)),
         ("cache.memory", cache.memory, ByteSize::kib(64), ByteSize::tib(1)),
+        ("cache.max_query_body", cache.max_query_body, ByteSize::b(0), ByteSize::mib(8)),
         ("cache.max_body", cache.max_body, ByteSize::b(1), ByteSize::gib(1)),
     ] {
         require(key, (least..=most).contains(&value), format_args!("must be from {least} to {most}"))?;
@@ -112,6 +113,8 @@ pub(super) fn check(settings: &Settings) -> Result<(), Invalid> {
         !cache.ignore_headers.iter().any(is_essential),
         "cannot name Authorization, Cookie or Host; single cookies go in credentials.ignored_cookies",
     )?;
+    let has_no_path = settings.route_defaults.as_ref().is_none_or(|defaults| defaults.path.is_empty());
+    require("route_defaults.path", has_no_path, "cannot have a default")?;
     require("audit.sample", (0.0..=1.0).contains(&settings.audit.sample), "must be from 0 to 1")?;
     require(
         "log.level",

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use http::{HeaderMap, Response, StatusCode};
 
 use crate::body::Body;
 use crate::entry::Entry;
@@ -74,20 +74,6 @@ impl Answer {
             Payload::Origin(response) => response.status(),
             Payload::Failure(error) => error.reason().error_status(),
             Payload::Refusal(reason) => reason.error_status(),
-        }
-    }
-
-    /// The value of a header that the response has exactly once.
-    pub fn only_header(&self, wanted: &HeaderName) -> Option<HeaderValue> {
-        fn only(mut values: impl Iterator<Item = HeaderValue>) -> Option<HeaderValue> {
-            values.next().filter(|_| values.next().is_none())
-        }
-        match &self.payload {
-            Payload::Entry { entry, .. } => {
-                only(entry.content.headers.filter(|name| name == wanted).map(|(_, value)| value))
-            }
-            Payload::Origin(response) => only(response.headers().get_all(wanted).iter().cloned()),
-            Payload::Failure(_) | Payload::Refusal(_) => None,
         }
     }
 }

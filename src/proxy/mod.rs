@@ -15,6 +15,7 @@ mod codec;
 mod fill;
 mod flight;
 mod insight;
+mod json_body;
 mod live;
 mod pass;
 mod read;
@@ -35,7 +36,7 @@ use self::flight::Flights;
 use self::insight::UsualHost;
 pub use self::insight::{Audit, Explanation, Finding, explain};
 pub use self::live::{Connect, Live};
-use self::request::{Exchange, Intent};
+use self::request::{ByHead, Exchange, Intent};
 use self::respond::Compressor;
 use self::write::Effect;
 use crate::body::{self, Body};
@@ -97,14 +98,21 @@ impl Proxy {
         client: Client,
     ) -> impl Future<Output = Response<Body>> {
         let (head, body) = request.into_parts();
-        let exchange = Arc::new(Exchange::new(self.live(), head, client));
+        let mut exchange = Arc::new(Exchange::new(self.live(), head, client));
         async move {
-            let intent = Intent::of(&exchange, &body);
-            let is_write = matches!(intent, Intent::Write);
+            let intent = match (Intent::by_head(&exchange, body), Arc::get_mut(&mut exchange)) {
+                (ByHead::Known(intent), _) => intent,
+                (ByHead::DependsOn(body), Some(exchange)) => {
+                    off_hit_path(Intent::by_body(exchange, body)).await
+                }
+                // Nothing else holds the exchange yet. If something did, a write would be the safe reading.
+                (ByHead::DependsOn(body), None) => Intent::Write(body),
+            };
+            let is_write = matches!(intent, Intent::Write(_));
             let mut answer = match intent {
                 Intent::Read => read::answer(self, &exchange).await,
-                Intent::Write => off_hit_path(write::answer(self, &exchange, body)).await,
-                Intent::Pass(reason) => off_hit_path(pass::answer(&exchange, body, reason)).await,
+                Intent::Write(body) => off_hit_path(write::answer(self, &exchange, body)).await,
+                Intent::Pass(body, reason) => off_hit_path(pass::answer(&exchange, body, reason)).await,
                 Intent::Tunnel => off_hit_path(pass::tunnel(&exchange)).await,
                 Intent::Refuse(reason) => Answer::refusal(reason),
             };

@@ -11,9 +11,13 @@ use crate::entry::Lifetime;
 use crate::time::Millis;
 
 /// The lifetimes that the settings give.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Limits {
+    /// These four are the route's, and replace what the origin says.
     pub route_ttl: Option<Millis>,
+    pub status_ttl: Vec<(StatusCode, Millis)>,
+    pub stale_while_revalidate: Option<Millis>,
+    pub stale_if_error: Option<Millis>,
     pub default_ttl: Millis,
     pub max_ttl: Millis,
     pub stale_if_unreachable: Millis,
@@ -29,9 +33,15 @@ pub struct Timing {
 }
 
 impl Limits {
-    /// The route's `ttl`, if it applies to this status.
+    /// The lifetime that the route gives a response with this status.
     pub fn route_ttl_for(&self, status: StatusCode) -> Option<Millis> {
-        self.route_ttl.filter(|_| is_cacheable_by_default(status))
+        let for_status = self.status_ttl.iter().find(|(named, _)| *named == status).map(|(_, ttl)| *ttl);
+        for_status.or(self.route_ttl.filter(|_| is_cacheable_by_default(status)))
+    }
+
+    /// For an identity endpoint's answer, to which only its own `ttl` applies.
+    pub fn for_identity(&self, ttl: Option<Millis>) -> Self {
+        Self { route_ttl: ttl, default_ttl: self.default_ttl, max_ttl: self.max_ttl, ..Self::default() }
     }
 }
 
@@ -77,12 +87,15 @@ pub fn lifetime(
     // `s-maxage` forbids serving stale unless the origin itself allows it, and so does a lifetime of zero.
     let by_default_when_unreachable =
         if directives.s_maxage.is_none() && fresh_until > now { limits.stale_if_unreachable } else { 0 };
+    let by_route = |time: Option<Millis>| time.map(|time| fresh_until + time);
     let mut lifetime = Lifetime {
         born,
         fresh_until,
-        while_revalidating_until: stale_for(directives.stale_while_revalidate.unwrap_or(0) * 1000),
-        on_error_until: stale_for(on_error.unwrap_or(0)),
-        when_unreachable_until: stale_for(on_error.unwrap_or(by_default_when_unreachable)),
+        while_revalidating_until: by_route(limits.stale_while_revalidate)
+            .unwrap_or(stale_for(directives.stale_while_revalidate.unwrap_or(0) * 1000)),
+        on_error_until: by_route(limits.stale_if_error).unwrap_or(stale_for(on_error.unwrap_or(0))),
+        when_unreachable_until: by_route(limits.stale_if_error)
+            .unwrap_or(stale_for(on_error.unwrap_or(by_default_when_unreachable))),
         keep_until: Millis::MAX,
     };
     if !headers.contains_key(header::ETAG) && !headers.contains_key(header::LAST_MODIFIED) {

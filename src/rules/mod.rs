@@ -7,6 +7,7 @@ pub mod directives;
 pub mod encoding;
 pub mod fields;
 pub mod freshness;
+pub mod graphql;
 mod jwt;
 pub mod known;
 mod memo;

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use http::HeaderName;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Hit,
@@ -79,35 +77,38 @@ reasons! {
     NoLifetime Pass "no-lifetime" "The response has neither tags nor a lifetime."
         "Send Cache-Tags or Cache-Control: max-age, or give the route a ttl.";
     NoStore Pass "no-store" "The response says no-store."
-        "Remove no-store, or send CDN-Cache-Control: max-age to address this cache alone.";
+        "Remove no-store, send CDN-Cache-Control: max-age to address this cache alone, or set override = [\"no-store\"] on the route.";
     NoCache Pass "no-cache" "The response says no-cache and has no validator."
         "Remove no-cache, send an ETag, or give the route a ttl.";
     AlreadyStale Pass "already-stale" "The response had expired when it arrived, and has no validator."
         "Check its max-age, Expires, Age and Date, or give the route a ttl.";
     Private Pass "private" "The response says private."
-        "Set credentials = \"partition\" on the route to store it for each credential.";
+        "For a request with credentials, set credentials = \"partition\" on the route. Without any, or within a group, set override = [\"private\"].";
     Credentials Pass "credentials" "The request carries a credential, and the response does not say that it may be shared."
         "Set credentials = \"partition\" on the route, send Cache-Control: public, or list the header in credentials.exempt_headers.";
     TokenExpired Pass "token-expired" "The request's JWT has expired." "";
     NoIdentity Pass "no-identity" "The identity endpoint named no partition."
-        "Have it answer 2xx with the header that the route names.";
+        "Have it answer 2xx with the header, or with exactly one value for each field of the partition.";
     IdentityRefused Pass "identity-refused" "The identity endpoint refused the request's credentials." "";
-    SetCookie Pass "set-cookie" "The response sets a cookie." "Stop setting cookies on this endpoint.";
+    SetCookie Pass "set-cookie" "The response sets a cookie." "Stop setting cookies on this endpoint, or set override = [\"set-cookie\"] on the route to store it without them.";
     LogOut Pass "log-out" "The response clears or replaces a credential of the request." "";
     Secret Pass "secret" "The response has a header that issues a secret."
         "Stop sending it on this endpoint, or if it is no secret, list it in credentials.exempt_headers.";
     VaryStar Pass "vary-star" "The response's Vary is *, names X-Forwarded-For, or cannot be read." "Name the request headers that it depends on.";
     Status Pass "status" "Responses with this status are not stored by default."
-        "Send Cache-Control: max-age to store one; a 206, 304, 412 or 416 is never stored.";
+        "Send Cache-Control: max-age or set the route's status_ttl to store one; a 206, 304, 412 or 416 is never stored.";
     Stream Pass "stream" "The response is an event stream, has trailers, or took too long to end." "";
     TooLarge Pass "too-large" "The body is past cache.max_body, or too many large bodies are arriving at once."
         "Raise cache.max_body and cache.memory.";
     BadTags Pass "bad-tags" "The tags are malformed, not UTF-8, or past 10,000 tags, 1 KiB each or 256 KiB in all."
         "Send fewer and coarser tags, in UTF-8.";
-    Method Pass "method" "Only GET and HEAD are cached." "";
-    RequestBody Pass "request-body" "The request has a body." "";
+    NoTag Pass "no-tag" "One of the route's templates gives no tag, or over 10,000, for this response."
+        "Correct the template, or give it an alternative that always gives one.";
+    GraphQlErrors Pass "graphql-errors" "The GraphQL response has errors, or is not JSON." "";
+    Method Pass "method" "Only GET, HEAD, QUERY and SEARCH are cached." "For a POST that only reads, set cache_post or graphql on the route.";
+    RequestBody Pass "request-body" "A GET has a body, or another read has one past cache.max_query_body." "";
     RequestNoStore Pass "request-no-store" "The request says no-store." "";
-    Precondition Pass "precondition" "The request has If-Match or If-Unmodified-Since." "";
+    Precondition Pass "precondition" "The request has If-Match or If-Unmodified-Since, or is a conditional POST." "";
     Upgrade Pass "upgrade" "The request opens a WebSocket." "";
     Uncacheable Pass "uncacheable" "This URL's last response could not be stored, so HEAD and conditional requests go straight on." "";
     RouteOff Pass "route-off" "The route has cache = false." "Remove that setting.";
@@ -167,19 +168,19 @@ impl Reason {
     }
 }
 
-/// A reason, with the headers that it is about.
+/// A reason, with the headers or the template that it is about.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cause {
     pub reason: Reason,
-    blamed: Option<Arc<[HeaderName]>>,
+    blamed: Option<Arc<[String]>>,
 }
 
 impl Cause {
-    pub fn blaming(reason: Reason, headers: impl IntoIterator<Item = HeaderName>) -> Self {
-        Self { reason, blamed: Some(headers.into_iter().collect()) }
+    pub fn blaming(reason: Reason, names: impl IntoIterator<Item: ToString>) -> Self {
+        Self { reason, blamed: Some(names.into_iter().map(|name| name.to_string()).collect()) }
     }
 
-    pub fn blamed(&self) -> &[HeaderName] {
+    pub fn blamed(&self) -> &[String] {
         self.blamed.as_deref().unwrap_or_default()
     }
 }

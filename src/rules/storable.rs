@@ -1,6 +1,7 @@
 //! Whether a response may be stored, and for whom.
 
 use http::{HeaderMap, StatusCode, header};
+use serde::{Deserialize, Serialize};
 
 use super::credentials::{Credentials, Secrets};
 use super::directives::Directives;
@@ -23,7 +24,34 @@ pub enum Scope {
     Identity,
 }
 
+impl Scope {
+    fn is_one_caller(self) -> bool {
+        matches!(self, Self::Credential | Self::Identity)
+    }
+}
+
+/// What keeps a response from being stored, unless its route overrides it.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Obstacle {
+    Private,
+    NoStore,
+    /// A cookie, or another secret.
+    SetCookie,
+}
+
+impl Obstacle {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Private => "private",
+            Self::NoStore => "no-store",
+            Self::SetCookie => "set-cookie",
+        }
+    }
+}
+
 pub struct Candidate<'a> {
+    pub overrides: &'a [Obstacle],
     pub status: StatusCode,
     pub headers: &'a HeaderMap,
     pub tagged: bool,
@@ -49,56 +77,27 @@ pub struct Terms {
     pub transformable: bool,
 }
 
+/// Fails with why the response cannot be stored.
 pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Cause> {
-    let Candidate {
-        status,
-        headers,
-        tagged,
-        scope,
-        credentials,
-        query_secrets,
-        timing,
-        compress,
-        rules,
-        confirmed,
-    } = *candidate;
-    let keyed_by_credential = matches!(scope, Scope::Credential | Scope::Identity);
+    let Candidate { status, headers, scope, credentials, timing, confirmed, .. } = *candidate;
     let governing = Directives::of_response(headers);
     let directives = &governing.directives;
-    let refusals = [
-        (status.is_informational() || matches!(status.as_u16(), 206 | 304 | 412 | 416), Reason::Status),
-        (directives.must_understand && status.canonical_reason().is_none(), Reason::Status),
-        (directives.no_store, Reason::NoStore),
-        (directives.private && !keyed_by_credential, Reason::Private),
-        (headers.contains_key(header::SET_COOKIE), Reason::SetCookie),
-        (headers.contains_key(header::TRAILER) || fields::is_event_stream(headers), Reason::Stream),
-        // A refusal is about one caller, even where colleagues see the same data.
-        (scope == Scope::Partition && matches!(status.as_u16(), 401 | 403 | 429), Reason::Status),
-    ];
-    if let Some((_, reason)) = refusals.into_iter().find(|(applies, _)| *applies) {
-        return Err(reason.into());
-    }
-    if !credentials.ended_by(headers, rules, timing.date).is_empty() {
-        return Err(Reason::LogOut.into());
-    }
-    if let Some(name) = rules.first_secret(headers) {
-        return Err(Cause::blaming(Reason::Secret, [name.clone()]));
-    }
+    check_refusals(candidate, directives)?;
 
-    let transformable = compress && !directives.no_transform && encoding::is_transformable(headers);
+    let transformable = candidate.compress && !directives.no_transform && encoding::is_transformable(headers);
     let mut vary = vary::names(headers, transformable).ok_or(Reason::VaryStar)?;
     let varies_by_credential = !credentials.is_empty() && credentials.first_outside(&vary).is_none();
-    let per_credential = keyed_by_credential || varies_by_credential;
+    let per_credential = scope.is_one_caller() || varies_by_credential;
     // What the key already holds need not select a variant, and it holds all of an identity request.
-    vary.retain(|name| scope != Scope::Identity && !(keyed_by_credential && credentials.has_header(name)));
+    vary.retain(|name| scope != Scope::Identity && !(scope.is_one_caller() && credentials.has_header(name)));
     let public = directives.public && confirmed.is_none_or(|stored| stored.public);
     if scope == Scope::Everyone && !credentials.is_empty() && !per_credential && !public {
-        return Err(Cause::blaming(Reason::Credentials, credentials.first_outside(&vary).cloned()));
+        return Err(Cause::blaming(Reason::Credentials, credentials.first_outside(&vary)));
     }
 
-    let mut lifetime = freshness::lifetime(status, headers, &governing, tagged, limits, timing)?;
+    let mut lifetime = freshness::lifetime(status, headers, &governing, candidate.tagged, limits, timing)?;
     let own_secrets = if per_credential { credentials.secrets() } else { credentials.keyed_secrets() };
-    let secrets = own_secrets.and(query_secrets());
+    let secrets = own_secrets.and((candidate.query_secrets)());
     if let Some(expiry) = secrets.expiry {
         if expiry <= timing.date {
             return Err(Reason::TokenExpired.into());
@@ -112,13 +111,42 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Cause>
         lifetime.when_unreachable_until = 0;
     }
     // An origin that did not mean its response for a shared cache had no cause to send a complete `Vary`.
+    let is_overridden =
+        directives.private || directives.no_store || candidate.rules.first_secret(headers).is_some();
     let origin_answers_for_vary = scope == Scope::Everyone
         && !per_credential
+        && !is_overridden
         && limits.route_ttl_for(status).is_none()
         && freshness::is_stated(headers, &governing)
         && confirmed.is_none_or(|stored| !stored.variant.vary.is_strict);
     let vary = Vary { names: vary.into(), is_strict: !origin_answers_for_vary && scope != Scope::Identity };
     Ok(Terms { lifetime, vary, public, secrets, transformable })
+}
+
+fn check_refusals(candidate: &Candidate<'_>, directives: &Directives) -> Result<(), Cause> {
+    let Candidate { status, headers, scope, rules, .. } = *candidate;
+    let heeds = |obstacle| !candidate.overrides.contains(&obstacle);
+    let refusals = [
+        (status.is_informational() || matches!(status.as_u16(), 206 | 304 | 412 | 416), Reason::Status),
+        (directives.must_understand && status.canonical_reason().is_none(), Reason::Status),
+        (directives.no_store && heeds(Obstacle::NoStore), Reason::NoStore),
+        (directives.private && heeds(Obstacle::Private) && !scope.is_one_caller(), Reason::Private),
+        (headers.contains_key(header::SET_COOKIE) && heeds(Obstacle::SetCookie), Reason::SetCookie),
+        (headers.contains_key(header::TRAILER) || fields::is_event_stream(headers), Reason::Stream),
+        // A refusal is about one caller, even where colleagues see the same data.
+        (scope == Scope::Partition && matches!(status.as_u16(), 401 | 403 | 429), Reason::Status),
+    ];
+    if let Some((_, reason)) = refusals.into_iter().find(|(applies, _)| *applies) {
+        return Err(reason.into());
+    }
+    // No override covers this, or the next log-out would be a hit.
+    if !candidate.credentials.ended_by(headers, rules, candidate.timing.date).is_empty() {
+        return Err(Reason::LogOut.into());
+    }
+    match rules.first_secret(headers).filter(|_| heeds(Obstacle::SetCookie)) {
+        Some(name) => Err(Cause::blaming(Reason::Secret, [name])),
+        None => Ok(()),
+    }
 }
 
 /// Whether an answer that cannot be stored shows that the entry it replaces is out of date.

@@ -27,10 +27,13 @@ pub fn read(headers: &HeaderMap, holds_tags: impl Fn(&HeaderName) -> bool) -> Re
             tags.add_text(line);
         }
     }
-    let within_limits = tags.len() <= MAX_TAGS
+    if are_within_limits(&tags) { Ok(tags) } else { Err(UnusableTags) }
+}
+
+pub fn are_within_limits(tags: &TagList) -> bool {
+    tags.len() <= MAX_TAGS
         && tags.as_lines().len() - tags.len() <= MAX_TOTAL_BYTES
-        && tags.iter().all(|tag| tag.len() <= MAX_TAG_BYTES);
-    if within_limits { Ok(tags) } else { Err(UnusableTags) }
+        && tags.iter().all(|tag| tag.len() <= MAX_TAG_BYTES)
 }
 
 /// RFC 9875: a structured list of strings.

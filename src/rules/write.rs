@@ -13,14 +13,28 @@ use crate::tag::TagList;
 /// How long the origin may still be applying a write whose outcome is open.
 pub const OPEN_SETTLE: Duration = Duration::from_secs(30);
 
+/// Any method that the IANA registry does not call safe.
 pub fn is_write(method: &Method) -> bool {
-    !matches!(method.as_str(), "GET" | "HEAD" | "OPTIONS" | "TRACE" | "QUERY")
+    !matches!(
+        method.as_str(),
+        "GET" | "HEAD" | "OPTIONS" | "TRACE" | "QUERY" | "SEARCH" | "PROPFIND" | "REPORT"
+    )
+}
+
+/// How much a write ends beside its own path and the tags that it names.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    Exact,
+    /// Its author's entries, and the paths above and below.
+    Relatives,
 }
 
 pub struct Write<'a> {
+    pub reach: Reach,
     pub method: &'a Method,
     pub host: &'a str,
     pub path: &'a str,
+    /// The credentials whose entries it ends.
     pub secrets: &'a Secrets,
     /// The route's `invalidates`, filled in.
     pub route_tags: &'a TagList,
@@ -32,6 +46,10 @@ pub struct Write<'a> {
 /// Whether the origin may apply the write after it has answered. `None` is no answer at all.
 pub fn is_open(status: Option<StatusCode>) -> bool {
     status.is_none_or(|status| matches!(status.as_u16(), 202 | 502 | 504))
+}
+
+pub fn is_refused(status: StatusCode) -> bool {
+    status.is_client_error() || matches!(status.as_u16(), 501 | 503)
 }
 
 impl Write<'_> {
@@ -47,18 +65,13 @@ impl Write<'_> {
         self.secrets.add_tags(&mut doomed);
 
         let status = answer.map(|(status, _)| status);
-        if status.is_some_and(|status| status.is_client_error() || matches!(status.as_u16(), 501 | 503)) {
+        if status.is_some_and(is_refused) {
             return doomed;
         }
         let path = Spellings::of(self.path);
         doomed.add_path(&path);
-        doomed.add_above(&path);
-        // A POST adds to a collection. Any other write may change or remove the items in it.
-        if self.method != Method::POST {
-            doomed.add_below(&path);
-        }
-        if let Some(resource) = path::without_custom_method(self.path) {
-            doomed.add_below(&Spellings::of(resource));
+        if self.reach == Reach::Relatives {
+            self.add_relatives(&path, &mut doomed);
         }
         doomed.extend(self.route_tags.iter());
         for name in [header::LOCATION, header::CONTENT_LOCATION] {
@@ -68,6 +81,17 @@ impl Write<'_> {
             }
         }
         doomed
+    }
+
+    fn add_relatives(&self, path: &Spellings, doomed: &mut TagList) {
+        doomed.add_above(path);
+        // A POST adds to a collection. Any other write may change or remove the items in it.
+        if self.method != Method::POST {
+            doomed.add_below(path);
+        }
+        if let Some(resource) = path::without_custom_method(self.path) {
+            doomed.add_below(&Spellings::of(resource));
+        }
     }
 
     fn on_same_host(&self, reference: &[u8]) -> Option<Spellings> {

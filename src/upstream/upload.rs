@@ -43,7 +43,8 @@ struct Upload {
 
 /// Makes `body` the body of `request`.
 pub fn attach(request: &mut Request<Body>, body: Body, limits: &ProxySettings) {
-    if http_body::Body::is_end_stream(&body) {
+    if let Body::Whole(_) = body {
+        *request.body_mut() = body;
         return;
     }
     let consent = request.headers().contains_key(header::EXPECT).then(|| {

@@ -7,30 +7,36 @@ use http::{HeaderMap, HeaderName, Response, header};
 use http_body::Body as _;
 
 use super::fetch::Fetched;
+use super::tags::{self, Tagging};
 use crate::body::Body;
 use crate::coherence::Stamp;
+use crate::config::Identity;
 use crate::entry::{Content, Entry};
 use crate::headers::Headers;
 use crate::path::Spellings;
 use crate::proxy::codec;
+use crate::proxy::off_hit_path;
 use crate::proxy::read::Read;
 use crate::rules::encoding::{self, Coding};
+use crate::rules::freshness;
 use crate::rules::reason::{Cause, Reason};
-use crate::rules::storable::{self, Candidate, Scope, Terms};
-use crate::rules::{freshness, tags};
-use crate::tag::{self, MAX_TAG_BYTES, TagList};
+use crate::rules::storable::{self, Candidate, Terms};
+use crate::tag::TagList;
 use crate::time::steady_time;
 
 /// The verdict that a response may be stored.
 pub struct Admitted {
     terms: Terms,
     tags: TagList,
+    /// Whether its body has more tags, or can still keep it from being stored.
+    needs_body: bool,
 }
 
 /// An entry that lacks only its body.
 pub struct Draft {
     content: Content,
     tags: TagList,
+    needs_body: bool,
     pub stamp: Stamp,
     confirmed: Option<Arc<Entry>>,
     /// The headers that only the client whose request was sent gets.
@@ -42,22 +48,19 @@ impl Admitted {
     pub fn by_head(read: &Read, fetched: &Fetched) -> Result<Self, Cause> {
         let exchange = &read.exchange;
         let config = exchange.config();
-        let mut tags = origin_tags(read, fetched)?;
-        let is_tagged_by_origin = !tags.is_empty();
-        let route_tags = config.routes.fill(exchange.uri.path(), |route| &route.tags);
-        if route_tags.iter().any(|tag| tag.len() > MAX_TAG_BYTES) {
-            return Err(Reason::BadTags.into());
-        }
-        tags.extend(route_tags.iter());
+        let route = exchange.route();
+        let mut tags = tags::of_head(read, fetched)?;
+        let tagging = Tagging::of(read);
 
-        // Whether and how long access is remembered is for the identity endpoint alone to say.
-        let is_identity = read.key.scope == Scope::Identity;
-        let mut limits = exchange.route().limits;
-        limits.route_ttl = limits.route_ttl.filter(|_| !is_identity);
+        // Whether and how long access is remembered is for the identity's own settings and endpoint to say.
+        let identity = tags::identity(read);
+        let identity_limits = identity.map(|identity| route.limits.for_identity(identity.ttl));
+        let may_override = identity.is_none_or(Identity::is_remembered_by_settings);
         let candidate = Candidate {
+            overrides: if may_override { &route.overrides } else { &[] },
             status: fetched.response.status(),
             headers: fetched.response.headers(),
-            tagged: if is_identity { is_tagged_by_origin } else { !tags.is_empty() },
+            tagged: !tags.is_empty() || tagging.has_templates(),
             scope: read.key.scope,
             credentials: &exchange.scan.credentials,
             query_secrets: &|| exchange.query_secrets(),
@@ -66,18 +69,22 @@ impl Admitted {
             rules: &config.response_rules,
             confirmed: fetched.confirmed.as_deref().map(|entry| &entry.content),
         };
-        let terms = storable::terms(&candidate, &limits)?;
+        let terms = storable::terms(&candidate, identity_limits.as_ref().unwrap_or(&route.limits))?;
         if fetched.response.body().size_hint().lower() > read.proxy.cache.max_body() as u64 {
             return Err(Reason::TooLarge.into());
         }
+        let needs_body = tagging.needs_body();
+        if !needs_body {
+            tags.extend(tagging.tags(None)?.iter());
+        }
         tags.add_location(&Spellings::of(exchange.uri.path()));
         terms.secrets.add_tags(&mut tags);
-        Ok(Self { terms, tags })
+        Ok(Self { terms, tags, needs_body })
     }
 
     /// Brings the response into the form in which it is stored, and drafts its entry.
     pub fn prepare(self, read: &Read, fetched: Fetched) -> (Draft, Response<Body>) {
-        let Self { terms, tags } = self;
+        let Self { terms, tags, needs_body } = self;
         let Fetched { mut response, confirmed, stamp, timing } = fetched;
         let config = read.exchange.config();
         let coding = Coding::of(response.headers()).filter(|_| terms.transformable);
@@ -113,30 +120,25 @@ impl Admitted {
             compressible,
             lifetime: terms.lifetime,
         };
-        (Draft { content, tags, stamp, confirmed, unshared }, response)
+        (Draft { content, tags, needs_body, stamp, confirmed, unshared }, response)
     }
 }
 
 impl Draft {
-    /// The entry, and the headers that it does not hold.
-    pub fn seal(self, read: &Read, body: Bytes) -> (Arc<Entry>, HeaderMap) {
+    /// The entry, and the headers that it does not hold. Fails with why this body cannot be stored.
+    ///
+    /// The stamp is from before the fetch, so tags that are learnt only now race an invalidation like any others.
+    pub async fn seal(mut self, read: &Read, body: Bytes) -> Result<(Arc<Entry>, HeaderMap), Cause> {
+        if self.needs_body {
+            let of_body =
+                off_hit_path(tags::of_body(read, &self.content.headers.to_map(), body.clone())).await?;
+            self.tags.extend(of_body.iter());
+        }
         let content = Content { body, ..self.content };
         let entry = read.proxy.cache.new_entry(self.stamp, content, &self.tags, steady_time());
         if let Some(confirmed) = &self.confirmed {
             entry.adopt_forms(confirmed);
         }
-        (entry, self.unshared)
+        Ok((entry, self.unshared))
     }
-}
-
-/// The tags in the response's headers. An ETag can miss a change that a tag caught, so after a 304 the old ones stay.
-fn origin_tags(read: &Read, fetched: &Fetched) -> Result<TagList, Reason> {
-    let tag_headers = &read.exchange.config().tag_headers;
-    let mut tags = tags::read(fetched.response.headers(), |name| tag_headers.contains(name))
-        .map_err(|_| Reason::BadTags)?;
-    if let Some(entry) = &fetched.confirmed {
-        tags.extend(entry.tags().iter().filter(|tag| !tag::is_built_in(tag)));
-        tags = tags.deduplicated();
-    }
-    if tags.len() > tags::MAX_TAGS_AFTER_UPDATES { Err(Reason::BadTags) } else { Ok(tags) }
 }

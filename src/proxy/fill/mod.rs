@@ -5,6 +5,7 @@
 mod admit;
 mod buffer;
 mod fetch;
+mod tags;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,14 +18,14 @@ use tokio::time::{Instant, timeout};
 
 pub use self::admit::Admitted;
 use self::buffer::Unbuffered;
-pub use self::buffer::sample;
+pub use self::buffer::{sample, tee};
 pub use self::fetch::{Fetched, fetch};
 use super::answer::{Answer, Provenance};
 use super::flight::Lead;
 use super::off_hit_path;
 use super::read::{Miss, Read, Wanted};
 use super::request::Phrasing;
-use crate::body::{self, Body};
+use crate::body::Body;
 use crate::cache::Insertion;
 use crate::entry::Entry;
 use crate::key::Key;
@@ -99,7 +100,7 @@ impl Fill {
         }
         let Some(exchange) = range_request else { return answer };
         drop(answer.payload);
-        Answer::forwarded(answer.cause, exchange.forward(Phrasing::AsSent(body::empty())).await)
+        Answer::forwarded(answer.cause, exchange.forward(Phrasing::AsSent(exchange.read_body())).await)
     }
 
     async fn start(&self) -> (Answer, Ending) {
@@ -162,10 +163,13 @@ impl Fill {
         let hold_back = if self.dropped_range() { time_limit } else { HOLD_BACK };
         let read = self.read.clone();
         match timeout(hold_back, &mut buffering).await {
-            Ok(Ok(body)) => {
-                let (filled, provenance) = insert(&read, draft, body, cause.clone()).await;
-                (read.serve(filled.entry.clone(), cause, provenance), Ending::Now(FillOutcome::Entry(filled)))
-            }
+            Ok(Ok(body)) => match insert(&read, draft, body, cause.clone()).await {
+                Ok((filled, provenance)) => (
+                    read.serve(filled.entry.clone(), cause, provenance),
+                    Ending::Now(FillOutcome::Entry(filled)),
+                ),
+                Err(refusal) => (streamed(refusal), Ending::Now(FillOutcome::Uncacheable)),
+            },
             Ok(Err(Unbuffered::Failed(error))) => {
                 (Answer::failure(error), Ending::Now(FillOutcome::Failed(error)))
             }
@@ -174,7 +178,9 @@ impl Fill {
                 let answer = streamed(cause.clone());
                 let outcome = async move {
                     match buffering.await {
-                        Ok(body) => FillOutcome::Entry(insert(&read, draft, body, cause).await.0),
+                        Ok(body) => insert(&read, draft, body, cause)
+                            .await
+                            .map_or(FillOutcome::Uncacheable, |(filled, _)| FillOutcome::Entry(filled)),
                         Err(unbuffered) => unbuffered.into(),
                     }
                 };
@@ -204,12 +210,17 @@ impl Fill {
     }
 }
 
-async fn insert(read: &Read, draft: admit::Draft, body: Bytes, cause: Cause) -> (Filled, Provenance) {
+async fn insert(
+    read: &Read,
+    draft: admit::Draft,
+    body: Bytes,
+    cause: Cause,
+) -> Result<(Filled, Provenance), Cause> {
     let as_of = draft.stamp.taken;
-    let (entry, unshared) = draft.seal(read, body);
+    let (entry, unshared) = draft.seal(read, body).await?;
     let is_stored = read.proxy.cache.insert(read.key.digest, &entry).await == Insertion::Stored;
     let unshared = (!unshared.is_empty()).then(|| Box::new(unshared));
-    (Filled { entry, as_of, cause }, Provenance::OwnFill { is_stored, unshared })
+    Ok((Filled { entry, as_of, cause }, Provenance::OwnFill { is_stored, unshared }))
 }
 
 fn outcome_of_refusal(status: StatusCode) -> FillOutcome {

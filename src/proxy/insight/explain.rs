@@ -15,7 +15,7 @@ use crate::proxy::Proxy;
 use crate::proxy::answer::Provenance;
 use crate::proxy::fill::{self, Admitted, Mode};
 use crate::proxy::read::{Action, Detour, Miss, Plan, Read, Search};
-use crate::proxy::request::{Exchange, Intent};
+use crate::proxy::request::{ByHead, Exchange, Intent};
 use crate::rules::query;
 use crate::rules::reason::{Cause, Reason};
 use crate::server::Client;
@@ -63,11 +63,11 @@ async fn trace(
     exchange: &Arc<Exchange>,
     report: &mut Explanation,
 ) -> Result<(Cause, TagList), Cause> {
-    match Intent::of(exchange, &body::empty()) {
-        Intent::Read => {}
-        Intent::Write => return Err(Reason::Method.into()),
-        Intent::Tunnel => return Err(Reason::Upgrade.into()),
-        Intent::Pass(reason) | Intent::Refuse(reason) => return Err(reason.into()),
+    match Intent::by_head(exchange, body::empty()) {
+        ByHead::Known(Intent::Read) => {}
+        ByHead::Known(Intent::Write(_)) | ByHead::DependsOn(_) => return Err(Reason::Method.into()),
+        ByHead::Known(Intent::Tunnel) => return Err(Reason::Upgrade.into()),
+        ByHead::Known(Intent::Pass(_, reason) | Intent::Refuse(reason)) => return Err(reason.into()),
     }
     let read = Read::begin(proxy, exchange).await.map_err(|detour| match detour {
         Detour::Pass(reason) => reason.into(),
@@ -118,7 +118,7 @@ async fn try_fill(read: &Read) -> Result<TagList, Cause> {
     let body = fill::sample(&read.proxy.cache, response.into_body(), time_limit)
         .await
         .map_err(|why| why.reason())?;
-    let (entry, _) = draft.seal(read, body);
+    let (entry, _) = draft.seal(read, body).await?;
     Ok(entry.tags().clone())
 }
 

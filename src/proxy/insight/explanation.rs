@@ -92,15 +92,15 @@ impl Explanation {
     }
 
     pub(super) fn describe_cause(&mut self, cause: &Cause) {
-        let blamed: Vec<_> = cause.blamed().iter().map(ToString::to_string).collect();
+        let blamed = cause.blamed();
         self.reason = cause.reason.name().to_owned();
         self.fix = cause.reason.fix().map(str::to_owned);
         self.explanation = cause.reason.explanation().to_owned();
         if cause.reason == Reason::Variant {
             self.explanation += &format!(" It differs in: {}.", blamed.join(", "));
-            self.differs_in = blamed;
+            self.differs_in = blamed.to_vec();
         } else if !blamed.is_empty() {
-            self.explanation += &format!(" It is in: {}.", blamed.join(", "));
+            self.explanation += &format!(" That is: {}.", blamed.join(", "));
         }
     }
 }

@@ -5,35 +5,73 @@ use std::sync::Arc;
 use http::{HeaderMap, HeaderName, StatusCode, header};
 
 use super::{Detour, Plan, Read, Wanted};
-use crate::body;
-use crate::config::Identity;
-use crate::proxy::answer::{Answer, Provenance};
+use crate::body::{self, Body};
+use crate::config::{Identity, PartitionSource};
+use crate::entry::Content;
+use crate::key::Key;
+use crate::proxy::answer::{Answer, Payload, Provenance};
 use crate::proxy::request::{Exchange, Phrasing, PrimaryKey};
-use crate::proxy::{Proxy, off_hit_path};
+use crate::proxy::{Proxy, fill, json_body, off_hit_path};
 use crate::rules::reason::Reason;
+use crate::template::{Document, Partition};
 
-pub async fn key_in_partition(
+pub async fn partition(
     proxy: &'static Proxy,
     exchange: &Arc<Exchange>,
     identity: &Identity,
-) -> Result<PrimaryKey, Detour> {
+) -> Result<Arc<Partition>, Detour> {
     let key = PrimaryKey::of_identity(exchange, identity);
     // An identity has no variants, so a warm one is found without making up its request.
-    let lookup = Read { proxy, exchange: exchange.clone(), key };
-    let answer = match lookup.look_in_memory() {
-        (Plan::Serve(entry), _) => lookup.serve(entry, Reason::Fresh, Provenance::Memory),
-        (Plan::Miss(..), _) => off_hit_path(ask(lookup, identity)).await,
-    };
-    let status = answer.status();
-    match answer.only_header(&identity.header) {
-        Some(partition) if status.is_success() && !partition.is_empty() => {
-            Ok(PrimaryKey::in_partition(exchange, partition.as_bytes()))
-        }
-        _ if is_refusal(status) => {
-            Err(Detour::Refused(Box::new(off_hit_path(refuse(exchange, identity, answer)).await)))
-        }
-        _ => Err(Detour::Pass(Reason::NoIdentity)),
+    let lookup = Read { proxy, exchange: exchange.clone(), key, partition: None };
+    if let (Plan::Serve(entry), _) = lookup.look_in_memory()
+        && let Some(Some(partition)) = entry.derived().partition.get()
+    {
+        return Ok(partition.clone());
     }
+    off_hit_path(find_out(lookup, identity)).await
+}
+
+async fn find_out(lookup: Read, identity: &Identity) -> Result<Arc<Partition>, Detour> {
+    let answer = ask(lookup.clone(), identity).await;
+    if is_refusal(answer.status()) {
+        return Err(Detour::Refused(Box::new(refuse(&lookup.exchange, identity, answer).await)));
+    }
+    let partition = match answer.payload {
+        _ if !answer.status().is_success() => None,
+        Payload::Entry { entry, .. } => match entry.derived().partition.get() {
+            Some(known) => known.clone(),
+            None => {
+                let Content { headers, body, .. } = &entry.content;
+                let partition = named_in(&lookup, &headers.to_map(), body::full(body.clone())).await;
+                entry.derived().partition.get_or_init(|| partition).clone()
+            }
+        },
+        Payload::Origin(response) => {
+            let (head, body) = response.into_parts();
+            named_in(&lookup, &head.headers, body).await
+        }
+        Payload::Failure(_) | Payload::Refusal(_) => None,
+    };
+    partition.ok_or(Detour::Pass(Reason::NoIdentity))
+}
+
+/// The partition that the endpoint's answer names.
+async fn named_in(lookup: &Read, headers: &HeaderMap, body: Body) -> Option<Arc<Partition>> {
+    let Read { proxy, exchange, .. } = lookup;
+    if let PartitionSource::Header(name) = &exchange.route().identity.as_ref()?.partition {
+        let mut lines = headers.get_all(name).iter();
+        let value = lines.next().filter(|value| !value.is_empty() && lines.next().is_none())?;
+        let text = String::from_utf8_lossy(value.as_bytes()).into_owned();
+        return Some(Arc::new(Partition { digest: Key::of(value), text }));
+    }
+    let time_limit = exchange.config().settings.upstream.response_timeout;
+    let body = fill::sample(&proxy.cache, body, time_limit).await.ok()?;
+    let exchange = exchange.clone();
+    let read = move |answer: Option<&Document>| match &exchange.route().identity.as_ref()?.partition {
+        PartitionSource::Body(template) => template.partition(answer?).map(Arc::new),
+        PartitionSource::Header(_) => None,
+    };
+    json_body::read_json(headers, body, proxy.cache.max_body(), read).await?
 }
 
 /// The endpoint is read like any URL, through the cache.

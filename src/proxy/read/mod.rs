@@ -15,11 +15,11 @@ pub use self::plan::{Action, Miss, Plan};
 use super::answer::{Answer, Payload, Provenance};
 use super::request::{Exchange, PrimaryKey};
 use super::{Proxy, off_hit_path, pass};
-use crate::body;
 use crate::entry::Entry;
 use crate::origin::OriginError;
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable;
+use crate::template::Partition;
 use crate::time::steady_time;
 
 /// A request that the cache may answer, and the key of its entries.
@@ -28,6 +28,7 @@ pub struct Read {
     pub proxy: &'static Proxy,
     pub exchange: Arc<Exchange>,
     pub key: PrimaryKey,
+    pub partition: Option<Arc<Partition>>,
 }
 
 /// Why a read never gets as far as a look in the cache.
@@ -41,7 +42,7 @@ pub async fn answer(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Answer {
     let read = match Read::begin(proxy, exchange).await {
         Ok(read) => read,
         Err(Detour::Pass(reason)) => {
-            return off_hit_path(pass::answer(exchange, body::empty(), reason)).await;
+            return off_hit_path(pass::answer(exchange, exchange.read_body(), reason)).await;
         }
         Err(Detour::Refused(refusal)) => return *refusal,
     };
@@ -64,12 +65,16 @@ impl Read {
             return Err(Detour::Pass(Reason::Bypass));
         }
         let identity = exchange.route().identity.as_ref().filter(|_| !exchange.scan.credentials.is_empty());
-        let key = match identity {
-            None => PrimaryKey::of(exchange),
+        let partition = match identity {
+            None => None,
             Some(_) if !is_synced => return Err(Detour::Pass(Reason::StoreDown)),
-            Some(identity) => identity::key_in_partition(proxy, exchange, identity).await?,
+            Some(identity) => Some(identity::partition(proxy, exchange, identity).await?),
         };
-        Ok(Self { proxy, exchange: exchange.clone(), key })
+        let key = match &partition {
+            Some(partition) => PrimaryKey::in_partition(exchange, partition),
+            None => PrimaryKey::of(exchange),
+        };
+        Ok(Self { proxy, exchange: exchange.clone(), key, partition })
     }
 
     pub fn serve(&self, entry: Arc<Entry>, cause: impl Into<Cause>, provenance: Provenance) -> Answer {
@@ -96,7 +101,9 @@ impl Read {
                 Search::Found { entry, provenance, .. } => self.serve(entry, Reason::Fresh, provenance),
                 Search::Missed(_) => Answer::refusal(Reason::NotCached),
             },
-            Action::Pass => pass::answer(&self.exchange, body::empty(), Reason::RequestNoStore).await,
+            Action::Pass => {
+                pass::answer(&self.exchange, self.exchange.read_body(), Reason::RequestNoStore).await
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, Version, header};
 
 use super::Exchange;
-use crate::body::{self, Body};
+use crate::body::Body;
 use crate::origin::{OriginReply, Patience};
 use crate::rules::conditional::{self, Validator};
 use crate::rules::encoding;
@@ -40,7 +40,7 @@ impl Exchange {
     }
 
     fn origin_request(&self, phrasing: Phrasing) -> Request<Body> {
-        let mut request = Request::new(body::empty());
+        let mut request = Request::new(self.read_body());
         *request.method_mut() = self.method.clone();
         *request.uri_mut() = self.uri.path_and_query().cloned().map_or_else(Uri::default, Uri::from);
         *request.headers_mut() = self.forwarded_headers();
@@ -50,7 +50,9 @@ impl Exchange {
             Phrasing::WebSocket => announce_websocket(request.headers_mut()),
             Phrasing::Storable => self.make_storable(request.headers_mut()),
             Phrasing::Whole(validator) => {
-                *request.method_mut() = Method::GET;
+                if self.method == Method::HEAD {
+                    *request.method_mut() = Method::GET;
+                }
                 let headers = request.headers_mut();
                 self.make_storable(headers);
                 if self.scan.conditional {

@@ -1,48 +1,125 @@
 //! Which flow a request takes.
 
+use std::sync::LazyLock;
+
 use http::{HeaderValue, Method, header};
 use http_body::Body as _;
+use quick_cache::sync::Cache;
 
 use super::Exchange;
-use crate::body::Body;
+use super::query_body::{self, Gathered, QueryBody};
+use crate::body::{self, Body};
+use crate::config::Posts;
+use crate::key::{Key, KeyBuilder};
 use crate::rules::reason::Reason;
-use crate::rules::write;
+use crate::rules::{graphql, write};
+
+/// Whether recent GraphQL requests only read, by their digest, so that a hit parses nothing.
+static ONLY_READS: LazyLock<Cache<Key, bool>> = LazyLock::new(|| Cache::new(16_384));
 
 pub enum Intent {
     /// The cache may answer it.
     Read,
     /// It may change something, so it invalidates.
-    Write,
+    Write(Body),
     /// It goes to the origin as it is.
-    Pass(Reason),
+    Pass(Body, Reason),
     /// It opens a WebSocket.
     Tunnel,
     Refuse(Reason),
 }
 
+/// What a request's head says about its intent.
+pub enum ByHead {
+    Known(Intent),
+    /// It may be a read with a body, which [`Intent::by_body`] finds out.
+    DependsOn(Body),
+}
+
 impl Intent {
-    pub fn of(exchange: &Exchange, body: &Body) -> Self {
+    pub fn by_head(exchange: &Exchange, body: Body) -> ByHead {
         let Exchange { method, scan, .. } = exchange;
-        let route = exchange.route();
-        let is_read = method == Method::GET || method == Method::HEAD;
-        let posts_a_read = method == Method::POST && route.post_is_read;
-        if let Some(reason) = refusal(exchange, body) {
+        let posts = exchange.route().posts;
+        let is_get = method == Method::GET || method == Method::HEAD;
+        let is_post = method == Method::POST;
+        ByHead::Known(if let Some(reason) = refusal(exchange, &body) {
             Self::Refuse(reason)
-        } else if scan.method_override.is_some() || (!is_read && write::is_write(method) && !posts_a_read) {
-            Self::Write
-        } else if !is_read {
-            Self::Pass(Reason::Method)
-        } else if exchange.on_upgrade.is_some() {
-            Self::Tunnel
-        } else if !body.is_end_stream() {
-            Self::Pass(Reason::RequestBody)
-        } else if scan.precondition {
-            Self::Pass(Reason::Precondition)
-        } else if !route.cache {
-            Self::Pass(Reason::RouteOff)
+        } else if scan.method_override.is_some() {
+            Self::Write(body)
+        } else if is_get {
+            Self::of_get(exchange, body)
+        } else if matches!(method.as_str(), "QUERY" | "SEARCH")
+            || (is_post && matches!(posts, Posts::Cached | Posts::GraphQl))
+        {
+            return ByHead::DependsOn(body);
+        } else if write::is_write(method) && !(is_post && posts == Posts::Passed) {
+            Self::Write(body)
         } else {
-            Self::Read
+            Self::Pass(body, Reason::Method)
+        })
+    }
+
+    fn of_get(exchange: &Exchange, body: Body) -> Self {
+        let only_reads = || {
+            body.is_end_stream()
+                && remembered(exchange, None, || graphql::url_only_reads(exchange.uri.query()))
+        };
+        if exchange.on_upgrade.is_some() {
+            Self::Tunnel
+        } else if exchange.route().posts == Posts::GraphQl && !only_reads() {
+            Self::Write(body)
+        } else if !body.is_end_stream() {
+            Self::Pass(body, Reason::RequestBody)
+        } else {
+            obstacle(exchange).map_or(Self::Read, |reason| Self::Pass(body, reason))
         }
+    }
+
+    /// For a read, the body becomes part of the exchange.
+    pub async fn by_body(exchange: &mut Exchange, body: Body) -> Self {
+        let is_graphql = exchange.route().posts == Posts::GraphQl && exchange.method == Method::POST;
+        let whole = match query_body::gather(exchange, body).await {
+            Ok(Gathered::Whole(whole)) => whole,
+            Ok(Gathered::Streaming(body)) if is_graphql => return Self::Write(body),
+            Ok(Gathered::Streaming(body)) => return Self::Pass(body, Reason::RequestBody),
+            Err(error) => return Self::Refuse(error.reason()),
+        };
+        // The client has been told to go on, and the origin gets the body at once.
+        exchange.headers.remove(header::EXPECT);
+        let only_reads = || graphql::body_only_reads(exchange.uri.query(), &exchange.headers, &whole.bytes);
+        if is_graphql && !remembered(exchange, Some(&whole), only_reads) {
+            return Self::Write(body::full(whole.bytes));
+        }
+        if let Some(reason) = obstacle(exchange) {
+            return Self::Pass(body::full(whole.bytes), reason);
+        }
+        exchange.body = Some(whole);
+        Self::Read
+    }
+}
+
+fn remembered(exchange: &Exchange, body: Option<&QueryBody>, only_reads: impl FnOnce() -> bool) -> bool {
+    let key = match (body, exchange.uri.query()) {
+        (Some(body), None) => body.digest,
+        (body, query) => {
+            let body = body.map_or(&[][..], |body| body.digest.as_ref());
+            KeyBuilder::default().part(body).part(query.unwrap_or_default()).finish()
+        }
+    };
+    ONLY_READS.get(&key).unwrap_or_else(|| {
+        let verdict = only_reads();
+        ONLY_READS.insert(key, verdict);
+        verdict
+    })
+}
+
+/// What keeps a read from the cache.
+fn obstacle(exchange: &Exchange) -> Option<Reason> {
+    // On a POST, a validator is a precondition too.
+    if exchange.scan.precondition || (exchange.scan.conditional && exchange.method == Method::POST) {
+        Some(Reason::Precondition)
+    } else {
+        (!exchange.route().cache).then_some(Reason::RouteOff)
     }
 }
 

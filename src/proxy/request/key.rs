@@ -8,6 +8,7 @@ use crate::key::{Key, KeyBuilder};
 use crate::rules::roles::Role;
 use crate::rules::storable::Scope;
 use crate::rules::{query, request};
+use crate::template::Partition;
 
 /// The key of a URL's entries, for the callers who may share them.
 #[derive(Clone, Copy)]
@@ -29,10 +30,10 @@ impl PrimaryKey {
     }
 
     /// `partition` is what the identity endpoint named.
-    pub fn in_partition(exchange: &Exchange, partition: &[u8]) -> Self {
+    pub fn in_partition(exchange: &Exchange, partition: &Partition) -> Self {
         Self {
             scope: Scope::Partition,
-            digest: url_parts(exchange, Scope::Partition).part(partition).finish(),
+            digest: url_parts(exchange, Scope::Partition).part(partition.digest).finish(),
         }
     }
 
@@ -42,7 +43,7 @@ impl PrimaryKey {
         let mut key = exchange.config().routes.find(identity.uri.path()).fingerprint.start();
         key.part([code(Scope::Identity), upstream.tls.into(), exchange.client.tls.into()]);
         key.part(upstream.authority.as_str()).part(exchange.host());
-        key.part(identity.uri.path()).part(identity.uri.query().unwrap_or_default());
+        key.part(identity.fingerprint);
         for (name, value) in exchange.caller_headers() {
             key.part(name).part(value);
         }
@@ -75,6 +76,9 @@ fn url_parts(exchange: &Exchange, scope: Scope) -> KeyBuilder {
     let query = query.filter(|query| !query.is_empty() || route.ignore_query.is_empty());
 
     let mut key = route.fingerprint.start();
+    if let Some(body) = &exchange.body {
+        key.part(body.digest);
+    }
     key.part([code(scope), exchange.client.tls.into(), query.is_some().into()]);
     key.part(exchange.host()).part(exchange.uri.path()).part(query.as_deref().unwrap_or_default());
     for (name, value) in &exchange.scan.keyed {

@@ -3,6 +3,7 @@
 mod forward;
 mod intent;
 mod key;
+mod query_body;
 
 use std::sync::Arc;
 
@@ -11,9 +12,11 @@ use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
 
 pub use self::forward::{Phrasing, announce_websocket};
-pub use self::intent::Intent;
+pub use self::intent::{ByHead, Intent};
 pub use self::key::PrimaryKey;
+use self::query_body::QueryBody;
 use super::live::{Live, Target};
+use crate::body::{self, Body};
 use crate::config::{Config, Route};
 use crate::rules::credentials::Secrets;
 use crate::rules::request::Scan;
@@ -33,6 +36,8 @@ pub struct Exchange {
     pub headers: HeaderMap,
     pub scan: Scan,
     pub on_upgrade: Option<OnUpgrade>,
+    /// That of a read with a body.
+    body: Option<QueryBody>,
 }
 
 impl Exchange {
@@ -47,7 +52,19 @@ impl Exchange {
             headers.entry(header::HOST).or_insert_with(|| live.target(route).host.clone());
         }
         let on_upgrade = if scan.wants_websocket { extensions.remove() } else { None };
-        Self { arrived, route: route.index, live, client, method, uri, version, headers, scan, on_upgrade }
+        Self {
+            arrived,
+            route: route.index,
+            live,
+            client,
+            method,
+            uri,
+            version,
+            headers,
+            scan,
+            on_upgrade,
+            body: None,
+        }
     }
 
     /// A GET that no client sent.
@@ -89,6 +106,16 @@ impl Exchange {
 
     pub fn query_secrets(&self) -> Secrets {
         self.config().request_rules.query.secrets(self.uri.query())
+    }
+
+    /// The body of a read, which is empty for a GET.
+    pub fn read_body(&self) -> Body {
+        self.body.as_ref().map_or_else(body::empty, |body| body::full(body.bytes.clone()))
+    }
+
+    /// Whether its response is what a cache stores, and can be cut down to the client's conditions.
+    pub fn is_retrieval(&self) -> bool {
+        self.method == Method::GET || self.method == Method::HEAD || self.body.is_some()
     }
 
     pub fn wants_range(&self) -> bool {

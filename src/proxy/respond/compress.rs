@@ -42,7 +42,7 @@ impl Compressor {
         entry: &Arc<Entry>,
         coding: Coding,
     ) -> Option<Bytes> {
-        let form = &entry.forms()[coding as usize];
+        let form = &entry.derived().forms[coding as usize];
         if let Some(done) = form.body.get() {
             return done.clone();
         }
@@ -63,6 +63,6 @@ fn compress(cache: &Cache, primary: Key, entry: &Arc<Entry>, coding: Coding) {
     let body = &entry.content.body;
     let smaller = codec::encode(body, coding).ok().filter(|encoded| encoded.len() < body.len());
     let admitted = smaller.and_then(|bytes| cache.budget.admit(Bytes::copy_from_slice(&bytes)));
-    let _ = entry.forms()[coding as usize].body.set(admitted);
+    let _ = entry.derived().forms[coding as usize].body.set(admitted);
     cache.reweigh(primary, entry);
 }

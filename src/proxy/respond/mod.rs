@@ -28,7 +28,7 @@ pub fn response(proxy: &'static Proxy, mut exchange: Arc<Exchange>, answer: Answ
     let outcome = answer.cause.reason.outcome();
     let mut response = payload::response(proxy, &mut exchange, answer, now);
 
-    if exchange.method == Method::GET || exchange.method == Method::HEAD {
+    if exchange.is_retrieval() {
         if let Some(replacement) = &exchange.route().client_cache_control
             && matches!(outcome, Outcome::Hit | Outcome::Stale | Outcome::Miss)
         {
@@ -49,7 +49,9 @@ pub fn response(proxy: &'static Proxy, mut exchange: Arc<Exchange>, answer: Answ
 /// A route's `Cache-Control` replaces the origin's, but cannot make one user's response shareable.
 fn replace_cache_control(headers: &mut HeaderMap, replacement: &HeaderValue, credentials: &Credentials) {
     let original = Directives::of_response(headers).directives;
-    let was_private = original.private || (!credentials.is_empty() && !original.public);
+    let was_private = original.private
+        || headers.contains_key(header::SET_COOKIE)
+        || (!credentials.is_empty() && !original.public);
     headers.remove(header::EXPIRES);
     headers.insert(header::CACHE_CONTROL, replacement.clone());
     if was_private && !Directives::cache_control(headers).private {

@@ -5,7 +5,7 @@ use http::{HeaderValue, StatusCode};
 use crate::proxy::answer::{Answer, Payload, Provenance};
 use crate::proxy::request::Exchange;
 use crate::rules::query;
-use crate::rules::reason::{Outcome, Reason};
+use crate::rules::reason::{Cause, Outcome, Reason};
 use crate::telemetry::Tier;
 use crate::time::Millis;
 
@@ -35,12 +35,25 @@ pub fn cache_status(answer: &Answer, now: Millis) -> HeaderValue {
         text.push_str(itoa::Buffer::new().format(entry.content.lifetime.seconds_left(now)));
     }
     if reason != Reason::Fresh {
-        text.extend(["; detail=", reason.name()]);
-        for (index, name) in answer.cause.blamed().iter().take(MAX_BLAMED).enumerate() {
-            text.extend([if index == 0 { ":" } else { "/" }, name.as_str()]);
-        }
+        text.push_str("; detail=");
+        push_detail(&mut text, &answer.cause);
     }
     HeaderValue::try_from(text).unwrap_or(HeaderValue::from_static("tagcache"))
+}
+
+/// The reason, and what it blames. Header names make a token, and a template needs a string.
+fn push_detail(text: &mut String, cause: &Cause) {
+    let name = cause.reason.name();
+    let blamed = &cause.blamed()[..cause.blamed().len().min(MAX_BLAMED)];
+    if blamed.is_empty() {
+        return text.push_str(name);
+    }
+    let detail = format!("{name}:{}", blamed.join("/"));
+    if sfv::TokenRef::from_str(&detail).is_ok() {
+        return text.push_str(&detail);
+    }
+    let printable = detail.replace(|character: char| !character.is_ascii() || character.is_control(), "?");
+    text.extend(["\"", &printable.replace('\\', "\\\\").replace('"', "\\\""), "\""]);
 }
 
 /// What is counted and logged of an answer.

@@ -7,7 +7,8 @@ use http::Method;
 use crate::origin::{Delivery, OriginReply};
 use crate::proxy::answer::Answer;
 use crate::proxy::request::Exchange;
-use crate::rules::write::{self, OPEN_SETTLE, Write};
+use crate::rules::credentials::Secrets;
+use crate::rules::write::{self, OPEN_SETTLE, Reach, Write};
 use crate::tag::TagList;
 use crate::time::wall_time;
 
@@ -18,8 +19,8 @@ pub struct Effect {
 }
 
 impl Effect {
-    /// `None` if the origin cannot have acted on the request.
-    pub fn of(exchange: &Exchange, reply: &OriginReply) -> Option<Self> {
+    /// `None` if the origin cannot have acted on the request. `route_tags` are its `invalidates`, filled in.
+    pub fn of(exchange: &Exchange, reply: &OriginReply, route_tags: &TagList) -> Option<Self> {
         let config = exchange.config();
         let open_settle = Some(OPEN_SETTLE.max(config.settings.invalidation.settle));
         let method = widest_method(exchange);
@@ -35,13 +36,22 @@ impl Effect {
                 }
             },
         };
-        let path = exchange.uri.path();
+        let reach = exchange.route().write_reach;
+        let credentials = &exchange.scan.credentials;
+        let secrets = match (reach, head) {
+            (Reach::Relatives, _) => credentials.secrets().and(exchange.query_secrets()),
+            (Reach::Exact, Some((_, headers))) => {
+                credentials.ended_by(headers, &config.response_rules, wall_time())
+            }
+            (Reach::Exact, None) => Secrets::default(),
+        };
         let write = Write {
+            reach,
             method,
             host: &String::from_utf8_lossy(exchange.host()),
-            path,
-            secrets: &exchange.scan.credentials.secrets().and(exchange.query_secrets()),
-            route_tags: &config.routes.fill(path, |route| &route.invalidates),
+            path: exchange.uri.path(),
+            secrets: &secrets,
+            route_tags,
             tag_headers: &config.tag_headers,
             upstream_host: exchange.target().url.authority.as_str(),
         };

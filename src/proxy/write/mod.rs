@@ -1,12 +1,14 @@
 //! A write: sent once, and answered only when its invalidation holds.
 
 mod effect;
+mod invalidates;
 
 use std::sync::Arc;
 
 use tokio::sync::{Notify, oneshot};
 
 pub use self::effect::Effect;
+use self::invalidates::Invalidates;
 use super::Proxy;
 use super::answer::Answer;
 use super::request::{Exchange, Phrasing};
@@ -22,22 +24,37 @@ pub async fn answer(proxy: &'static Proxy, exchange: &Arc<Exchange>, body: Body)
     answer.await.unwrap_or_else(|_| Answer::failure(OriginError::Broken))
 }
 
-async fn carry_out(proxy: &Proxy, exchange: Arc<Exchange>, body: Body, client: oneshot::Sender<Answer>) {
+async fn carry_out(
+    proxy: &'static Proxy,
+    exchange: Arc<Exchange>,
+    body: Body,
+    client: oneshot::Sender<Answer>,
+) {
+    let invalidates = Invalidates::before_sending(proxy, &exchange).await;
+    let invalidate = |reply| invalidate(proxy, &exchange, &invalidates, reply);
     let late = Notify::new();
     let mut reply = exchange.forward_with(Phrasing::AsSent(body), Patience::NotifyAndWait(&late));
     tokio::select! {
         biased;
-        reply = &mut reply => drop(client.send(invalidate(proxy, &exchange, reply).await)),
+        reply = &mut reply => drop(client.send(invalidate(reply).await)),
         () = late.notified() => {
-            let _ = client.send(invalidate(proxy, &exchange, Err(OriginError::Timeout)).await);
+            let _ = client.send(invalidate(Err(OriginError::Timeout)).await);
             // The origin may still apply it, and only its answer has the tags.
-            invalidate(proxy, &exchange, reply.await).await;
+            invalidate(reply.await).await;
         }
     }
 }
 
-async fn invalidate(proxy: &Proxy, exchange: &Exchange, reply: OriginReply) -> Answer {
-    let Some(effect) = Effect::of(exchange, &reply) else { return Answer::forwarded(Reason::Refused, reply) };
+async fn invalidate(
+    proxy: &'static Proxy,
+    exchange: &Exchange,
+    invalidates: &Invalidates,
+    mut reply: OriginReply,
+) -> Answer {
+    let route_tags = invalidates.tags(proxy, &mut reply).await;
+    let Some(effect) = Effect::of(exchange, &reply, &route_tags) else {
+        return Answer::forwarded(Reason::Refused, reply);
+    };
     let reason = if effect.tags.is_empty() { Reason::Refused } else { Reason::Acknowledged };
     hold_until_invalidated(proxy, Answer::forwarded(reason, reply), effect).await
 }

@@ -1,0 +1,165 @@
+//! One of the `[[routes]]`, validated.
+
+use std::time::Duration;
+
+use http::uri::Authority;
+use http::{HeaderValue, StatusCode, Uri};
+
+use super::{CredentialMode, Identity, Invalid, RouteSettings, Settings, fingerprint, validate};
+use crate::key::Key;
+use crate::rules::freshness::Limits;
+use crate::rules::pattern::Patterns;
+use crate::rules::query::Order;
+use crate::rules::storable::Obstacle;
+use crate::rules::write::Reach;
+use crate::template::RouteTemplate;
+use crate::time::{Millis, millis};
+
+/// The pattern shown for requests that match no route.
+pub(super) const NO_ROUTE: &str = "none";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct UpstreamUrl {
+    pub tls: bool,
+    pub authority: Authority,
+}
+
+impl UpstreamUrl {
+    pub fn new(text: &str) -> Option<Self> {
+        text.trim().parse::<Uri>().ok().and_then(|uri| {
+            let tls = ["http", "https"].iter().position(|scheme| uri.scheme_str() == Some(scheme))? == 1;
+            let authority = uri.authority().filter(|authority| !authority.as_str().contains('@'))?.clone();
+            let has_valid_port = authority.port_u16().is_some() || authority.as_str() == authority.host();
+            (uri.path() == "/" && uri.query().is_none() && has_valid_port).then_some(Self { tls, authority })
+        })
+    }
+
+    fn parse(key: &str, text: &str) -> Result<Self, Invalid> {
+        let problem = "must be http://host[:port] or https://host[:port], without a path or a password";
+        Self::new(text).ok_or_else(|| Invalid::new(key, problem))
+    }
+}
+
+/// What a POST is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Posts {
+    Writes,
+    /// A read that is not cached.
+    Passed,
+    /// A read that is cached by its body.
+    Cached,
+    /// That, or a write, as its operation says. So is a GET.
+    GraphQl,
+}
+
+#[derive(Debug)]
+pub struct Route {
+    /// Its place in [`Routes::iter`](super::Routes::iter).
+    pub index: usize,
+    pub pattern: String,
+    pub upstream: Option<UpstreamUrl>,
+    pub cache: bool,
+    pub limits: Limits,
+    pub overrides: Vec<Obstacle>,
+    pub tags: Vec<RouteTemplate>,
+    pub invalidates: Vec<RouteTemplate>,
+    pub write_reach: Reach,
+    pub per_credential: bool,
+    pub identity: Option<Identity>,
+    pub query_order: Order,
+    pub ignore_query: Patterns,
+    pub posts: Posts,
+    pub client_cache_control: Option<HeaderValue>,
+    /// Starts the key of each of its entries.
+    pub fingerprint: Key,
+}
+
+impl Route {
+    pub(super) fn new(index: usize, route: &RouteSettings, settings: &Settings) -> Result<Self, Invalid> {
+        let key = |name: &str| format!("routes.{index}.{name}");
+        let upstream = match (&route.upstream, &settings.upstream.url) {
+            (Some(own), _) => Some(UpstreamUrl::parse(&key("upstream"), own)?),
+            (None, Some(general)) => Some(UpstreamUrl::parse("upstream.url", general)?),
+            (None, None) => None,
+        };
+        validate::patterns(&key("ignore_query"), &route.ignore_query)?;
+        let identity =
+            route.identity.as_ref().map(|identity| Identity::new(&key("identity"), identity, route));
+        let client_cache_control =
+            route.client_cache_control.as_deref().map(HeaderValue::from_str).transpose();
+        Ok(Self {
+            index,
+            pattern: route.path.clone(),
+            upstream,
+            cache: route.cache,
+            limits: limits(route, settings, key)?,
+            overrides: route.overrides.clone(),
+            tags: templates(&key("tags"), &route.tags, route)?,
+            invalidates: templates(&key("invalidates"), &route.invalidates, route)?,
+            write_reach: if route.exact_writes { Reach::Exact } else { Reach::Relatives },
+            per_credential: route.credentials == Some(CredentialMode::Partition),
+            identity: identity.transpose()?,
+            query_order: if route.sort_query { Order::Sorted } else { Order::AsSent },
+            ignore_query: Patterns::new(&route.ignore_query),
+            posts: posts(route),
+            client_cache_control: client_cache_control
+                .map_err(|error| Invalid::new(key("client_cache_control"), error))?,
+            fingerprint: fingerprint::of(route, settings),
+        })
+    }
+
+    pub fn is_configured(&self) -> bool {
+        self.pattern != NO_ROUTE
+    }
+}
+
+fn posts(route: &RouteSettings) -> Posts {
+    match route {
+        RouteSettings { graphql: true, .. } => Posts::GraphQl,
+        RouteSettings { cache_post: true, .. } => Posts::Cached,
+        RouteSettings { post_is_read: true, .. } => Posts::Passed,
+        _ => Posts::Writes,
+    }
+}
+
+fn limits(
+    route: &RouteSettings,
+    settings: &Settings,
+    key: impl Fn(&str) -> String,
+) -> Result<Limits, Invalid> {
+    let time = |name: &str, time: Duration| -> Result<Millis, Invalid> {
+        validate::duration(&key(name), time, Duration::ZERO, validate::YEAR).map(|()| millis(time))
+    };
+    let optional = |name, given: Option<Duration>| given.map(|given| time(name, given)).transpose();
+    let status_ttl = route.status_ttl.iter().map(|(status, ttl)| {
+        let code = status.parse::<StatusCode>().ok().filter(|code| (200..600).contains(&code.as_u16()));
+        let code = code.ok_or_else(|| {
+            Invalid::new(key("status_ttl"), format_args!("{status:?} must be a status such as 404"))
+        })?;
+        Ok((code, time("status_ttl", **ttl)?))
+    });
+    Ok(Limits {
+        route_ttl: optional("ttl", route.ttl)?,
+        status_ttl: status_ttl.collect::<Result<_, _>>()?,
+        stale_while_revalidate: optional("stale_while_revalidate", route.stale_while_revalidate)?,
+        stale_if_error: optional("stale_if_error", route.stale_if_error)?,
+        default_ttl: millis(settings.cache.default_ttl),
+        max_ttl: millis(settings.cache.max_ttl),
+        stale_if_unreachable: millis(settings.cache.stale_if_unreachable),
+    })
+}
+
+fn templates(key: &str, sources: &[String], route: &RouteSettings) -> Result<Vec<RouteTemplate>, Invalid> {
+    let names = route.path.split('{').skip(1).filter_map(|rest| rest.split_once('}'));
+    let parameters: Vec<_> = names.map(|(name, _)| name.trim_start_matches('*')).collect();
+    let blame =
+        |problem: &dyn std::fmt::Display| Invalid::new(key, format_args!("on {}, {problem}", route.path));
+    let parse = |source: &String| {
+        let template = RouteTemplate::parse(source, &parameters).map_err(|error| blame(&error))?;
+        if template.reads_identity() && route.identity.is_none() {
+            return Err(blame(&format_args!("{source:?} needs the route to have an identity")));
+        }
+        Ok(template)
+    };
+    sources.iter().map(parse).collect()
+}

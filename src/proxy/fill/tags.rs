@@ -1,0 +1,87 @@
+//! The tags of a fill: from the response's headers, and from the route's templates.
+
+use bytes::Bytes;
+use http::HeaderMap;
+
+use super::fetch::Fetched;
+use crate::config::{Identity, Posts, Templates};
+use crate::proxy::json_body;
+use crate::proxy::read::Read;
+use crate::rules::reason::{Cause, Reason};
+use crate::rules::storable::Scope;
+use crate::rules::{graphql, tags};
+use crate::tag::{self, TagList};
+use crate::template::{Document, RouteTemplate, Values};
+
+/// An ETag can miss a change that a tag caught, so after a 304 the old tags stay.
+pub fn of_head(read: &Read, fetched: &Fetched) -> Result<TagList, Reason> {
+    let tag_headers = &read.exchange.config().tag_headers;
+    let mut tags = tags::read(fetched.response.headers(), |name| tag_headers.contains(name))
+        .map_err(|_| Reason::BadTags)?;
+    if let Some(entry) = &fetched.confirmed {
+        tags.extend(entry.tags().iter().filter(|tag| !tag::is_built_in(tag)));
+        tags = tags.deduplicated();
+    }
+    if tags.len() > tags::MAX_TAGS_AFTER_UPDATES { Err(Reason::BadTags) } else { Ok(tags) }
+}
+
+/// What the settings say about a read's tags.
+pub struct Tagging<'a> {
+    read: &'a Read,
+    /// Each of these must give a tag.
+    required: Templates<'a>,
+    /// An identity's answer also gets what the endpoint's own route can give it.
+    optional: Templates<'a>,
+}
+
+impl<'a> Tagging<'a> {
+    pub fn of(read: &'a Read) -> Self {
+        let of_path = read.exchange.config().routes.templates(read.exchange.uri.path(), |route| &route.tags);
+        match identity(read) {
+            Some(identity) => Self { read, required: Templates::of(&identity.tags), optional: of_path },
+            None => Self { read, required: of_path, optional: Templates::default() },
+        }
+    }
+
+    pub fn has_templates(&self) -> bool {
+        self.required.iter().next().is_some()
+    }
+
+    pub fn needs_body(&self) -> bool {
+        self.is_graphql() || self.required.iter().chain(self.optional.iter()).any(RouteTemplate::reads_body)
+    }
+
+    fn is_graphql(&self) -> bool {
+        self.read.exchange.route().posts == Posts::GraphQl && identity(self.read).is_none()
+    }
+
+    /// Fails with why the response cannot be stored.
+    pub fn tags(&self, body: Option<&Document>) -> Result<TagList, Cause> {
+        if self.is_graphql() && body.is_none_or(|body| graphql::has_errors(body.root())) {
+            return Err(Reason::GraphQlErrors.into());
+        }
+        let identity = self.read.partition.as_ref().map(|partition| partition.text.as_str());
+        let values = Values { query: self.read.exchange.uri.query(), body, identity, ..Values::default() };
+        let mut tags = TagList::default();
+        let _ = self.optional.add_tags(values, &mut tags);
+        self.required
+            .add_tags(values, &mut tags)
+            .map_err(|template| Cause::blaming(Reason::NoTag, [&template.source]))?;
+        let tags = tags.deduplicated();
+        if tags::are_within_limits(&tags) { Ok(tags) } else { Err(Reason::BadTags.into()) }
+    }
+}
+
+/// For a read whose [`Tagging::needs_body`]. `headers` say how the body is coded.
+pub async fn of_body(read: &Read, headers: &HeaderMap, body: Bytes) -> Result<TagList, Cause> {
+    let owned = read.clone();
+    let tags = json_body::read_json(headers, body, read.proxy.cache.max_body(), move |body| {
+        Tagging::of(&owned).tags(body)
+    });
+    tags.await.unwrap_or(Err(Reason::BadTags.into()))
+}
+
+/// The endpoint that this read asks, if it is the proxy's own question about a caller.
+pub fn identity(read: &Read) -> Option<&Identity> {
+    read.exchange.route().identity.as_ref().filter(|_| read.key.scope == Scope::Identity)
+}

@@ -1,0 +1,95 @@
+//! GraphQL over HTTP: whether a request only reads, and whether a response has errors.
+
+use apollo_parser::Parser;
+use apollo_parser::cst::{Definition, OperationDefinition};
+use http::{HeaderMap, header};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use super::fields;
+
+const MAX_DEPTH: usize = 100;
+/// The query parameters by which a request can choose its operation.
+const PARAMETERS: [&str; 2] = ["query", "operationName"];
+
+/// Any other field may name a stored operation, which cannot be told.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Call {
+    query: String,
+    #[serde(rename = "operationName")]
+    operation_name: Option<String>,
+    #[serde(rename = "variables")]
+    _variables: Option<IgnoredAny>,
+    #[serde(rename = "extensions")]
+    _extensions: Option<IgnoredAny>,
+}
+
+/// Whether a GET with this query string certainly runs only a query.
+pub fn url_only_reads(query: Option<&str>) -> bool {
+    let pairs: Vec<_> = form_urlencoded::parse(query.unwrap_or_default().as_bytes()).collect();
+    let [documents, names] = PARAMETERS.map(|wanted| {
+        pairs.iter().filter(|(name, _)| name == wanted).map(|(_, value)| &**value).collect::<Vec<_>>()
+    });
+    match (&documents[..], &names[..]) {
+        ([document], [] | [_]) => selects_a_query(document, names.first().copied()),
+        _ => false,
+    }
+}
+
+/// Whether a request with this body certainly runs only queries. Some servers let the URL override the body.
+pub fn body_only_reads(query: Option<&str>, headers: &HeaderMap, body: &[u8]) -> bool {
+    let mut pairs = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
+    if headers.contains_key(header::CONTENT_ENCODING) || pairs.any(|(name, _)| name == PARAMETERS[0]) {
+        return false;
+    }
+    let name_in_url = form_urlencoded::parse(query.unwrap_or_default().as_bytes())
+        .filter(|(name, _)| name == PARAMETERS[1]);
+    let names_in_url: Vec<_> = name_in_url.map(|(_, value)| value).collect();
+    let reads = |document: &str, name: Option<&str>| {
+        selects_a_query(document, name)
+            && names_in_url.iter().all(|name| selects_a_query(document, Some(name)))
+    };
+    let call_reads = |call: &Call| reads(&call.query, call.operation_name.as_deref());
+    match &fields::media_type(headers)[..] {
+        b"application/graphql" => str::from_utf8(body).is_ok_and(|document| reads(document, None)),
+        b"application/json" | b"application/graphql+json" if body.trim_ascii_start().starts_with(b"[") => {
+            serde_json::from_slice::<Vec<Call>>(body)
+                .is_ok_and(|batch| !batch.is_empty() && batch.iter().all(call_reads))
+        }
+        b"application/json" | b"application/graphql+json" => {
+            serde_json::from_slice(body).is_ok_and(|call| call_reads(&call))
+        }
+        _ => false,
+    }
+}
+
+fn selects_a_query(document: &str, name: Option<&str>) -> bool {
+    let tree = Parser::new(document).recursion_limit(MAX_DEPTH).parse();
+    if tree.errors().next().is_some() {
+        return false;
+    }
+    let name = name.filter(|name| !name.is_empty());
+    let is_selected = |operation: &OperationDefinition| {
+        name.is_none_or(|name| operation.name().is_some_and(|own| own.text() == name))
+    };
+    let operations = tree.document().definitions().filter_map(|definition| match definition {
+        Definition::OperationDefinition(operation) => Some(operation),
+        _ => None,
+    });
+    let selected: Vec<_> = operations.filter(is_selected).collect();
+    let is_query = |operation: &OperationDefinition| {
+        operation.operation_type().is_none_or(|kind| kind.query_token().is_some())
+    };
+    matches!(&selected[..], [operation] if is_query(operation))
+}
+
+/// Whether a response, or any in a batch, is other than a plain result.
+pub fn has_errors(response: &Value) -> bool {
+    let is_clean = |result: &Value| {
+        let errors = &result["errors"];
+        result.is_object() && (errors.is_null() || errors.as_array().is_some_and(Vec::is_empty))
+    };
+    !response.as_array().map_or_else(|| is_clean(response), |batch| batch.iter().all(is_clean))
+}

@@ -1,0 +1,114 @@
+//! Tag templates such as `book:{id}`, filled in from a row, or from a request and its response.
+
+mod json;
+mod route;
+
+pub use self::json::Document;
+use self::json::Selector;
+pub use self::route::{Partition, RouteTemplate, Unfilled, Values};
+use crate::tag;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Piece {
+    Text(String),
+    Field(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Template(Vec<Piece>);
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum TemplateError {
+    #[error("{0:?} has an unmatched or empty pair of braces")]
+    Braces(String),
+    #[error("{0:?} must be one tag, without commas or whitespace")]
+    NotOneTag(String),
+    #[error("{{{0}}} is not a parameter of the path, query.NAME, identity, or a JSONPath that starts with $")]
+    UnknownField(String),
+    #[error("the JSONPath {path} cannot be read at position {position}: {problem}")]
+    JsonPath { path: String, position: usize, problem: String },
+}
+
+impl TemplateError {
+    /// The same error, quoting the whole of which the failed text was an alternative.
+    fn within(self, whole: &str) -> Self {
+        match self {
+            Self::Braces(_) => Self::Braces(whole.to_owned()),
+            Self::NotOneTag(_) => Self::NotOneTag(whole.to_owned()),
+            other => other,
+        }
+    }
+}
+
+impl Template {
+    pub fn parse(source: &str) -> Result<Self, TemplateError> {
+        Self::parse_until(source, None).map(|(template, _)| template)
+    }
+
+    /// Reads up to the first `separator` outside braces, and returns what follows that.
+    fn parse_until<'a>(
+        source: &'a str,
+        separator: Option<&str>,
+    ) -> Result<(Self, Option<&'a str>), TemplateError> {
+        let braces = || TemplateError::Braces(source.to_owned());
+        let not_one_tag = || TemplateError::NotOneTag(source.to_owned());
+        let mut pieces = Vec::new();
+        let mut rest = source;
+        let after_separator = loop {
+            let after_separator = separator.and_then(|separator| rest.strip_prefix(separator));
+            if rest.is_empty() || after_separator.is_some() {
+                break after_separator;
+            }
+            if let Some(opened) = rest.strip_prefix('{') {
+                let (field, after) = split_field(opened).ok_or_else(braces)?;
+                pieces.push(Piece::Field(field.to_owned()));
+                rest = after;
+            } else {
+                let ends = [rest.find('{'), separator.and_then(|separator| rest.find(separator))];
+                let (text, after) = rest.split_at(ends.into_iter().flatten().min().unwrap_or(rest.len()));
+                if text.contains('}') {
+                    return Err(braces());
+                }
+                if tag::split(text).next() != Some(text) {
+                    return Err(not_one_tag());
+                }
+                pieces.push(Piece::Text(text.to_owned()));
+                rest = after;
+            }
+        };
+        if pieces.is_empty() { Err(not_one_tag()) } else { Ok((Self(pieces), after_separator)) }
+    }
+
+    pub fn pieces(&self) -> &[Piece] {
+        &self.0
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|piece| match piece {
+            Piece::Field(name) => Some(name.as_str()),
+            Piece::Text(_) => None,
+        })
+    }
+
+    /// Fills in the fields, or passes on the first error of `value_of`.
+    pub fn fill<V: AsRef<str>, E>(&self, value_of: impl Fn(&str) -> Result<V, E>) -> Result<String, E> {
+        let mut filled = String::new();
+        for piece in &self.0 {
+            match piece {
+                Piece::Text(text) => filled.push_str(text),
+                Piece::Field(name) => filled.push_str(value_of(name)?.as_ref()),
+            }
+        }
+        Ok(filled)
+    }
+}
+
+/// A field, and what follows its closing brace. A JSONPath may have braces of its own, inside its strings.
+fn split_field(opened: &str) -> Option<(&str, &str)> {
+    let mut splits = opened.match_indices('}').map(|(end, _)| (&opened[..end], &opened[end + 1..]));
+    let first = splits.clone().next().filter(|(field, _)| !field.is_empty())?;
+    if opened.starts_with('$') {
+        return splits.find(|(path, _)| Selector::parse(path).is_ok()).or(Some(first));
+    }
+    Some(first).filter(|(field, _)| !field.contains('{'))
+}

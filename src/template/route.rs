@@ -1,0 +1,197 @@
+//! A route's templates, such as `author:{$..author.id} | authors`, filled in from a request and its response.
+
+use super::json::{self, Document, Selector};
+use super::{Piece, Template, TemplateError};
+use crate::key::{Key, KeyBuilder};
+use crate::path::plain_id;
+use crate::tag::TagList;
+
+const OR: &str = " | ";
+/// A template with several fields gives a tag for each combination of their values, up to this many.
+const MAX_COMBINATIONS: usize = 10_000;
+
+#[derive(Debug)]
+pub struct RouteTemplate {
+    pub source: String,
+    alternatives: Vec<Vec<Part>>,
+}
+
+#[derive(Debug)]
+enum Part {
+    Text(String),
+    Parameter(String),
+    Query(String),
+    /// Gives no text, and only if the query has this parameter.
+    HasQuery(String),
+    Body(Selector),
+    Identity,
+}
+
+/// What fields are filled in from.
+#[derive(Clone, Copy, Default)]
+pub struct Values<'a> {
+    /// The path's parameters, decoded.
+    pub parameters: &'a [(String, String)],
+    pub query: Option<&'a str>,
+    /// `None` also for a body that is not JSON.
+    pub body: Option<&'a Document>,
+    pub identity: Option<&'a str>,
+}
+
+/// Who shares entries, as an identity endpoint names it.
+#[derive(Clone, Debug)]
+pub struct Partition {
+    /// Differs for any two lists of values, also where their joined text is the same.
+    pub digest: Key,
+    pub text: String,
+}
+
+/// A template gave no tag, or too many.
+#[derive(Debug, PartialEq)]
+pub struct Unfilled;
+
+impl RouteTemplate {
+    /// `parameters` are the names in the route's path.
+    pub fn parse(source: &str, parameters: &[&str]) -> Result<Self, TemplateError> {
+        let mut alternatives = Vec::new();
+        let mut rest = Some(source);
+        while let Some(text) = rest {
+            let (template, after) =
+                Template::parse_until(text, Some(OR)).map_err(|error| error.within(source))?;
+            let parts = template.0.into_iter().map(|piece| Part::new(piece, parameters));
+            alternatives.push(parts.collect::<Result<_, _>>()?);
+            rest = after;
+        }
+        Ok(Self { source: source.to_owned(), alternatives })
+    }
+
+    fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.alternatives.iter().flatten()
+    }
+
+    pub fn reads_body(&self) -> bool {
+        self.parts().any(|part| matches!(part, Part::Body(_)))
+    }
+
+    pub fn reads_identity(&self) -> bool {
+        self.parts().any(|part| matches!(part, Part::Identity))
+    }
+
+    pub fn reads_query(&self) -> bool {
+        self.parts().any(|part| matches!(part, Part::Query(_) | Part::HasQuery(_)))
+    }
+
+    /// Adds the tags of the first alternative that gives any. Only an empty array excuses giving none.
+    pub fn add_tags(&self, values: Values<'_>, tags: &mut TagList) -> Result<(), Unfilled> {
+        let before = tags.len();
+        for parts in &self.alternatives {
+            combinations(parts, values)?.iter().for_each(|filled| tags.add_text(filled));
+            if tags.len() > before {
+                return Ok(());
+            }
+        }
+        let is_excused = |parts: &Vec<Part>| {
+            let mut empty = parts.iter().filter(|part| part.values(values).is_empty()).peekable();
+            empty.peek().is_some() && empty.all(|part| part.ends_in_empty_arrays(values))
+        };
+        if self.alternatives.iter().any(is_excused) { Ok(()) } else { Err(Unfilled) }
+    }
+
+    /// The first alternative whose fields each have exactly one value in `answer`.
+    pub fn partition(&self, answer: &Document) -> Option<Partition> {
+        self.alternatives.iter().enumerate().find_map(|(place, parts)| {
+            let mut digest = KeyBuilder::default();
+            let mut text = String::new();
+            digest.part((place as u64).to_le_bytes());
+            for part in parts {
+                match part {
+                    Part::Text(literal) => text.push_str(literal),
+                    Part::Body(selector) => {
+                        let mut scalars = selector.scalars(answer);
+                        let value =
+                            scalars.next().filter(|value| *value != "" && scalars.next().is_none())?;
+                        digest.part(value.to_string());
+                        text.push_str(&json::text(value));
+                    }
+                    _ => return None,
+                }
+            }
+            Some(Partition { digest: digest.finish(), text })
+        })
+    }
+}
+
+fn combinations(parts: &[Part], values: Values<'_>) -> Result<Vec<String>, Unfilled> {
+    let mut filled = vec![String::new()];
+    for part in parts {
+        match &part.values(values)[..] {
+            [only] => filled.iter_mut().for_each(|start| start.push_str(only)),
+            several if filled.len() * several.len() > MAX_COMBINATIONS => return Err(Unfilled),
+            several => {
+                filled = filled
+                    .iter()
+                    .flat_map(|start| several.iter().map(|value| start.clone() + value))
+                    .collect();
+            }
+        }
+    }
+    Ok(filled)
+}
+
+impl Part {
+    fn new(piece: Piece, parameters: &[&str]) -> Result<Self, TemplateError> {
+        let field = match piece {
+            Piece::Text(text) => return Ok(Self::Text(text)),
+            Piece::Field(field) => field,
+        };
+        let query_name =
+            |prefix| field.strip_prefix(prefix).filter(|name| !name.is_empty()).map(str::to_owned);
+        if parameters.contains(&field.as_str()) {
+            Ok(Self::Parameter(field))
+        } else if field.starts_with('$') {
+            let parsed = Selector::parse(&field).map(Self::Body);
+            parsed.map_err(|(position, problem)| TemplateError::JsonPath { path: field, position, problem })
+        } else if field == "identity" {
+            Ok(Self::Identity)
+        } else {
+            let part =
+                query_name("query.").map(Self::Query).or_else(|| query_name("?query.").map(Self::HasQuery));
+            part.ok_or(TemplateError::UnknownField(field))
+        }
+    }
+
+    /// Each once.
+    fn values(&self, values: Values<'_>) -> Vec<String> {
+        let in_query = |wanted: &str| {
+            let pairs = form_urlencoded::parse(values.query.unwrap_or_default().as_bytes());
+            pairs.filter(|(name, _)| name == wanted).map(|(_, value)| value.into_owned()).collect::<Vec<_>>()
+        };
+        let mut found: Vec<String> = match self {
+            Self::Text(text) => vec![text.clone()],
+            // The path's other spellings are in lower case, and so are the names in them.
+            Self::Parameter(wanted) => {
+                let exact = values.parameters.iter().find(|(name, _)| name == wanted);
+                let found = exact
+                    .or_else(|| values.parameters.iter().find(|(name, _)| *name == wanted.to_lowercase()));
+                vec![found.map(|(_, value)| value.clone()).unwrap_or_default()]
+            }
+            // Frameworks read `?author=07` as `?author=7`, and `?author=` as no filter.
+            Self::Query(name) => {
+                let given = in_query(name).into_iter().filter(|value| !value.trim().is_empty());
+                given.flat_map(|value| [plain_id(&value).into_owned(), value]).collect()
+            }
+            Self::HasQuery(name) => in_query(name).first().map(|_| String::new()).into_iter().collect(),
+            Self::Body(selector) => {
+                values.body.into_iter().flat_map(|body| selector.scalars(body)).map(json::text).collect()
+            }
+            Self::Identity => values.identity.map(str::to_owned).into_iter().collect(),
+        };
+        found.sort_unstable();
+        found.dedup();
+        found
+    }
+
+    fn ends_in_empty_arrays(&self, values: Values<'_>) -> bool {
+        matches!((self, values.body), (Self::Body(selector), Some(body)) if selector.ends_in_empty_arrays(body))
+    }
+}
