@@ -111,8 +111,11 @@ impl Selector {
 
     /// The strings, numbers and booleans that it selects.
     pub fn scalars<'a>(&self, document: &'a Document) -> impl Iterator<Item = &'a Value> + use<'a> {
-        let is_scalar = |value: &&Value| value.is_string() || value.is_number() || value.is_boolean();
-        self.path.query(&document.0).into_iter().filter(is_scalar)
+        self.path.query(&document.0).into_iter().filter(|value| is_scalar(value))
+    }
+
+    pub fn all_but_null<'a>(&self, document: &'a Document) -> Vec<&'a Value> {
+        self.path.query(&document.0).into_iter().filter(|value| !value.is_null()).collect()
     }
 
     /// Whether the last that it finds on its way is arrays without items.
@@ -121,6 +124,10 @@ impl Selector {
         let last_found = steps.map(|step| step.query(&document.0)).find(|found| !found.is_empty());
         last_found.is_some_and(|found| found.iter().all(|value| value.as_array().is_some_and(Vec::is_empty)))
     }
+}
+
+pub fn is_scalar(value: &Value) -> bool {
+    value.is_string() || value.is_number() || value.is_boolean()
 }
 
 /// A string's content, or the exact text of anything else.

@@ -98,26 +98,35 @@ impl RouteTemplate {
     }
 
     /// The first alternative whose fields each have exactly one value in `answer`.
+    ///
+    /// Only a missing value leads on to the next one. Callers with several roles, or with one that is an
+    /// object, would otherwise all join in the fallback.
     pub fn partition(&self, answer: &Document) -> Option<Partition> {
-        self.alternatives.iter().enumerate().find_map(|(place, parts)| {
+        for (place, parts) in self.alternatives.iter().enumerate() {
             let mut digest = KeyBuilder::default();
             let mut text = String::new();
+            let mut is_complete = true;
             digest.part((place as u64).to_le_bytes());
             for part in parts {
                 match part {
                     Part::Text(literal) => text.push_str(literal),
-                    Part::Body(selector) => {
-                        let mut scalars = selector.scalars(answer);
-                        let value =
-                            scalars.next().filter(|value| *value != "" && scalars.next().is_none())?;
-                        digest.part(value.to_string());
-                        text.push_str(&json::text(value));
-                    }
+                    Part::Body(selector) => match selector.all_but_null(answer)[..] {
+                        [] => is_complete = false,
+                        [value] if value == "" => is_complete = false,
+                        [value] if json::is_scalar(value) => {
+                            digest.part(value.to_string());
+                            text.push_str(&json::text(value));
+                        }
+                        _ => return None,
+                    },
                     _ => return None,
                 }
             }
-            Some(Partition { digest: digest.finish(), text })
-        })
+            if is_complete {
+                return Some(Partition { digest: digest.finish(), text });
+            }
+        }
+        None
     }
 }
 
