@@ -10,7 +10,7 @@ use tagcache::body::Body;
 
 use crate::support::origin::Seen;
 use crate::support::proxy::NO_SETTLE;
-use crate::support::{Origin, Proxy, Redis, respond};
+use crate::support::{Origin, Proxy, Redis, eventually, respond};
 
 const ROUTES: &str = "
 [[routes]]
@@ -197,4 +197,92 @@ async fn each_route_asks_its_own_upstream_and_route_tags_revoke() {
         Vec::from_iter(origin.seen().into_iter().map(|seen| seen.url)),
         ["/whoami", "/org", "/whoami"]
     );
+}
+
+#[tokio::test]
+async fn a_partition_from_json_needs_one_value_for_each_field_and_keeps_different_values_apart() {
+    // The route, the endpoint's answer, and what becomes of that caller's first read.
+    const CALLERS: &[(&str, &str, &str)] = &[
+        ("/pair", r#"{"a":"x","b":["yz"]}"#, "cold"),
+        ("/pair", r#"{"b":["yz"],"a":"x","name":"a colleague"}"#, "hit"),
+        ("/pair", r#"{"a":"xy","b":["z"]}"#, "cold"),
+        ("/pair", r#"{"a":"X","b":["yz"]}"#, "cold"),
+        ("/pair", r#"{"a":9007199254740992,"b":[1]}"#, "cold"),
+        ("/pair", r#"{"a":9007199254740993,"b":[1]}"#, "cold"),
+        ("/pair", r#"{"a":"9007199254740993","b":[1]}"#, "cold"),
+        ("/pair", r#"{"a":"x","b":["yz","admin"]}"#, "no-identity"),
+        ("/pair", r#"{"a":"x","b":["yz",{"name":"admin"}]}"#, "no-identity"),
+        ("/pair", r#"{"a":"x","b":[]}"#, "no-identity"),
+        ("/pair", r#"{"a":null,"b":["yz"]}"#, "no-identity"),
+        ("/pair", r#"{"a":"","b":["yz"]}"#, "no-identity"),
+        ("/pair", "<p>x</p>", "no-identity"),
+        ("/or", r#"{"roles":[]}"#, "cold"),
+        ("/or", r#"{"roles":[null]}"#, "hit"),
+        ("/or", r#"{"roles":["guest"]}"#, "cold"),
+        ("/or", r#"{"roles":["admin","editor"]}"#, "no-identity"),
+        ("/or", r#"{"roles":[{"name":"admin"}]}"#, "no-identity"),
+    ];
+    let origin = Origin::new(|seen| match seen.url.as_str() {
+        "/me" => respond(200, &[], CALLERS[caller(seen).unwrap().parse::<usize>().unwrap()].1),
+        _ => respond(200, &[("cache-tags", "a")], "data"),
+    })
+    .await;
+    let settings = "[[routes]]\npath = '/pair'\nidentity = { path = '/me', partition = '{$.a}{$.b[*]}' }
+        [[routes]]\npath = '/or'\nidentity = { path = '/me', partition = '{$.roles[*]} | guest' }";
+    let proxy = Proxy::start(&origin, settings).await;
+    for (key, (url, answer, expected)) in CALLERS.iter().enumerate() {
+        let reply = proxy.get_with(url, &[("x-api-key", &key.to_string())]).await;
+        assert_eq!((reply.text(), reply.reason()), ("data", *expected), "{answer}");
+    }
+}
+
+#[tokio::test]
+async fn a_user_keeps_their_entries_across_tokens_until_a_tag_revokes_one() {
+    let keys: Keys =
+        Arc::new(Mutex::new([("phone".into(), 1), ("laptop".into(), 1), ("other".into(), 2)].into()));
+    let known = keys.clone();
+    let origin = Origin::new(move |seen| match known.lock().get(caller(seen).unwrap()) {
+        Some(user) => respond(200, &[("cache-control", "private")], format!(r#"{{"id":{user}}}"#)),
+        None => respond(401, &[], ""),
+    })
+    .await;
+    let settings = format!(
+        "{NO_SETTLE}[[routes]]\npath = '/inbox'\nttl = '1h'\noverride = ['private']
+        identity = {{ path = '/me', partition = '{{$.id}}', tags = ['user:{{$.id}}'], ttl = '1h' }}"
+    );
+    let redis = Redis::start().await;
+    let replicas = [
+        Proxy::on(Some(&redis), &origin, &settings).await,
+        Proxy::on(Some(&redis), &origin, &settings).await,
+    ];
+    let get = async |replica: usize, key| replicas[replica].get_with("/inbox", &[("x-api-key", key)]).await;
+    for (key, user, reason) in [("phone", 1, "cold"), ("laptop", 1, "hit"), ("other", 2, "cold")] {
+        let reply = get(0, key).await;
+        assert_eq!((reply.json()["id"].as_u64(), reply.reason()), (Some(user), reason), "{key}");
+        assert_eq!(get(1, key).await.json()["id"], user);
+    }
+    let warm = origin.count();
+    assert!(get(0, "phone").await.is_hit() && get(1, "phone").await.is_hit());
+    assert_eq!(origin.count(), warm);
+
+    keys.lock().remove("phone");
+    replicas[0].invalidate_tag("user:1").await;
+    assert!(get(1, "other").await.is_hit());
+    assert_eq!(origin.count(), warm);
+    for replica in 0..2 {
+        assert_eq!(get(replica, "phone").await.status, 401);
+        assert!(get(replica, "laptop").await.is_hit());
+    }
+}
+
+#[tokio::test]
+async fn an_identity_is_asked_for_again_after_its_own_ttl() {
+    let origin = Origin::with(&[("cache-control", "max-age=3600")]).await;
+    let settings = "[[routes]]\npath = '/a'\nttl = '1h'\nstale_while_revalidate = '1h'
+        identity = { path = '/me', partition = '{$}', ttl = '1s' }";
+    let (proxy, key) = (Proxy::start(&origin, settings).await, [("x-api-key", "k")]);
+    // Each answer names a new partition.
+    assert_eq!(proxy.get_with("/a", &key).await.text(), "2");
+    eventually("the identity expires", async || proxy.get_with("/a", &key).await.text() != "2").await;
+    assert_eq!(Vec::from_iter(origin.seen().into_iter().map(|seen| seen.url)), ["/me", "/a", "/me", "/a"]);
 }

@@ -44,12 +44,15 @@ impl Seen {
         self.method == "GET"
     }
 
-    /// The response with the status and headers that it asks for in `reply-status` and `reply-*`.
+    /// The response that it asks for in `reply-status`, `reply-body` and, for headers, other `reply-*`.
     pub fn obey(&self) -> Response<Body> {
         let status = self.header("reply-status").map_or(200, |status| status.parse().unwrap());
-        let mut response = respond(status, &[], self.number);
-        for (name, value) in self.headers.iter().filter(|(name, _)| *name != "reply-status") {
-            if let Some(name) = name.as_str().strip_prefix("reply-") {
+        let mut response =
+            respond(status, &[], self.header("reply-body").unwrap_or(&self.number.to_string()));
+        for (name, value) in &self.headers {
+            if let Some(name) =
+                name.as_str().strip_prefix("reply-").filter(|name| !["status", "body"].contains(name))
+            {
                 response.headers_mut().append(name.parse::<http::HeaderName>().unwrap(), value.clone());
             }
         }

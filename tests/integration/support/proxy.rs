@@ -90,7 +90,11 @@ impl Proxy {
     }
 
     pub async fn send(&self, method: &str, url: &str, headers: Headers<'_>) -> Reply {
-        self.connect().await.send(method, url, headers, b"").await.unwrap()
+        self.send_body(method, url, headers, "").await
+    }
+
+    pub async fn send_body(&self, method: &str, url: &str, headers: Headers<'_>, body: &str) -> Reply {
+        self.connect().await.send(method, url, headers, body.as_bytes()).await.unwrap()
     }
 
     pub async fn get(&self, url: &str) -> Reply {
@@ -163,6 +167,10 @@ impl Proxy {
     pub async fn invalidate(&self, body: &str) {
         let reply = self.webhook(body).await;
         assert_eq!(reply.status, 200, "{reply:?}");
+    }
+
+    pub async fn invalidate_tag(&self, tag: &str) {
+        self.invalidate(&serde_json::json!({ "tags": [tag] }).to_string()).await;
     }
 
     /// The sum of the series that start with `series`.
