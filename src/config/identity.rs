@@ -50,7 +50,12 @@ impl Identity {
         };
         let partition = match (&settings.header, &settings.partition) {
             (Some(header), None) => PartitionSource::Header(validate::header_name(&own("header"), header)?),
-            (None, Some(source)) => PartitionSource::Body(template("partition", source)?),
+            (None, Some(source)) => {
+                let partition = template("partition", source)?;
+                let problem = "needs a field such as {$.id}, or all callers would share one partition";
+                validate::require(&own("partition"), partition.reads_body(), problem)?;
+                PartitionSource::Body(partition)
+            }
             _ => return Err(Invalid::new(key, "needs either header or partition")),
         };
         if let Some(ttl) = settings.ttl {

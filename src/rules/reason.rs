@@ -89,6 +89,7 @@ reasons! {
     TokenExpired Pass "token-expired" "The request's JWT has expired." "";
     NoIdentity Pass "no-identity" "The identity endpoint named no partition."
         "Have it answer 2xx with the header, or with exactly one value for each field of the partition.";
+    IdentityChanged Pass "identity-changed" "The identity endpoint's answer was invalidated during the fetch." "";
     IdentityRefused Pass "identity-refused" "The identity endpoint refused the request's credentials." "";
     SetCookie Pass "set-cookie" "The response sets a cookie." "Stop setting cookies on this endpoint, or set override = [\"set-cookie\"] on the route to store it without them.";
     LogOut Pass "log-out" "The response clears or replaces a credential of the request." "";

@@ -105,15 +105,15 @@ async fn colleagues_share_entries_and_a_revoked_key_is_refused_everywhere() {
     assert_eq!(origin.count(), warm);
     assert_eq!(replicas[0].get_with("/whoami", &[("x-api-key", "user0")]).await.header("x-partition"), None);
 
-    keys.lock().remove("user0");
-    replicas[0].invalidate(r#"{"tags": ["key:user0"]}"#).await;
+    keys.lock().remove("user1");
+    replicas[0].invalidate(r#"{"tags": ["key:user1"]}"#).await;
     for replica in 0..2 {
-        let refused = get(replica, "user0").await;
+        let refused = get(replica, "user1").await;
         assert_eq!((refused.status, refused.header("www-authenticate")), (401, Some("Key")));
-        assert!(get(replica, "user1").await.is_hit());
+        assert!(get(replica, "user0").await.is_hit());
     }
     let from_a_page =
-        replicas[0].get_with("/org/list", &[("x-api-key", "user0"), ("origin", "https://app.test")]).await;
+        replicas[0].get_with("/org/list", &[("x-api-key", "user1"), ("origin", "https://app.test")]).await;
     assert_eq!(
         (from_a_page.status, from_a_page.header("access-control-allow-origin")),
         (401, Some("https://app.test"))
@@ -192,10 +192,10 @@ async fn each_route_asks_its_own_upstream_and_route_tags_revoke() {
     proxy.warm(&["/org"], &key).await;
     assert_eq!(proxy.get_with("/other", &key).await.reason(), "identity-refused");
     proxy.invalidate(r#"{"tags": ["access"]}"#).await;
-    assert!(proxy.get_with("/org", &key).await.is_hit());
+    assert_eq!(proxy.get_with("/org", &key).await.reason(), "invalidated");
     assert_eq!(
         Vec::from_iter(origin.seen().into_iter().map(|seen| seen.url)),
-        ["/whoami", "/org", "/whoami"]
+        ["/whoami", "/org", "/whoami", "/org"]
     );
 }
 
@@ -271,7 +271,7 @@ async fn a_user_keeps_their_entries_across_tokens_until_a_tag_revokes_one() {
     assert_eq!(origin.count(), warm);
     for replica in 0..2 {
         assert_eq!(get(replica, "phone").await.status, 401);
-        assert!(get(replica, "laptop").await.is_hit());
+        assert_eq!(get(replica, "laptop").await.json()["id"], 1);
     }
 }
 
@@ -285,4 +285,39 @@ async fn an_identity_is_asked_for_again_after_its_own_ttl() {
     assert_eq!(proxy.get_with("/a", &key).await.text(), "2");
     eventually("the identity expires", async || proxy.get_with("/a", &key).await.text() != "2").await;
     assert_eq!(Vec::from_iter(origin.seen().into_iter().map(|seen| seen.url)), ["/me", "/a", "/me", "/a"]);
+}
+
+#[tokio::test]
+async fn what_a_caller_fetched_after_moving_does_not_stay_in_their_old_partition() {
+    let (keys, origin, _redis, replicas) = start(2).await;
+    let [mover, colleague] = ["user0", "user1"].map(|user| [("x-api-key", user)]);
+    replicas[0].warm(&["/org/first"], &mover).await;
+    keys.lock().insert("user0".into(), 9);
+    assert_eq!(replicas[0].get_with("/org/before", &mover).await.text(), "for organisation 9");
+
+    replicas[1].invalidate_tag("key:user0").await;
+
+    // This one moves between the endpoint's answer and the fetch.
+    keys.lock().insert("late".into(), 0);
+    origin.hold();
+    let count = origin.count();
+    let racing = replicas[0].spawn("GET", "/org/during", &[("x-api-key", "late")]);
+    origin.wait_for(count + 1).await;
+    keys.lock().insert("late".into(), 9);
+    replicas[0].invalidate_tag("key:late").await;
+    origin.release();
+    assert_eq!(racing.await.unwrap().reason(), "identity-changed");
+
+    for replica in &replicas {
+        for url in ["/org/before", "/org/during"] {
+            assert_eq!(replica.get_with(url, &colleague).await.text(), "for organisation 0", "{url}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_partition_without_a_field_stops_start_up() {
+    let settings = "[[routes]]\npath = '/a'\nidentity = { path = '/me', partition = '$.id' }";
+    let log = Proxy::launch(&["serve", "--upstream", "http://127.0.0.1:1"], settings).await.err().unwrap();
+    assert!(log.contains("routes.0.identity.partition") && log.contains("{$.id}"), "{log}");
 }

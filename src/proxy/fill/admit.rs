@@ -21,7 +21,7 @@ use crate::rules::encoding::{self, Coding};
 use crate::rules::freshness;
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::{self, Candidate, Terms};
-use crate::tag::TagList;
+use crate::tag::{self, TagList};
 use crate::time::steady_time;
 
 /// The verdict that a response may be stored.
@@ -133,6 +133,13 @@ impl Draft {
             let of_body =
                 off_hit_path(tags::of_body(read, &self.content.headers.to_map(), body.clone())).await?;
             self.tags.extend(of_body.iter());
+        }
+        // The origin answered for the caller's partition as it is now, which the stored answer may lag behind.
+        if let Some(answer) = read.caller.as_ref().and_then(|caller| caller.answer.as_ref()) {
+            if !read.proxy.coherence.is_valid_for(answer, self.stamp.taken).await {
+                return Err(Reason::IdentityChanged.into());
+            }
+            self.tags.extend(answer.tags().iter().filter(|tag| !tag::is_built_in(tag)));
         }
         let content = Content { body, ..self.content };
         let entry = read.proxy.cache.new_entry(self.stamp, content, &self.tags, steady_time());

@@ -60,7 +60,7 @@ impl<'a> Tagging<'a> {
         if self.is_graphql() && body.is_none_or(|body| graphql::has_errors(body.root())) {
             return Err(Reason::GraphQlErrors.into());
         }
-        let identity = self.read.partition.as_ref().map(|partition| partition.text.as_str());
+        let identity = self.read.caller.as_ref().map(|caller| caller.partition.text.as_str());
         let values = Values { query: self.read.exchange.uri.query(), body, identity, ..Values::default() };
         let mut tags = TagList::default();
         let _ = self.optional.add_tags(values, &mut tags);

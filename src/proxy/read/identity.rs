@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, StatusCode, header};
 use super::{Detour, Plan, Read, Wanted};
 use crate::body::{self, Body};
 use crate::config::{Identity, PartitionSource};
-use crate::entry::Content;
+use crate::entry::{Content, Entry};
 use crate::key::Key;
 use crate::proxy::answer::{Answer, Payload, Provenance};
 use crate::proxy::request::{Exchange, Phrasing, PrimaryKey};
@@ -15,27 +15,39 @@ use crate::proxy::{Proxy, fill, json_body, off_hit_path};
 use crate::rules::reason::Reason;
 use crate::template::{Document, Partition};
 
-pub async fn partition(
+/// Who calls.
+#[derive(Clone)]
+pub struct Caller {
+    pub partition: Arc<Partition>,
+    /// The stored answer that says so. What the caller fills is in the right partition only while that holds.
+    pub answer: Option<Arc<Entry>>,
+}
+
+pub async fn caller(
     proxy: &'static Proxy,
     exchange: &Arc<Exchange>,
     identity: &Identity,
-) -> Result<Arc<Partition>, Detour> {
+) -> Result<Caller, Detour> {
     let key = PrimaryKey::of_identity(exchange, identity);
     // An identity has no variants, so a warm one is found without making up its request.
-    let lookup = Read { proxy, exchange: exchange.clone(), key, partition: None };
+    let lookup = Read { proxy, exchange: exchange.clone(), key, caller: None };
     if let (Plan::Serve(entry), _) = lookup.look_in_memory()
-        && let Some(Some(partition)) = entry.derived().partition.get()
+        && let Some(Some(partition)) = entry.derived().partition.get().cloned()
     {
-        return Ok(partition.clone());
+        return Ok(Caller { partition, answer: Some(entry) });
     }
     off_hit_path(find_out(lookup, identity)).await
 }
 
-async fn find_out(lookup: Read, identity: &Identity) -> Result<Arc<Partition>, Detour> {
+async fn find_out(lookup: Read, identity: &Identity) -> Result<Caller, Detour> {
     let answer = ask(lookup.clone(), identity).await;
     if is_refusal(answer.status()) {
         return Err(Detour::Refused(Box::new(refuse(&lookup.exchange, identity, answer).await)));
     }
+    let stored = match &answer.payload {
+        Payload::Entry { entry, .. } => Some(entry.clone()),
+        _ => None,
+    };
     let partition = match answer.payload {
         _ if !answer.status().is_success() => None,
         Payload::Entry { entry, .. } => match entry.derived().partition.get() {
@@ -52,7 +64,7 @@ async fn find_out(lookup: Read, identity: &Identity) -> Result<Arc<Partition>, D
         }
         Payload::Failure(_) | Payload::Refusal(_) => None,
     };
-    partition.ok_or(Detour::Pass(Reason::NoIdentity))
+    Ok(Caller { partition: partition.ok_or(Detour::Pass(Reason::NoIdentity))?, answer: stored })
 }
 
 /// The partition that the endpoint's answer names.

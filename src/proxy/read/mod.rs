@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+pub use self::identity::Caller;
 pub use self::lookup::{Search, Wanted};
 use self::plan::Outage;
 pub use self::plan::{Action, Miss, Plan};
@@ -19,7 +20,6 @@ use crate::entry::Entry;
 use crate::origin::OriginError;
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable;
-use crate::template::Partition;
 use crate::time::steady_time;
 
 /// A request that the cache may answer, and the key of its entries.
@@ -28,7 +28,8 @@ pub struct Read {
     pub proxy: &'static Proxy,
     pub exchange: Arc<Exchange>,
     pub key: PrimaryKey,
-    pub partition: Option<Arc<Partition>>,
+    /// On a route with an identity, for a request with credentials.
+    pub caller: Option<Caller>,
 }
 
 /// Why a read never gets as far as a look in the cache.
@@ -65,16 +66,16 @@ impl Read {
             return Err(Detour::Pass(Reason::Bypass));
         }
         let identity = exchange.route().identity.as_ref().filter(|_| !exchange.scan.credentials.is_empty());
-        let partition = match identity {
+        let caller = match identity {
             None => None,
             Some(_) if !is_synced => return Err(Detour::Pass(Reason::StoreDown)),
-            Some(identity) => Some(identity::partition(proxy, exchange, identity).await?),
+            Some(identity) => Some(identity::caller(proxy, exchange, identity).await?),
         };
-        let key = match &partition {
-            Some(partition) => PrimaryKey::in_partition(exchange, partition),
+        let key = match &caller {
+            Some(caller) => PrimaryKey::in_partition(exchange, &caller.partition),
             None => PrimaryKey::of(exchange),
         };
-        Ok(Self { proxy, exchange: exchange.clone(), key, partition })
+        Ok(Self { proxy, exchange: exchange.clone(), key, caller })
     }
 
     pub fn serve(&self, entry: Arc<Entry>, cause: impl Into<Cause>, provenance: Provenance) -> Answer {

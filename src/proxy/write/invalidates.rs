@@ -33,7 +33,8 @@ impl Invalidates {
     pub async fn before_sending(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Self {
         let mut partition = None;
         if exchange.route().invalidates.iter().any(RouteTemplate::reads_identity) {
-            partition = off_hit_path(Read::begin(proxy, exchange)).await.ok().and_then(|read| read.partition);
+            let read = off_hit_path(Read::begin(proxy, exchange)).await.ok();
+            partition = read.and_then(|read| Some(read.caller?.partition));
         }
         Self { exchange: exchange.clone(), partition }
     }
