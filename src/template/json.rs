@@ -96,16 +96,34 @@ impl<'de> Visitor<'de> for Plainly {
 #[derive(Debug)]
 pub struct Selector {
     path: JsonPath,
-    /// The path up to each of its segments, shortest first.
-    stems: Vec<JsonPath>,
+    /// The path up to each of its segments and then whole, shortest first.
+    stems: Vec<Stem>,
+}
+
+#[derive(Debug)]
+struct Stem {
+    path: JsonPath,
+    /// Whether what follows looks at the items of an array, and not for a member by its name.
+    expects_array: bool,
+}
+
+impl Stem {
+    fn new((path, rest): (&str, &str)) -> Option<Self> {
+        let bracketed = rest.strip_prefix('[').map(str::trim_start);
+        let expects_array = match bracketed {
+            Some(selector) => !selector.starts_with(['\'', '"']),
+            None => rest.is_empty() || rest.starts_with("..") || rest.starts_with(".*"),
+        };
+        Some(Self { path: JsonPath::parse(path).ok()?, expects_array })
+    }
 }
 
 impl Selector {
     /// Fails with the position of the mistake, and what it is.
     pub fn parse(source: &str) -> Result<Self, (usize, String)> {
         let path = JsonPath::parse(source).map_err(|error| (error.position(), error.message().to_owned()))?;
-        let stems =
-            source.match_indices(['.', '[']).filter_map(|(end, _)| JsonPath::parse(&source[..end]).ok());
+        let ends = source.match_indices(['.', '[']).map(|(end, _)| end).chain([source.len()]);
+        let stems = ends.filter_map(|end| Stem::new(source.split_at(end)));
         Ok(Self { path, stems: stems.collect() })
     }
 
@@ -118,11 +136,12 @@ impl Selector {
         self.path.query(&document.0).into_iter().filter(|value| !value.is_null()).collect()
     }
 
-    /// Whether the last that it finds on its way is arrays without items.
+    /// Whether the last that it finds on its way is arrays without items, where it expects arrays.
     pub fn ends_in_empty_arrays(&self, document: &Document) -> bool {
-        let steps = self.stems.iter().chain([&self.path]).rev();
-        let last_found = steps.map(|step| step.query(&document.0)).find(|found| !found.is_empty());
-        last_found.is_some_and(|found| found.iter().all(|value| value.as_array().is_some_and(Vec::is_empty)))
+        let mut steps = self.stems.iter().rev().map(|stem| (stem, stem.path.query(&document.0)));
+        steps.find(|(_, found)| !found.is_empty()).is_some_and(|(stem, found)| {
+            stem.expects_array && found.iter().all(|value| value.as_array().is_some_and(Vec::is_empty))
+        })
     }
 }
 

@@ -9,6 +9,7 @@ use crate::tag::TagList;
 const OR: &str = " | ";
 /// A template with several fields gives a tag for each combination of their values, up to this many.
 const MAX_COMBINATIONS: usize = 10_000;
+const MAX_FILLED_BYTES: usize = 4 << 20;
 
 #[derive(Debug)]
 pub struct RouteTemplate {
@@ -131,20 +132,33 @@ impl RouteTemplate {
 }
 
 fn combinations(parts: &[Part], values: Values<'_>) -> Result<Vec<String>, Unfilled> {
+    let choices: Vec<_> = parts.iter().map(|part| part.values(values)).collect();
+    let count = choices.iter().map(Vec::len).fold(1, usize::saturating_mul);
+    if count == 0 {
+        return Ok(Vec::new());
+    }
+    let longest: usize = choices.iter().filter_map(|each| each.iter().map(String::len).max()).sum();
+    if count > MAX_COMBINATIONS || count.saturating_mul(longest) > MAX_FILLED_BYTES {
+        return Err(Unfilled);
+    }
     let mut filled = vec![String::new()];
-    for part in parts {
-        match &part.values(values)[..] {
-            [only] => filled.iter_mut().for_each(|start| start.push_str(only)),
-            several if filled.len() * several.len() > MAX_COMBINATIONS => return Err(Unfilled),
-            several => {
-                filled = filled
-                    .iter()
-                    .flat_map(|start| several.iter().map(|value| start.clone() + value))
-                    .collect();
-            }
-        }
+    for each in &choices {
+        filled = filled
+            .iter()
+            .flat_map(|start| each.iter().map(move |value| [&**start, value].concat()))
+            .collect();
     }
     Ok(filled)
+}
+
+/// What a framework may take a parameter's values for: `07` for `7`, `7,8` for both, and a blank for no filter.
+fn readings(given: &[String]) -> Vec<String> {
+    let pieces = given.iter().flat_map(|value| value.split(',')).map(str::trim);
+    if pieces.clone().any(str::is_empty) {
+        return Vec::new();
+    }
+    let spellings = pieces.flat_map(|piece| [piece.to_owned(), plain_id(piece).into_owned()]);
+    spellings.chain(given.iter().cloned()).collect()
 }
 
 impl Part {
@@ -184,11 +198,7 @@ impl Part {
                     .or_else(|| values.parameters.iter().find(|(name, _)| *name == wanted.to_lowercase()));
                 vec![found.map(|(_, value)| value.clone()).unwrap_or_default()]
             }
-            // Frameworks read `?author=07` as `?author=7`, and `?author=` as no filter.
-            Self::Query(name) => {
-                let given = in_query(name).into_iter().filter(|value| !value.trim().is_empty());
-                given.flat_map(|value| [plain_id(&value).into_owned(), value]).collect()
-            }
+            Self::Query(name) => readings(&in_query(name)),
             Self::HasQuery(name) => in_query(name).first().map(|_| String::new()).into_iter().collect(),
             Self::Body(selector) => {
                 values.body.into_iter().flat_map(|body| selector.scalars(body)).map(json::text).collect()

@@ -26,6 +26,8 @@ async fn a_read_has_the_tags_that_its_template_gives_and_no_others() {
         ("a:{query.filter[post]}", "?filter%5Bpost%5D=5", "", "a:5", "a:"),
         ("a:{query.id} | all", "?id=1", "", "a:1", "all"),
         ("a:{query.id} | all", "?id=", "", "all", "a:"),
+        ("a:{query.id}:b | all", "?id=7,%208", "", "a:7:b a:8:b", "all"),
+        ("a:{query.id} | all", "?id=7&id=", "", "all", "a:7"),
         ("found{?query.q} | all", "?q=x", "", "found", "foundx all"),
         ("found{?query.q} | all", "?p=x", "", "all", "found"),
         (
@@ -82,6 +84,7 @@ async fn a_read_whose_template_gives_no_tag_is_not_stored_and_names_it() {
         ("a:{$.data[*].id}", r#"{"items":[]}"#),
         ("a:{$.data[*].id}", r#"{"data":[{"key":1}]}"#),
         ("{query.id}:{$[*]}", "[]"),
+        ("a:{$.id}", "[]"),
         ("a:{$.id} | b:{query.id}", "{}"),
     ];
     let origin = Origin::obedient().await;
@@ -98,7 +101,7 @@ async fn a_read_whose_template_gives_no_tag_is_not_stored_and_names_it() {
 #[tokio::test]
 async fn a_write_ends_what_its_template_names_or_else_everything() {
     const ALL: &[&str] = &["/a1", "/a2", "/all"];
-    let cases: [(_, _, _, _, &[&str]); 9] = [
+    let cases: [(_, _, _, _, &[&str]); 10] = [
         ("a{query.id}", "?id=1", "200", "", &["/a2", "/all"]),
         ("a{$.id}", "", "201", r#"{"id":2}"#, &["/a1", "/all"]),
         ("a{$[*].id}", "", "200", r#"[{"id":1},{"id":2}]"#, &["/all"]),
@@ -106,6 +109,7 @@ async fn a_write_ends_what_its_template_names_or_else_everything() {
         ("a{$[*].id}", "", "200", "[]", ALL),
         ("a{$.id}", "", "403", "{}", ALL),
         ("a{query.id}", "", "200", "", &[]),
+        ("a{$.data.id}", "", "200", r#"{"data":[]}"#, &[]),
         ("a{$.id}", "", "204", "", &[]),
         ("a{$.id}", "", "500", "failed", &[]),
     ];
@@ -264,4 +268,13 @@ async fn a_template_that_cannot_be_parsed_stops_start_up() {
             assert!(log.contains(part), "{part} is not in {log}");
         }
     }
+}
+
+#[tokio::test]
+async fn fields_that_multiply_past_the_limit_give_no_tag() {
+    let body = serde_json::json!({ "org": "o".repeat(50_000), "ids": Vec::from_iter(0..4000) }).to_string();
+    let origin = Origin::new(move |_| respond(200, &[], &body)).await;
+    let proxy = Proxy::start(&origin, &routes("tags", ["{$.org}:{$.ids[*]}"].into_iter())).await;
+    proxy.get("/0").await;
+    assert_eq!(proxy.admin_json("/explain?url=/0").await["reason"], "no-tag");
 }
