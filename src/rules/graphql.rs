@@ -13,6 +13,9 @@ const MAX_DEPTH: usize = 100;
 /// The query parameters by which a request can choose its operation.
 const PARAMETERS: [&str; 2] = ["query", "operationName"];
 
+/// Those by which it can name a stored operation, which cannot be told.
+const STORED_OPERATION: [&str; 5] = ["documentId", "doc_id", "id", "queryId", "operationId"];
+
 /// Any other field may name a stored operation, which cannot be told.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -33,7 +36,9 @@ pub fn url_only_reads(query: Option<&str>) -> bool {
         pairs.iter().filter(|(name, _)| name == wanted).map(|(_, value)| &**value).collect::<Vec<_>>()
     });
     match (&documents[..], &names[..]) {
-        ([document], [] | [_]) => selects_a_query(document, names.first().copied()),
+        ([document], [] | [_]) => {
+            !names_a_stored_operation(query) && selects_a_query(document, names.first().copied())
+        }
         _ => false,
     }
 }
@@ -41,7 +46,10 @@ pub fn url_only_reads(query: Option<&str>) -> bool {
 /// Whether a request with this body certainly runs only queries. Some servers let the URL override the body.
 pub fn body_only_reads(query: Option<&str>, headers: &HeaderMap, body: &[u8]) -> bool {
     let mut pairs = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
-    if headers.contains_key(header::CONTENT_ENCODING) || pairs.any(|(name, _)| name == PARAMETERS[0]) {
+    if headers.contains_key(header::CONTENT_ENCODING)
+        || names_a_stored_operation(query)
+        || pairs.any(|(name, _)| name == PARAMETERS[0] || name == "extensions")
+    {
         return false;
     }
     let name_in_url = form_urlencoded::parse(query.unwrap_or_default().as_bytes())
@@ -63,6 +71,11 @@ pub fn body_only_reads(query: Option<&str>, headers: &HeaderMap, body: &[u8]) ->
         }
         _ => false,
     }
+}
+
+fn names_a_stored_operation(query: Option<&str>) -> bool {
+    form_urlencoded::parse(query.unwrap_or_default().as_bytes())
+        .any(|(name, _)| STORED_OPERATION.contains(&&*name))
 }
 
 fn selects_a_query(document: &str, name: Option<&str>) -> bool {

@@ -155,6 +155,7 @@ async fn the_selected_graphql_operation_decides_and_any_doubt_is_a_write() {
         ("?operationName=Change", named("Read"), false),
         ("?query=mutation%7Ba%7D", call("{ a }"), false),
         ("", format!("[{},{}]", call("{ a }"), call("mutation { a }")), false),
+        ("?documentId=m1", call("{ a }"), false),
         ("", "[]".into(), false),
         ("", r#"{"query":"{ a }","query":"mutation { a }"}"#.into(), false),
         ("", r#"{"extensions":{"persistedQuery":{"sha256Hash":"1"}}}"#.into(), false),
@@ -178,6 +179,8 @@ async fn the_selected_graphql_operation_decides_and_any_doubt_is_a_write() {
         }
         assert_eq!(proxy.get("/plain").await.is_hit(), is_read, "{shown}");
     }
+    let by_query = proxy.send_body("QUERY", "/graphql", &[JSON, DATA], &call("mutation { a }")).await;
+    assert_eq!(by_query.reason(), WRITE);
     proxy.warm(&["/graphql?query=%7Ba%7D"], &[DATA]).await;
     assert_eq!(proxy.get_with("/graphql?query=mutation%7Ba%7D", &[DATA]).await.reason(), WRITE);
     for (kind, expected) in [("application/graphql", "cold"), ("text/plain", WRITE)] {
@@ -217,5 +220,16 @@ async fn a_jwt_with_deeply_nested_claims_still_has_its_expiry() {
         let token = format!("Bearer eyJhbGciOiJIUzI1NiJ9.{}.c2ln", URL_SAFE_NO_PAD.encode(claims));
         let reply = proxy.get_with("/own", &[("authorization", &token)]).await;
         assert_eq!((reply.status, reply.reason()), (200, expected));
+    }
+}
+
+#[tokio::test]
+async fn an_expired_post_is_fetched_again_without_a_precondition() {
+    let origin = Origin::obedient().await;
+    let proxy = Proxy::start(&origin, "[[routes]]\npath = '/search'\ncache_post = true").await;
+    let headers = [JSON, ("reply-etag", "\"1\""), ("reply-cache-control", "max-age=0")];
+    for expected in ["cold", "expired"] {
+        assert_eq!(proxy.send_body("POST", "/search", &headers, "{}").await.reason(), expected);
+        assert_eq!(origin.last().header("if-none-match"), None);
     }
 }

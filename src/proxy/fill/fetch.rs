@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{Response, StatusCode};
+use http::{Method, Response, StatusCode};
 use tokio::time::Instant;
 
 use super::Mode;
@@ -29,7 +29,8 @@ pub async fn fetch(read: &Read, mode: Mode, expired: Option<Arc<Entry>>) -> Resu
     if mode == Mode::HitForMiss {
         return ask(read, Phrasing::Storable).await;
     }
-    if let Some(entry) = expired
+    // On a POST, a validator is a precondition.
+    if let Some(entry) = expired.filter(|_| read.exchange.method != Method::POST)
         && let Some(revalidated) = off_hit_path(revalidate(read, entry)).await?
     {
         return Ok(revalidated);

@@ -77,7 +77,7 @@ impl Intent {
 
     /// For a read, the body becomes part of the exchange.
     pub async fn by_body(exchange: &mut Exchange, body: Body) -> Self {
-        let is_graphql = exchange.route().posts == Posts::GraphQl && exchange.method == Method::POST;
+        let is_graphql = exchange.route().posts == Posts::GraphQl;
         let whole = match query_body::gather(exchange, body).await {
             Ok(Gathered::Whole(whole)) => whole,
             Ok(Gathered::Streaming(body)) if is_graphql => return Self::Write(body),
