@@ -121,7 +121,13 @@ async fn purge_clients_name_exact_tags_or_are_refused() {
             "{request} {headers:?} {body}"
         );
     }
-    let refused: [(&str, Headers<'_>, &str); 17] = [
+    let refused: [(&str, Headers<'_>, &str); 23] = [
+        ("PURGE /", &[("key", "other")], ""),
+        ("PURGE /", &[("x-match", "other")], ""),
+        ("POST /invalidate", &[], r#"{"id": 7, "status": "published"}"#),
+        ("POST /invalidate", &[], r#"{"payload": {"tags": ["other"]}}"#),
+        ("POST /invalidate", &[], r#"{"tag": "other", "ts_ms": 1}"#),
+        ("POST /invalidate", &[], r#"{"schema": {}, "payload": {"id": 2, "__op": "u", "__table": "books"}}"#),
         ("PURGE /", &[("x-magento-tags-pattern", "((^|,)book.+(,|$))")], ""),
         ("PURGE /other", &[("x-shop-tags", "book:2")], ""),
         ("PURGE /other", &[("xkey", "other"), ("x-ban-pattern", "book")], ""),

@@ -33,6 +33,8 @@ const SELECTING_WORDS: [&str; 12] = [
     "purge",
     "invalidat",
 ];
+/// So do these, whose words are too common to look for in other names.
+const SELECTING_HEADERS: [&str; 5] = ["ban", "key", "x-key", "x-match", "x-path"];
 /// These have such a word, and say nothing of the kind.
 const OPTION_HEADERS: [&str; 7] = [
     "etag",
@@ -149,9 +151,9 @@ fn by_url(method: &Method, uri: &Uri, headers: &HeaderMap) -> Result<TagList, Ba
 
 fn selects(name: &HeaderName) -> bool {
     let name = name.as_str().replace('_', "-");
-    SELECTING_WORDS.iter().any(|word| name.contains(word))
-        && !OPTION_HEADERS.contains(&&*name)
-        && !secrets::is_secret(&name)
+    let has_word = SELECTING_WORDS.iter().any(|word| name.contains(word));
+    SELECTING_HEADERS.contains(&&*name)
+        || (has_word && !OPTION_HEADERS.contains(&&*name) && !secrets::is_secret(&name))
 }
 
 impl Pattern {

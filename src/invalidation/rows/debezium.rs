@@ -1,6 +1,6 @@
 //! Debezium's events, bare, with their schema, or as CloudEvents.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -12,6 +12,7 @@ use super::change::{Change, Operation, Row};
 const UNAVAILABLE: &str = "\"__debezium_unavailable_value\"";
 /// Where it knows only the key of an old row, it pads the rest with these.
 const PADDING: [&str; 4] = ["null", "0", "\"\"", "false"];
+const HEARTBEAT: [&str; 4] = ["ts_ms", "ts_us", "ts_ns", "serverName"];
 
 /// Whether an object with these fields is one of its events.
 pub fn is_event(has: impl Fn(&str) -> bool) -> bool {
@@ -67,6 +68,7 @@ pub fn parse(json: &RawValue) -> serde_json::Result<Option<Change<'_>>> {
     let event = unwrap(event, data)?;
     let payload = event.payload;
     let event = unwrap(event, payload)?;
+    let innermost = payload.or(data).unwrap_or(json);
 
     let source: Source =
         event.source.and_then(|source| serde_json::from_str(source.get()).ok()).unwrap_or_default();
@@ -79,7 +81,13 @@ pub fn parse(json: &RawValue) -> serde_json::Result<Option<Change<'_>>> {
         Some("u") => update(before, after, &encoded),
         Some("t") => Operation::Truncate,
         Some("m") => return Ok(None),
-        None if event.ddl.is_none() && event.table_changes.is_none() => return Ok(None),
+        None if event.ddl.is_none() && event.table_changes.is_none() => {
+            return if is_bookkeeping(innermost)? {
+                Ok(None)
+            } else {
+                Err(serde::de::Error::missing_field("op"))
+            };
+        }
         // A change of schema, or an operation that is newer than this code.
         _ => Operation::Alter,
     };
@@ -90,6 +98,17 @@ pub fn parse(json: &RawValue) -> serde_json::Result<Option<Change<'_>>> {
         (None, Operation::Alter) => Ok(None),
         (None, _) => Err(serde::de::Error::missing_field("source.table")),
     }
+}
+
+/// Whether it is a transaction's marker, a heartbeat, or the wrapping of a tombstone.
+fn is_bookkeeping(json: &RawValue) -> serde_json::Result<bool> {
+    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json.get())?;
+    let is_marker =
+        fields.get("status").is_some_and(|status| ["\"BEGIN\"", "\"END\""].contains(&status.get()));
+    let is_heartbeat = !fields.is_empty() && fields.keys().all(|name| HEARTBEAT.contains(&name.as_str()));
+    let is_tombstone =
+        ["payload", "data"].iter().any(|name| fields.get(*name).is_some_and(|inner| inner.get() == "null"));
+    Ok(is_marker || is_heartbeat || is_tombstone)
 }
 
 fn update<'a>(before: Row<'a>, after: Row<'a>, encoded: &BTreeSet<String>) -> Operation<'a> {
