@@ -51,6 +51,9 @@ fn gap(table: &Table, row: &Row) -> Option<String> {
     if row.text("signature").is_none() {
         return Some(format!("the table {} does not exist", table.full_name()));
     }
+    if row.is("has_parent") {
+        return Some(format!("{} is a partition or a child table, so map its parent", table.full_name()));
+    }
     Some(format!(
         "the triggers on {} are missing, disabled or not those of [[tables]]",
         row.text("uncovered")?
@@ -109,6 +112,9 @@ fn query(schema_name: &str, tables: &[Table]) -> String {
         )
         SELECT encode(sha256(string_agg(signature, ';' ORDER BY id)::bytea), 'hex') AS signature,
             min(id::regclass::text) FILTER (WHERE events IS DISTINCT FROM {ALL_EVENTS}) AS uncovered,
+            bool_or(EXISTS (SELECT FROM pg_inherits WHERE inhrelid = id AND inhparent NOT IN (
+                SELECT id FROM family WHERE family.place = members.place
+            ))) AS has_parent,
             (SELECT oid FROM outbox) AS outbox,
             (SELECT has_table_privilege(oid, 'SELECT') AND has_table_privilege(oid, 'UPDATE')
                 AND has_table_privilege(oid, 'DELETE') FROM outbox) AS may_drain,

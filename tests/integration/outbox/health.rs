@@ -29,6 +29,11 @@ async fn missing_triggers_are_named_and_send_reads_to_the_origin_until_they_are_
             "the triggers on loans_1 are missing",
         ),
         (&other_mapping, "", "the triggers on loans are missing"),
+        (
+            "CREATE TABLE items (LIKE books); ALTER TABLE books INHERIT items",
+            "ALTER TABLE books NO INHERIT items;",
+            "books is a partition or a child table",
+        ),
         ("DROP TABLE loans", loans, "the table loans does not exist"),
     ];
     for (fault, remedy, message) in cases {
