@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ..lab import Lab
 from . import (
+    body_tags,
     capacity,
     credentials,
     forwarding,
@@ -11,6 +12,7 @@ from . import (
     hits,
     invalidation,
     limits,
+    offload,
     outbox,
     protocols,
     replicas,
@@ -28,6 +30,7 @@ DEFAULT_ROWS: dict[str, Row] = {
     "tls": protocols.tls,
     "http2": protocols.http2,
     "credentials": credentials.run,
+    "body-tags": body_tags.run,
     "uncacheable": forwarding.uncacheable,
     "writes": forwarding.writes,
     "fills": forwarding.fills,
@@ -41,4 +44,11 @@ DEFAULT_ROWS: dict[str, Row] = {
     "idle-outbox": outbox.idle,
     "memory": capacity.memory,
 }
-ROWS: dict[str, Row] = {**DEFAULT_ROWS, "growth": growth.run, "soak": soak.run, "limits": limits.run}
+ROWS: dict[str, Row] = {
+    **DEFAULT_ROWS,
+    "growth": growth.run,
+    "soak": soak.run,
+    "limits": limits.run,
+    "gitea": offload.gitea,
+    "django": offload.django,
+}

@@ -3,7 +3,7 @@
 from ..lab import Lab
 from ..load.connection import Connection
 from ..load.requests import HOST, get
-from ..process import LOOPBACK, PROXY_CORE, free_port
+from ..process import LOOPBACK, PROXY_CORE, Process, free_port
 from .proxy import Origin, Proxy
 
 # One pool suits one core, and no request should wait for a thread to be created.
@@ -48,12 +48,18 @@ sub vcl_deliver {{
 """
 
 
-def start(lab: Lab, origin: Origin, *, compress: bool = False) -> Proxy:
+def launch(lab: Lab, source: str) -> tuple[Process, int]:
+    """Runs this VCL, and returns the port too."""
     home, port = lab.directory("varnish"), free_port()
     vcl = home / "default.vcl"
-    vcl.write_text(VCL.format(host=LOOPBACK, port=origin.port, compress=str(compress).lower()))
+    vcl.write_text(source)
     flags = ["-F", "-jnone", "-Tnone", f"-a{LOOPBACK}:{port}", f"-n{home}/state", f"-f{vcl}", "-smalloc,8G"]
-    process = lab.start(["varnishd", *flags, *(f"-p{each}" for each in PARAMETERS)], home, port, PROXY_CORE)
+    command = ["varnishd", *flags, *(f"-p{each}" for each in PARAMETERS)]
+    return lab.start(command, home, port, PROXY_CORE), port
+
+
+def start(lab: Lab, origin: Origin, *, compress: bool = False) -> Proxy:
+    process, port = launch(lab, VCL.format(host=LOOPBACK, port=origin.port, compress=str(compress).lower()))
     # The port opens before the worker is ready.
     with Connection(port) as connection:
         connection.ask(get("/live/0"))

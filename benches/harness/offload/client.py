@@ -1,0 +1,73 @@
+"""Requests as a browser sends them."""
+
+import gzip
+import json
+from dataclasses import dataclass, field
+from http.client import HTTPConnection
+from typing import Any
+
+from ..checks import require
+from ..process import LOOPBACK
+
+HOST = "api.example.test"
+BROWSER = {
+    "Host": HOST,
+    "Accept": "application/json, text/plain, */*",
+    "Accept-Encoding": "gzip",
+    "Accept-Language": "en-US,en;q=0.9",
+    "Referer": f"http://{HOST}/",
+    "Sec-Fetch-Mode": "cors",
+    "Sec-Fetch-Site": "same-origin",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    caller: str
+    authorization: str | None
+    url: str
+    method: str = "GET"
+    body: object = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Two are equal when a client could not tell them apart."""
+
+    status: int
+    body: bytes
+    total_count: str | None
+    is_hit: bool = field(compare=False)
+    cache_status: str = field(compare=False)
+
+
+def send(port: int, request: Request) -> Answer:
+    headers = BROWSER | {
+        "User-Agent": f"Mozilla/5.0 (X11; Linux x86_64) Firefox/140.0 {request.caller}",
+        "Cookie": f"_ga=GA1.1.{request.caller}",
+    }
+    if request.authorization:
+        headers["Authorization"] = request.authorization
+    if request.body is not None:
+        headers["Content-Type"] = "application/json"
+    connection = HTTPConnection(LOOPBACK, port, timeout=30)
+    try:
+        sent = None if request.body is None else json.dumps(request.body)
+        connection.request(request.method, request.url, sent, headers)
+        response = connection.getresponse()
+        body = response.read()
+    finally:
+        connection.close()
+    if response.getheader("Content-Encoding") == "gzip":
+        body = gzip.decompress(body)
+    cache_status = response.getheader("Cache-Status", "")
+    return Answer(
+        response.status, body, response.getheader("X-Total-Count"), "; hit" in cache_status, cache_status
+    )
+
+
+def call(port: int, request: Request) -> Any:
+    """The JSON of an answer that must be a success."""
+    answer = send(port, request)
+    require(answer.status < 300, f"{request.method} {request.url} got {answer.status}: {answer.body[:300]!r}")
+    return json.loads(answer.body or "null")

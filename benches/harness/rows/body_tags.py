@@ -1,0 +1,45 @@
+"""What it costs to take a response's tags from its JSON body."""
+
+from statistics import median
+
+from ..checks import require
+from ..lab import Lab
+from ..load.connection import Connection
+from ..load.requests import URL_COUNT, books, get
+from ..load.wrk import Wrk
+from ..results import Unit, at_most
+from ..rounds import Race
+from ..servers import tagcache
+from ..servers.origin import NginxOrigin
+from ..servers.redis import Redis
+from .common import hitting
+
+WORK = "Tags from the body"
+ROUTES = [{"path": "/tagged/{id}", "tags": ["book:{$.data[*].id}"]}]
+FILLS = 200
+
+
+def _start(lab: Lab, body_size: int) -> tagcache.Tagcache:
+    return tagcache.start(lab, NginxOrigin(lab, body_size), Redis(lab), {"routes": ROUTES})
+
+
+def _added_milliseconds(lab: Lab, body_size: int) -> float:
+    """Fills with and without the template take turns."""
+    plain, tagged = [], []
+    with Connection(_start(lab, body_size).port) as connection:
+        for number in range(FILLS):
+            plain.append(connection.milliseconds_for(get(f"/books/{number}")))
+            tagged.append(connection.milliseconds_for(get(f"/tagged/{number}")))
+        first = get("/tagged/0")
+        require(connection.fetch_id(first) == connection.fetch_id(first), "a tagged fill was not stored")
+    return median(tagged) - median(plain)
+
+
+def run(lab: Lab) -> None:
+    proxy = _start(lab, lab.options.size())
+    tagged = [get(f"/tagged/{number}") for number in range(URL_COUNT)]
+    contenders = {"plain hits": hitting(proxy, Wrk(lab, books())), "hits": hitting(proxy, Wrk(lab, tagged))}
+    Race(lab, WORK, contenders).compare("hits", "plain hits", 0.95)
+    small, large = _added_milliseconds(lab, 100_000), _added_milliseconds(lab, 1_000_000)
+    lab.findings.add(WORK, "added to a fill of 100 KB", small, Unit.MILLISECONDS, at_most(1))
+    lab.findings.add(WORK, "added to a fill of 1 MB", large, Unit.MILLISECONDS, at_most(10))

@@ -1,0 +1,104 @@
+"""How many reads a real, unmodified API is spared, and whether every answer is right."""
+
+import re
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import repeat
+from random import Random
+
+from ..checks import require
+from ..lab import Lab
+from ..offload import caches
+from ..offload.client import Answer, Request, call, send
+from ..offload.django import Django
+from ..offload.gitea import Gitea
+from ..offload.workload import ANONYMOUS, READS, Api, Step, Trace, let_the_outbox_drain, projects_of
+from ..results import Unit, at_least, at_most
+
+SEED = 1
+TRACE_READS = 20_000
+WRITE_SHARE = 0.03
+DATABASE_SHARE = 0.003
+
+
+@dataclass
+class Score:
+    hits: Counter[str] = field(default_factory=Counter)
+    """By the kind of read."""
+    misses: Counter[str] = field(default_factory=Counter)
+    """By the reason given."""
+    wrong: list[str] = field(default_factory=list)
+
+    def add(self, kind: str, request: Request, answer: Answer, truth: Answer) -> None:
+        if answer != truth:
+            self.wrong.append(f"{request.url} for {request.caller} ({answer.cache_status})")
+        if answer.is_hit:
+            self.hits[kind] += 1
+        else:
+            self.misses.update(re.findall(r'detail="?([\w-]+)', answer.cache_status))
+
+
+def gitea(lab: Lab) -> None:
+    _run(lab, Gitea(lab))
+
+
+def django(lab: Lab) -> None:
+    _run(lab, Django(lab))
+
+
+def _run(lab: Lab, api: Api) -> None:
+    probe = api.read(Step("project", ANONYMOUS, projects_of(ANONYMOUS)[0], 1), Random(SEED))
+    fleet = caches.start_fleet(lab, api, probe)
+    _replay(lab, api, fleet.port, caches.start_varnish(lab, api))
+    _lose_access(lab, api, fleet)
+
+
+def _replay(lab: Lab, api: Api, fleet: int, varnish: int) -> None:
+    """One step at a time, so that the origin's answer to a read is the only right one."""
+    random, reads = Random(SEED), lab.options.scaled(TRACE_READS)
+    trace, senders = Trace(random), lab.enter_context(ThreadPoolExecutor())
+    ours, theirs, repeats = Score(), Score(), Counter[str]()
+    given: set[tuple[str, str, int]] = set()
+    started = time.monotonic()
+    for _ in range(reads):
+        while random.random() < WRITE_SHARE:
+            call(fleet, api.write(trace.write(), random))
+        if random.random() < DATABASE_SHARE:
+            api.postgres.execute(api.statement(trace.change(), random))
+            let_the_outbox_drain()
+        step = trace.read()
+        request = api.read(step, random)
+        our_answer, their_answer, truth = senders.map(send, [fleet, varnish, api.port], repeat(request))
+        require(truth.status < 500, f"{request.url} got {truth.status} from the origin")
+        ours.add(step.kind, request, our_answer, truth)
+        theirs.add(step.kind, request, their_answer, truth)
+        delivery = (request.caller, request.url, hash(truth.body))
+        repeats[step.kind] += delivery in given
+        given.add(delivery)
+
+    add, note = lab.findings.add, lab.findings.note
+    add(api.name, "ideal hit ratio", repeats.total() / reads, Unit.SHARE)
+    add(api.name, "hit ratio", ours.hits.total() / reads, Unit.SHARE)
+    add(api.name, "share of the ideal", ours.hits.total() / repeats.total(), Unit.SHARE, at_least(0.85))
+    add(api.name, f"wrong answers in {reads:,} reads", len(ours.wrong), Unit.COUNT, at_most(0))
+    add(api.name, "Varnish's hit ratio", theirs.hits.total() / reads, Unit.SHARE)
+    add(api.name, "Varnish's wrong answers", len(theirs.wrong), Unit.COUNT)
+    note(api.name, f"the trace ran at {reads / (time.monotonic() - started):.0f} reads a second")
+    note(api.name, "hits of the ideal's: " + ", ".join(f"{k} {ours.hits[k]}/{repeats[k]}" for k in READS))
+    note(api.name, "misses: " + ", ".join(f"{reason} {n}" for reason, n in ours.misses.most_common()))
+    for wrong in ours.wrong[:10]:
+        note(api.name, f"wrong: {wrong}")
+
+
+def _lose_access(lab: Lab, api: Api, fleet: caches.Fleet) -> None:
+    for loss in api.losses_of_access():
+        for port in fleet.replicas:
+            call(port, loss.read)
+            require(send(port, loss.read).is_hit, f"nothing was cached before {loss.name}")
+        loss.apply(fleet.port)
+        answers, truth = [send(port, loss.read) for port in fleet.replicas], send(api.port, loss.read)
+        require(truth.status >= 400, f"the origin still answers after {loss.name}")
+        wrong = sum(answer != truth for answer in answers)
+        lab.findings.add(api.name, f"wrong answers after {loss.name}", wrong, Unit.COUNT, at_most(0))
