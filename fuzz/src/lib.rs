@@ -64,8 +64,13 @@ fn check_text(text: &str) {
 fn check_bodies(body: &[u8]) {
     if let Ok(template) = RouteTemplate::parse("a:{$..*} | b:{$[*].id}", &[]) {
         let mut tags = TagList::default();
-        let _ = template
-            .add_tags(Values { body: Document::parse(body).as_ref(), ..Values::default() }, &mut tags);
+        let _ = template.add_tags(
+            Values {
+                body: Document::parse(body, &RouteTemplate::outline([&template])).as_ref(),
+                ..Values::default()
+            },
+            &mut tags,
+        );
         assert_well_formed(&tags);
     }
     let tables = [Table {

@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use super::codec;
 use crate::body;
 use crate::rules::encoding::Coding;
-use crate::template::Document;
+use crate::template::{Document, Outline};
 
 /// A larger body is parsed on another thread, so that hits go on meanwhile.
 const PARSE_IN_PLACE: usize = 256 << 10;
@@ -22,11 +22,12 @@ pub async fn read_json<T: Send + 'static>(
     headers: &HeaderMap,
     body: Bytes,
     max_body: usize,
+    outline: Outline,
     read: impl FnOnce(Option<&Document>) -> T + Send + 'static,
 ) -> Option<T> {
     let Some(body) = decoded(headers, body, max_body).await else { return Some(read(None)) };
     let is_small = body.len() <= PARSE_IN_PLACE;
-    let parse = move || read(Document::parse(&body).as_ref());
+    let parse = move || read(Document::parse(&body, &outline).as_ref());
     if is_small {
         return Some(parse());
     }

@@ -1,10 +1,11 @@
-//! JSON bodies as templates read them: parsed within bounds, and searched by JSONPath (RFC 9535).
+//! JSON bodies as templates read them: parsed within bounds, and only where a JSONPath may look.
 
+use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::Deserialize;
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
-use serde_json_path::JsonPath;
 
 /// The most memory that a parsed body may take, by the two estimates below.
 const MAX_PARSED_BYTES: usize = 64 << 20;
@@ -13,11 +14,27 @@ const BYTES_PER_VALUE: usize = 128;
 /// The key under which serde_json hands over a number's exact text.
 const EXACT_NUMBER: &str = "$serde_json::private::Number";
 
+#[derive(Clone, Debug)]
+pub enum Step {
+    Member(String),
+    /// Every item or member.
+    Each,
+}
+
+/// The parts of a body that are wanted: all that lies along one of these trails from the root, or below its end.
+pub struct Outline(pub Vec<Vec<Step>>);
+
+impl Outline {
+    pub fn whole() -> Self {
+        Self(vec![Vec::new()])
+    }
+}
+
 pub struct Document(Value);
 
 impl Document {
     /// `None` if the body is not JSON, is nested over 128 deep, or has too many values.
-    pub fn parse(body: &[u8]) -> Option<Self> {
+    pub fn parse(body: &[u8], outline: &Outline) -> Option<Self> {
         let count = |wanted: u8| body.iter().filter(|byte| **byte == wanted).count();
         let could_be_too_large = body.len() * BYTES_PER_OBJECT > MAX_PARSED_BYTES;
         if could_be_too_large
@@ -26,7 +43,11 @@ impl Document {
         {
             return None;
         }
-        serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).ok()
+        let text = str::from_utf8(body).ok()?;
+        let mut reader = serde_json::Deserializer::from_str(text.strip_prefix('\u{feff}').unwrap_or(text));
+        let trails: Vec<_> = outline.0.iter().map(Vec::as_slice).collect();
+        let root = Along(&trails).deserialize(&mut reader).ok()?;
+        reader.end().ok().map(|()| Self(root))
     }
 
     pub fn root(&self) -> &Value {
@@ -34,16 +55,36 @@ impl Document {
     }
 }
 
+/// A member's name, which is copied only if it has escapes.
+#[derive(Deserialize)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// Reads a value, given what is left of the trails that lead to it.
+///
 /// `Value` itself would parse the string under one special key as JSON again, which lifts the limit on nesting.
-impl<'de> Deserialize<'de> for Document {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Plainly).map(Self)
+struct Along<'a>(&'a [&'a [Step]]);
+
+impl<'a> Along<'a> {
+    /// The trails that go on to the member with this name, or without one to an item.
+    fn onward(&self, name: Option<&str>) -> Vec<&'a [Step]> {
+        let follow = |trail: &&'a [Step]| match trail.split_first() {
+            None => Some(*trail),
+            Some((Step::Each, rest)) => Some(rest),
+            Some((Step::Member(wanted), rest)) => (name == Some(wanted)).then_some(rest),
+        };
+        self.0.iter().filter_map(follow).collect()
     }
 }
 
-struct Plainly;
+impl<'de> DeserializeSeed<'de> for Along<'_> {
+    type Value = Value;
 
-impl<'de> Visitor<'de> for Plainly {
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Along<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -72,7 +113,8 @@ impl<'de> Visitor<'de> for Plainly {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
         let mut items = Vec::new();
-        while let Some(Document(item)) = list.next_element()? {
+        let onward = self.onward(None);
+        while let Some(item) = list.next_element_seed(Along(&onward))? {
             items.push(item);
         }
         Ok(Value::Array(items))
@@ -80,76 +122,21 @@ impl<'de> Visitor<'de> for Plainly {
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Value, A::Error> {
         let mut members = Map::new();
-        while let Some((name, Document(value))) = object.next_entry::<String, _>()? {
+        while let Some(Name(name)) = object.next_key()? {
+            let onward = self.onward(Some(&name));
+            if onward.is_empty() && name != EXACT_NUMBER {
+                object.next_value::<IgnoredAny>()?;
+                continue;
+            }
+            let value = object.next_value_seed(Along(&onward))?;
             if name == EXACT_NUMBER
                 && members.is_empty()
                 && let Some(Ok(number)) = value.as_str().map(str::parse)
             {
                 return Ok(Value::Number(number));
             }
-            members.insert(name, value);
+            members.insert(name.into_owned(), value);
         }
         Ok(Value::Object(members))
     }
-}
-
-#[derive(Debug)]
-pub struct Selector {
-    path: JsonPath,
-    /// The path up to each of its segments and then whole, shortest first.
-    stems: Vec<Stem>,
-}
-
-#[derive(Debug)]
-struct Stem {
-    path: JsonPath,
-    /// Whether what follows looks at the items of an array, and not for a member by its name.
-    expects_array: bool,
-}
-
-impl Stem {
-    fn new((path, rest): (&str, &str)) -> Option<Self> {
-        let bracketed = rest.strip_prefix('[').map(str::trim_start);
-        let expects_array = match bracketed {
-            Some(selector) => !selector.starts_with(['\'', '"']),
-            None => rest.is_empty() || rest.starts_with("..") || rest.starts_with(".*"),
-        };
-        Some(Self { path: JsonPath::parse(path).ok()?, expects_array })
-    }
-}
-
-impl Selector {
-    /// Fails with the position of the mistake, and what it is.
-    pub fn parse(source: &str) -> Result<Self, (usize, String)> {
-        let path = JsonPath::parse(source).map_err(|error| (error.position(), error.message().to_owned()))?;
-        let ends = source.match_indices(['.', '[']).map(|(end, _)| end).chain([source.len()]);
-        let stems = ends.filter_map(|end| Stem::new(source.split_at(end)));
-        Ok(Self { path, stems: stems.collect() })
-    }
-
-    /// The strings, numbers and booleans that it selects.
-    pub fn scalars<'a>(&self, document: &'a Document) -> impl Iterator<Item = &'a Value> + use<'a> {
-        self.path.query(&document.0).into_iter().filter(|value| is_scalar(value))
-    }
-
-    pub fn all_but_null<'a>(&self, document: &'a Document) -> Vec<&'a Value> {
-        self.path.query(&document.0).into_iter().filter(|value| !value.is_null()).collect()
-    }
-
-    /// Whether the last that it finds on its way is arrays without items, where it expects arrays.
-    pub fn ends_in_empty_arrays(&self, document: &Document) -> bool {
-        let mut steps = self.stems.iter().rev().map(|stem| (stem, stem.path.query(&document.0)));
-        steps.find(|(_, found)| !found.is_empty()).is_some_and(|(stem, found)| {
-            stem.expects_array && found.iter().all(|value| value.as_array().is_some_and(Vec::is_empty))
-        })
-    }
-}
-
-pub fn is_scalar(value: &Value) -> bool {
-    value.is_string() || value.is_number() || value.is_boolean()
-}
-
-/// A string's content, or the exact text of anything else.
-pub fn text(scalar: &Value) -> String {
-    scalar.as_str().map_or_else(|| scalar.to_string(), str::to_owned)
 }

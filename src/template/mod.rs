@@ -2,10 +2,11 @@
 
 mod json;
 mod route;
+mod selector;
 
-pub use self::json::Document;
-use self::json::Selector;
+pub use self::json::{Document, Outline};
 pub use self::route::{Partition, RouteTemplate, Unfilled, Values};
+use self::selector::Selector;
 use crate::tag;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,6 +1,7 @@
 //! A route's templates, such as `author:{$..author.id} | authors`, filled in from a request and its response.
 
-use super::json::{self, Document, Selector};
+use super::json::{Document, Outline};
+use super::selector::{self, Selector};
 use super::{Piece, Template, TemplateError};
 use crate::key::{Key, KeyBuilder};
 use crate::path::plain_id;
@@ -74,6 +75,15 @@ impl RouteTemplate {
         self.parts().any(|part| matches!(part, Part::Body(_)))
     }
 
+    /// The parts of a body that any of these may read.
+    pub fn outline<'a>(templates: impl IntoIterator<Item = &'a Self>) -> Outline {
+        let trail = |part: &Part| match part {
+            Part::Body(selector) => Some(selector.trail.clone()),
+            _ => None,
+        };
+        Outline(templates.into_iter().flat_map(Self::parts).filter_map(trail).collect())
+    }
+
     pub fn reads_identity(&self) -> bool {
         self.parts().any(|part| matches!(part, Part::Identity))
     }
@@ -114,9 +124,9 @@ impl RouteTemplate {
                     Part::Body(selector) => match selector.all_but_null(answer)[..] {
                         [] => is_complete = false,
                         [value] if value == "" => is_complete = false,
-                        [value] if json::is_scalar(value) => {
+                        [value] if selector::is_scalar(value) => {
                             digest.part(value.to_string());
-                            text.push_str(&json::text(value));
+                            text.push_str(&selector::text(value));
                         }
                         _ => return None,
                     },
@@ -201,7 +211,7 @@ impl Part {
             Self::Query(name) => readings(&in_query(name)),
             Self::HasQuery(name) => in_query(name).first().map(|_| String::new()).into_iter().collect(),
             Self::Body(selector) => {
-                values.body.into_iter().flat_map(|body| selector.scalars(body)).map(json::text).collect()
+                values.body.into_iter().flat_map(|body| selector.scalars(body)).map(selector::text).collect()
             }
             Self::Identity => values.identity.map(str::to_owned).into_iter().collect(),
         };

@@ -11,7 +11,7 @@ use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::Scope;
 use crate::rules::{graphql, tags};
 use crate::tag::{self, TagList};
-use crate::template::{Document, RouteTemplate, Values};
+use crate::template::{Document, Outline, RouteTemplate, Values};
 
 /// An ETag can miss a change that a tag caught, so after a 304 the old tags stay.
 pub fn of_head(read: &Read, fetched: &Fetched) -> Result<TagList, Reason> {
@@ -51,6 +51,13 @@ impl<'a> Tagging<'a> {
         self.is_graphql() || self.required.iter().chain(self.optional.iter()).any(RouteTemplate::reads_body)
     }
 
+    fn outline(&self) -> Outline {
+        if self.is_graphql() {
+            return Outline::whole();
+        }
+        RouteTemplate::outline(self.required.iter().chain(self.optional.iter()))
+    }
+
     fn is_graphql(&self) -> bool {
         self.read.exchange.route().posts == Posts::GraphQl && identity(self.read).is_none()
     }
@@ -75,9 +82,13 @@ impl<'a> Tagging<'a> {
 /// For a read whose [`Tagging::needs_body`]. `headers` say how the body is coded.
 pub async fn of_body(read: &Read, headers: &HeaderMap, body: Bytes) -> Result<TagList, Cause> {
     let owned = read.clone();
-    let tags = json_body::read_json(headers, body, read.proxy.cache.max_body(), move |body| {
-        Tagging::of(&owned).tags(body)
-    });
+    let tags = json_body::read_json(
+        headers,
+        body,
+        read.proxy.cache.max_body(),
+        Tagging::of(read).outline(),
+        move |body| Tagging::of(&owned).tags(body),
+    );
     tags.await.unwrap_or(Err(Reason::BadTags.into()))
 }
 

@@ -13,7 +13,7 @@ use crate::proxy::answer::{Answer, Payload, Provenance};
 use crate::proxy::request::{Exchange, Phrasing, PrimaryKey};
 use crate::proxy::{Proxy, fill, json_body, off_hit_path};
 use crate::rules::reason::Reason;
-use crate::template::{Document, Partition};
+use crate::template::{Document, Outline, Partition};
 
 /// Who calls.
 #[derive(Clone)]
@@ -83,7 +83,7 @@ async fn named_in(lookup: &Read, headers: &HeaderMap, body: Body) -> Option<Arc<
         PartitionSource::Body(template) => template.partition(answer?).map(Arc::new),
         PartitionSource::Header(_) => None,
     };
-    json_body::read_json(headers, body, proxy.cache.max_body(), read).await?
+    json_body::read_json(headers, body, proxy.cache.max_body(), Outline::whole(), read).await?
 }
 
 /// The endpoint is read like any URL, through the cache.

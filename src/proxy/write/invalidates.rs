@@ -62,7 +62,9 @@ impl Invalidates {
         let Ok(body) = buffering.await else { return without_body() };
         let this = self.clone();
         let fill = move |body: Option<&Document>| this.fill(&templates(&this.exchange), body);
-        let tags = json_body::read_json(response.headers(), body, proxy.cache.max_body(), fill).await;
+        let outline = RouteTemplate::outline(templates(&self.exchange).iter());
+        let tags =
+            json_body::read_json(response.headers(), body, proxy.cache.max_body(), outline, fill).await;
         tags.unwrap_or_else(TagList::everything)
     }
 
