@@ -96,7 +96,7 @@ impl Route {
             overrides: route.overrides.clone(),
             tags: templates(&key("tags"), &route.tags, route)?,
             invalidates: templates(&key("invalidates"), &route.invalidates, route)?,
-            write_reach: if route.exact_writes { Reach::Exact } else { Reach::Relatives },
+            write_reach: write_reach(&key("spare_own_path"), route, settings)?,
             per_credential: route.credentials == Some(CredentialMode::Partition),
             identity: identity.transpose()?,
             query_order: if route.sort_query { Order::Sorted } else { Order::AsSent },
@@ -111,6 +111,16 @@ impl Route {
     pub fn is_configured(&self) -> bool {
         self.pattern != NO_ROUTE
     }
+}
+
+fn write_reach(key: &str, route: &RouteSettings, settings: &Settings) -> Result<Reach, Invalid> {
+    if !route.spare_own_path {
+        return Ok(if route.exact_writes { Reach::Exact } else { Reach::Relatives });
+    }
+    validate::require(key, route.exact_writes, "needs exact_writes")?;
+    let names_tags = !route.invalidates.is_empty() || settings.postgres.url.is_some();
+    validate::require(key, names_tags, "needs invalidates or postgres.url, or a write could end nothing")?;
+    Ok(Reach::TagsOnly)
 }
 
 fn posts(route: &RouteSettings) -> Posts {

@@ -178,6 +178,7 @@ section!(RouteSettings {
     cache_post: bool = false,
     graphql: bool = false,
     exact_writes: bool = false,
+    spare_own_path: bool = false,
     #[serde(rename = "override")]
     overrides: Vec<Obstacle> = Vec::new(),
     #[serde(with = "humantime_serde")]

@@ -21,11 +21,13 @@ pub fn is_write(method: &Method) -> bool {
     )
 }
 
-/// How much a write ends beside its own path and the tags that it names.
+/// How much a write ends beside the tags that it names and its `Location`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reach {
+    TagsOnly,
+    /// Its own path.
     Exact,
-    /// Its author's entries, and the paths above and below.
+    /// That, its author's entries, and the paths above and below.
     Relatives,
 }
 
@@ -69,7 +71,9 @@ impl Write<'_> {
             return doomed;
         }
         let path = Spellings::of(self.path);
-        doomed.add_path(&path);
+        if self.reach != Reach::TagsOnly {
+            doomed.add_path(&path);
+        }
         if self.reach == Reach::Relatives {
             self.add_relatives(&path, &mut doomed);
         }

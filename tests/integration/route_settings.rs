@@ -177,3 +177,19 @@ async fn a_route_allows_expired_entries_but_never_invalidated_ones() {
         assert!(reply.text().parse::<usize>().unwrap() > newest_old, "{url}: {reply:?}");
     }
 }
+
+#[tokio::test]
+async fn a_write_spares_its_own_path_only_where_it_names_tags() {
+    let origin = Origin::obedient().await;
+    let route = "[[routes]]\npath = '/tasks'\ntags = ['in:{query.in}']\nspare_own_path = true\n";
+    let (exact, names) = ("exact_writes = true\n", "invalidates = ['in:{query.in}']\n");
+    let proxy = Proxy::start(&origin, &[NO_SETTLE, route, exact, names].concat()).await;
+    let urls = ["/tasks?in=1", "/tasks?in=2"];
+    proxy.warm(&urls, &[]).await;
+    proxy.send("POST", "/tasks?in=1", &[]).await;
+    assert_eq!(proxy.hits_among(&urls, &[]).await, ["/tasks?in=2"]);
+    for (half, problem) in [(exact, "needs invalidates"), (names, "needs exact_writes")] {
+        let started = Proxy::launch(&["serve", "--upstream", &origin.url()], &[route, half].concat()).await;
+        assert!(started.err().unwrap().contains(problem));
+    }
+}

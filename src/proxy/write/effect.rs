@@ -40,10 +40,10 @@ impl Effect {
         let credentials = &exchange.scan.credentials;
         let secrets = match (reach, head) {
             (Reach::Relatives, _) => credentials.secrets().and(exchange.query_secrets()),
-            (Reach::Exact, Some((_, headers))) => {
+            (Reach::Exact | Reach::TagsOnly, Some((_, headers))) => {
                 credentials.ended_by(headers, &config.response_rules, wall_time())
             }
-            (Reach::Exact, None) => Secrets::default(),
+            (Reach::Exact | Reach::TagsOnly, None) => Secrets::default(),
         };
         let write = Write {
             reach,
