@@ -57,6 +57,7 @@ impl Document {
 
 /// A member's name, which is copied only if it has escapes.
 #[derive(Deserialize)]
+#[serde(transparent)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// Reads a value, given what is left of the trails that lead to it.
