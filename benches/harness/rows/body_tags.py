@@ -19,14 +19,14 @@ ROUTES = [{"path": "/tagged/{id}", "tags": ["book:{$.data[*].id}"]}]
 FILLS = 200
 
 
-def _start(lab: Lab, body_size: int) -> tagcache.Tagcache:
-    return tagcache.start(lab, NginxOrigin(lab, body_size), Redis(lab), {"routes": ROUTES})
+def _start(lab: Lab, body_size: int, redis: Redis | None) -> tagcache.Tagcache:
+    return tagcache.start(lab, NginxOrigin(lab, body_size), redis, {"routes": ROUTES})
 
 
-def _added_milliseconds(lab: Lab, body_size: int) -> float:
+def _added_milliseconds(lab: Lab, body_size: int, redis: Redis | None) -> float:
     """Fills with and without the template take turns."""
     plain, tagged = [], []
-    with Connection(_start(lab, body_size).port) as connection:
+    with Connection(_start(lab, body_size, redis).port) as connection:
         for number in range(FILLS):
             plain.append(connection.milliseconds_for(get(f"/books/{number}")))
             tagged.append(connection.milliseconds_for(get(f"/tagged/{number}")))
@@ -36,10 +36,13 @@ def _added_milliseconds(lab: Lab, body_size: int) -> float:
 
 
 def run(lab: Lab) -> None:
-    proxy = _start(lab, lab.options.size())
+    proxy = _start(lab, lab.options.size(), Redis(lab))
     tagged = [get(f"/tagged/{number}") for number in range(URL_COUNT)]
     contenders = {"plain hits": hitting(proxy, Wrk(lab, books())), "hits": hitting(proxy, Wrk(lab, tagged))}
     Race(lab, WORK, contenders).compare("hits", "plain hits", 0.95)
-    small, large = _added_milliseconds(lab, 100_000), _added_milliseconds(lab, 1_000_000)
-    lab.findings.add(WORK, "added to a fill of 100 KB", small, Unit.MILLISECONDS, at_most(1))
-    lab.findings.add(WORK, "added to a fill of 1 MB", large, Unit.MILLISECONDS, at_most(10))
+    for size, name, limit in ((100_000, "100 KB", 1), (1_000_000, "1 MB", 10)):
+        for store, redis in (("tagcache", Redis(lab)), ("embedded", None)):
+            added = _added_milliseconds(lab, size, redis)
+            lab.findings.add(
+                WORK, f"added to a fill of {name}, {store}", added, Unit.MILLISECONDS, at_most(limit)
+            )
