@@ -2,6 +2,7 @@
 
 use futures_util::future::join_all;
 
+use crate::support::process::in_repository;
 use crate::support::proxy::NO_SETTLE;
 use crate::support::{Headers, Origin, Proxy, Redis, eventually, respond};
 
@@ -191,5 +192,22 @@ async fn a_write_spares_its_own_path_only_where_it_names_tags() {
     for (half, problem) in [(exact, "needs invalidates"), (names, "needs exact_writes")] {
         let started = Proxy::launch(&["serve", "--upstream", &origin.url()], &[route, half].concat()).await;
         assert!(started.err().unwrap().contains(problem));
+    }
+}
+
+#[tokio::test]
+async fn the_example_for_an_unmodified_api_caches_for_each_caller_until_any_write() {
+    let origin = Origin::with(&[("cache-control", "max-age=0, private, must-revalidate")]).await;
+    let example = std::fs::read_to_string(in_repository("config/unmodified-api.toml")).unwrap();
+    let proxy = Proxy::start(&origin, &format!("{NO_SETTLE}{example}")).await;
+    let callers = [&[ALICE][..], &[("cookie", "session=b")], &[]];
+    for expected in ["cold", "invalidated"] {
+        for caller in callers {
+            let first = proxy.get_with("/issues", caller).await;
+            let second = proxy.get_with("/issues", caller).await;
+            assert_eq!((first.reason(), second.reason()), (expected, "hit"), "{caller:?}");
+            assert_eq!(first.text(), second.text());
+        }
+        proxy.send("POST", "/logout", &[ALICE]).await;
     }
 }
