@@ -10,10 +10,7 @@ use serde_json::Value;
 use super::fields;
 
 const MAX_DEPTH: usize = 100;
-/// The query parameters by which a request can choose its operation.
-const PARAMETERS: [&str; 2] = ["query", "operationName"];
-
-/// Those by which it can name a stored operation, which cannot be told.
+/// The query parameters by which a request can name a stored operation, which cannot be told.
 const STORED_OPERATION: [&str; 5] = ["documentId", "doc_id", "id", "queryId", "operationId"];
 
 /// Any other field may name a stored operation, which cannot be told.
@@ -31,13 +28,11 @@ struct Call {
 
 /// Whether a GET with this query string certainly runs only a query.
 pub fn url_only_reads(query: Option<&str>) -> bool {
-    let pairs: Vec<_> = form_urlencoded::parse(query.unwrap_or_default().as_bytes()).collect();
-    let [documents, names] = PARAMETERS.map(|wanted| {
-        pairs.iter().filter(|(name, _)| name == wanted).map(|(_, value)| &**value).collect::<Vec<_>>()
-    });
+    let documents = values(query, &["query"]);
+    let names = values(query, &["operationName"]);
     match (&documents[..], &names[..]) {
         ([document], [] | [_]) => {
-            !names_a_stored_operation(query) && selects_a_query(document, names.first().copied())
+            !names_a_stored_operation(query) && selects_a_query(document, names.first().map(String::as_str))
         }
         _ => false,
     }
@@ -45,16 +40,13 @@ pub fn url_only_reads(query: Option<&str>) -> bool {
 
 /// Whether a request with this body certainly runs only queries. Some servers let the URL override the body.
 pub fn body_only_reads(query: Option<&str>, headers: &HeaderMap, body: &[u8]) -> bool {
-    let mut pairs = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
     if headers.contains_key(header::CONTENT_ENCODING)
         || names_a_stored_operation(query)
-        || pairs.any(|(name, _)| name == PARAMETERS[0] || name == "extensions")
+        || !values(query, &["query", "extensions"]).is_empty()
     {
         return false;
     }
-    let name_in_url = form_urlencoded::parse(query.unwrap_or_default().as_bytes())
-        .filter(|(name, _)| name == PARAMETERS[1]);
-    let names_in_url: Vec<_> = name_in_url.map(|(_, value)| value).collect();
+    let names_in_url = values(query, &["operationName"]);
     let reads = |document: &str, name: Option<&str>| {
         selects_a_query(document, name)
             && names_in_url.iter().all(|name| selects_a_query(document, Some(name)))
@@ -74,8 +66,13 @@ pub fn body_only_reads(query: Option<&str>, headers: &HeaderMap, body: &[u8]) ->
 }
 
 fn names_a_stored_operation(query: Option<&str>) -> bool {
-    form_urlencoded::parse(query.unwrap_or_default().as_bytes())
-        .any(|(name, _)| STORED_OPERATION.contains(&&*name))
+    !values(query, &STORED_OPERATION).is_empty()
+}
+
+/// The decoded values of the parameters with these names.
+fn values(query: Option<&str>, names: &[&str]) -> Vec<String> {
+    let pairs = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
+    pairs.filter(|(name, _)| names.contains(&&**name)).map(|(_, value)| value.into_owned()).collect()
 }
 
 fn selects_a_query(document: &str, name: Option<&str>) -> bool {
