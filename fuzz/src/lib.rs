@@ -77,6 +77,7 @@ fn check_bodies(body: &[u8]) {
         schema: None,
         name: "t".into(),
         tags: Template::parse("t:{id}").into_iter().collect(),
+        lookups: Default::default(),
         watched: Watched::AllBut(vec!["seen".into()]),
     }];
     let called = webhook::parse(body, &tables).map(|call| call.tags);

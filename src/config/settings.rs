@@ -209,6 +209,23 @@ pub struct TableSettings {
     pub columns: Option<Vec<String>>,
     #[serde(default)]
     pub ignore_columns: Vec<String>,
+    #[serde(default)]
+    pub lookups: BTreeMap<String, Lookup>,
+}
+
+/// A field of a mapping's tags: `column` of the row in `table` whose `key` is the changed row's `by`.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Lookup {
+    pub by: String,
+    pub table: String,
+    #[serde(default = "usual_key")]
+    pub key: String,
+    pub column: String,
+}
+
+fn usual_key() -> String {
+    "id".into()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]

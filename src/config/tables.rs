@@ -1,6 +1,8 @@
 //! `[[tables]]`: which tags a changed row names.
 
-use super::{Invalid, Settings, TableSettings, validate};
+use std::collections::BTreeMap;
+
+use super::{Invalid, Lookup, Settings, TableSettings, validate};
 use crate::key::{Key, KeyBuilder};
 use crate::template::{Piece, Template};
 
@@ -10,6 +12,8 @@ pub struct Table {
     pub schema: Option<String>,
     pub name: String,
     pub tags: Vec<Template>,
+    /// The fields of its tags that are no columns of its own.
+    pub lookups: BTreeMap<String, Lookup>,
     pub watched: Watched,
 }
 
@@ -41,7 +45,12 @@ impl Table {
         validate::require(&key("tags"), !settings.tags.is_empty(), "cannot be empty")?;
         let tags = templates(&key("tags"), &settings.tags)?;
         let ignored = &settings.ignore_columns;
-        let in_tags = || tags.iter().flat_map(Template::fields).map(str::to_owned);
+        let lookups = settings.lookups.clone();
+        let is_used = |name: &&String| tags.iter().flat_map(Template::fields).any(|field| field == *name);
+        if let Some(name) = lookups.keys().find(|name| !is_used(name)) {
+            return Err(Invalid::new(key("lookups"), format_args!("no tag has the field {{{name}}}")));
+        }
+        let in_tags = || columns_in(&tags, &lookups);
         if let Some(column) = in_tags().find(|column| ignored.contains(column)) {
             return Err(Invalid::new(
                 key("ignore_columns"),
@@ -63,7 +72,11 @@ impl Table {
             }
             None => Watched::AllBut(ignored.clone()),
         };
-        Ok(Self { schema: schema.map(str::to_owned), name: name.to_owned(), tags, watched })
+        Ok(Self { schema: schema.map(str::to_owned), name: name.to_owned(), tags, lookups, watched })
+    }
+
+    pub fn columns_in_tags(&self) -> Vec<String> {
+        columns_in(&self.tags, &self.lookups).collect()
     }
 
     pub fn full_name(&self) -> String {
@@ -88,6 +101,9 @@ impl Table {
         };
         digest.part(kind);
         columns.iter().for_each(|column| _ = digest.part(column));
+        for (name, Lookup { by, table, key, column }) in &self.lookups {
+            digest.part("").part(name).part(by).part(table).part(key).part(column);
+        }
         digest.finish()
     }
 
@@ -95,6 +111,11 @@ impl Table {
     pub fn matches(&self, schema: Option<&str>, name: &str) -> bool {
         self.name == name && self.schema.as_deref().zip(schema).is_none_or(|(ours, theirs)| ours == theirs)
     }
+}
+
+fn columns_in(tags: &[Template], lookups: &BTreeMap<String, Lookup>) -> impl Iterator<Item = String> {
+    let column = |field: &str| lookups.get(field).map_or(field, |lookup| &lookup.by).to_owned();
+    tags.iter().flat_map(Template::fields).map(column)
 }
 
 fn templates(key: &str, sources: &[String]) -> Result<Vec<Template>, Invalid> {

@@ -27,7 +27,7 @@ fn the_settings_page_has_every_key_with_its_default() {
     let mut sections = json!(Settings::default());
     (sections["routes"], sections["tables"]) = (
         json!(RouteSettings::default()),
-        json!({ "name": null, "tags": null, "columns": null, "ignore_columns": null }),
+        json!({ "name": null, "tags": null, "columns": null, "ignore_columns": null, "lookups": null }),
     );
     let mut expected = BTreeMap::new();
     for (section, keys) in sections.as_object().unwrap() {

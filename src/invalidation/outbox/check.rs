@@ -2,7 +2,7 @@
 
 use super::session::{Row, Session};
 use super::sql::triggers::{self, MARK};
-use super::sql::{identifier, literal};
+use super::sql::{expressions, identifier, literal};
 use crate::config::Table;
 use crate::key::Key;
 
@@ -64,7 +64,7 @@ fn gap(table: &Table, row: &Row) -> Option<String> {
 fn serves(mapping: &Table) -> String {
     let has = |text: &str| format!("strpos(p.prosrc, {}) > 0", literal(text));
     let has_tag = |template| {
-        let tag = triggers::expression(template, "changed");
+        let tag = expressions::tag(mapping, template, "changed");
         let places = [format!("[{tag}]"), format!("[{tag}, "), format!(", {tag}, "), format!(", {tag}]")];
         format!("({})", places.map(|place| has(&place)).join(" OR "))
     };

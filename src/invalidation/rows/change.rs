@@ -67,7 +67,7 @@ impl<'a> Operation<'a> {
         };
         for template in &mapping.tags {
             for row in &rows {
-                match template.fill(|column| value(row, column)) {
+                match template.fill(|field| value(mapping, row, field)) {
                     Ok(filled) => tags.add_text(&filled),
                     Err(NoValue::Null) => {}
                     Err(NoValue::Unknown) => return Err(Inexact),
@@ -94,8 +94,9 @@ fn may_have_changed(watched: &Watched, old: &Row<'_>, new: &Row<'_>, unknown: &[
     }
 }
 
-fn value(row: &Row<'_>, column: &str) -> Result<String, NoValue> {
-    let raw = row.get(column).ok_or(NoValue::Unknown)?;
+fn value(mapping: &Table, row: &Row<'_>, field: &str) -> Result<String, NoValue> {
+    // Only a trigger can look in another table.
+    let raw = row.get(field).filter(|_| !mapping.lookups.contains_key(field)).ok_or(NoValue::Unknown)?;
     match raw.get() {
         "null" => Err(NoValue::Null),
         truth @ ("true" | "false") => Ok(truth.to_owned()),

@@ -210,3 +210,54 @@ async fn the_released_triggers_go_on_working_with_advice() {
     assert_eq!(proxy.get("/other").await.reason(), "invalidated");
     assert_eq!(count(&owner, "pg_proc WHERE prosrc ~ 'PERFORM pg_notify'").await, 0);
 }
+
+#[tokio::test]
+async fn a_lookup_names_a_parent_as_urls_do_and_fails_closed() {
+    let mapping = "
+        [[tables]]
+        name = 'reviews'
+        tags = ['reviews:{book}']
+        lookups.book = { by = 'book_id', table = 'books', column = 'slug' }
+    ";
+    let schema = "
+        CREATE TABLE books (id int PRIMARY KEY, slug text UNIQUE, sold int);
+        CREATE TABLE reviews (book_id int, stars int);
+        INSERT INTO books VALUES (1, 'emma'), (2, 'dune');
+        GRANT ALL ON reviews TO app;";
+    let (database, origin) = (Postgres::start().await, Origin::tagged_by_url().await);
+    let (owner, other) = (database.connect("owner").await, database.connect("owner").await);
+    owner.batch_execute(&[schema, &sql_for(mapping, &[]).await].concat()).await.unwrap();
+    let proxy = Proxy::start(&origin, &(draining(&database) + mapping)).await;
+    let urls = ["/reviews:emma", "/reviews:dune", "/other"];
+    let survivors_of = async |client: &tokio_postgres::Client, statement: &str| {
+        proxy.warm(&urls, &[]).await;
+        client.batch_execute(statement).await.unwrap();
+        drained(&owner).await;
+        proxy.hits_among(&urls, &[]).await
+    };
+    let review_emma = "INSERT INTO reviews VALUES (1, 5)";
+    assert_eq!(survivors_of(&owner, review_emma).await, urls[1..]);
+    assert_eq!(survivors_of(&owner, "UPDATE reviews SET book_id = 2").await, urls[2..]);
+    assert_eq!(survivors_of(&owner, "INSERT INTO reviews VALUES (NULL, 1)").await, urls);
+    assert_eq!(survivors_of(&owner, "UPDATE reviews SET stars = 3").await, [urls[0], urls[2]]);
+
+    // A counter that is being raised is in nobody's way, and a rename is not waited for.
+    other.batch_execute("BEGIN; UPDATE books SET sold = 1").await.unwrap();
+    assert_eq!(survivors_of(&owner, review_emma).await, urls[1..]);
+    other.batch_execute("COMMIT; BEGIN; UPDATE books SET slug = 'emma-2' WHERE id = 1").await.unwrap();
+    assert!(survivors_of(&owner, review_emma).await.is_empty());
+    other.batch_execute("ROLLBACK; BEGIN; INSERT INTO reviews VALUES (1, 2)").await.unwrap();
+    assert!(owner.batch_execute("SELECT FROM books WHERE id = 1 FOR UPDATE NOWAIT").await.is_err());
+    other.batch_execute("ROLLBACK").await.unwrap();
+
+    assert!(survivors_of(&owner, "INSERT INTO reviews VALUES (9, 1)").await.is_empty());
+    assert!(survivors_of(&database.connect("app").await, review_emma).await.is_empty());
+    proxy.warm(&urls, &[]).await;
+    proxy
+        .invalidate(r#"{"type": "INSERT", "table": "reviews", "record": {"book_id": 1, "book": "x"}}"#)
+        .await;
+    assert!(proxy.hits_among(&urls, &[]).await.is_empty());
+
+    let misspelt = sql_for(&mapping.replace("'slug'", "'snail'"), &[]).await;
+    assert!(format!("{:?}", owner.batch_execute(&misspelt).await.unwrap_err()).contains("snail"));
+}

@@ -1,5 +1,6 @@
 //! The SQL that installs and removes the outbox and its triggers.
 
+pub(super) mod expressions;
 pub(super) mod triggers;
 
 pub(super) use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
@@ -17,6 +18,11 @@ fn code(body: &str) -> String {
         tag.insert(1, '_');
     }
     format!("{tag}\n{body}\n{tag}")
+}
+
+/// Quotes `table` or `schema.table`.
+fn relation(name: &str) -> String {
+    name.splitn(2, '.').map(identifier).collect::<Vec<_>>().join(".")
 }
 
 pub fn install(schema_name: &str, tables: &[Table]) -> String {

@@ -1,9 +1,9 @@
 //! The triggers of the mapped tables: one function for each table, whatever its number of mappings.
 
-use super::{code, identifier, literal};
+use super::expressions::{has_changed, tags, tags_of_update};
+use super::{code, identifier, literal, relation};
 use crate::config::{Table, Watched};
 use crate::key::Key;
-use crate::template::{Piece, Template};
 
 /// A statement that names more tags than this invalidates everything instead.
 const MAX_TAGS_PER_STATEMENT: usize = 50_000;
@@ -36,13 +36,7 @@ END",
 pub fn install(schema_name: &str, tables: &[Table]) -> String {
     let mut groups: Vec<(String, Vec<&Table>)> = Vec::new();
     for table in tables {
-        let relation = table
-            .schema
-            .iter()
-            .chain([&table.name])
-            .map(|name| identifier(name))
-            .collect::<Vec<_>>()
-            .join(".");
+        let relation = relation(&table.full_name());
         match groups.iter_mut().find(|(known, _)| *known == relation) {
             Some((_, mappings)) => mappings.push(table),
             None => groups.push((relation, vec![table])),
@@ -54,67 +48,20 @@ pub fn install(schema_name: &str, tables: &[Table]) -> String {
         let trigger = format!("tagcache_{:.8}_{index}", Key::of(schema_name).to_string());
         let body = code(&function_body(schema_name, mappings));
         let attach = code(&attach(relation, mappings, &function, &trigger));
+        // A lookup must find the table that was checked, whatever the writer's own search path.
+        let has_lookups = mappings.iter().any(|mapping| !mapping.lookups.is_empty());
+        let search_path = if has_lookups { " SET search_path FROM CURRENT" } else { "" };
         format!(
-            "\nCREATE FUNCTION {function}() RETURNS trigger\nLANGUAGE plpgsql {AS_WRITER} AS {body};\n\nDO {attach};\n"
+            "\nCREATE FUNCTION {function}() RETURNS trigger\nLANGUAGE plpgsql {AS_WRITER}{search_path} AS {body};\n\nDO {attach};\n"
         )
     };
     groups.iter().enumerate().map(install_one).collect()
 }
 
-/// A template as an expression over a row. Values are written as JSON writes them, like a row payload's.
-pub fn expression(template: &Template, row: &str) -> String {
-    let piece = |piece: &Piece| match piece {
-        Piece::Text(text) => literal(text).trim_start().to_owned(),
-        Piece::Field(column) => format!("(to_jsonb({row}.{}) #>> '{{}}')", identifier(column)),
-    };
-    template.pieces().iter().map(piece).collect::<Vec<_>>().join(" || ")
-}
-
-/// The array of the tags that some mappings give for some rows.
-fn tags(mappings: &[&Table], rows: &[&str]) -> String {
-    let templates = || mappings.iter().flat_map(|mapping| &mapping.tags);
-    let expressions = rows.iter().flat_map(|row| templates().map(move |template| expression(template, row)));
-    format!("ARRAY[{}]", expressions.collect::<Vec<_>>().join(", "))
-}
-
-/// Whether an UPDATE changed what a mapping watches. Rows are compared as stored, since not every type has `=`.
-fn has_changed(watched: &Watched, old: &str, new: &str) -> String {
-    let list = |columns: &[String], item: &dyn Fn(&String) -> String| {
-        columns.iter().map(item).collect::<Vec<_>>().join(", ")
-    };
-    let [old_image, new_image] = [old, new].map(|row| match watched {
-        Watched::Only(columns) => {
-            format!("ROW({})", list(columns, &|column| format!("{row}.{}", identifier(column))))
-        }
-        Watched::AllBut(ignored) if ignored.is_empty() => row.to_owned(),
-        Watched::AllBut(ignored) => {
-            // Both rows get the old values of the ignored columns.
-            let values = ignored.iter().map(|column| {
-                format!("jsonb_build_object({}, {old}.{})", literal(column), identifier(column))
-            });
-            format!("jsonb_populate_record({row}, {})", values.collect::<Vec<_>>().join(" || "))
-        }
-    });
-    format!("record_image_ne({old_image}, {new_image}) IS NOT FALSE")
-}
-
-/// The tags of one updated row, as an expression.
-fn tags_of_update(mappings: &[&Table], old: &str, new: &str) -> String {
-    let case = |mapping: &&Table| {
-        format!(
-            "CASE WHEN {} THEN {} END",
-            has_changed(&mapping.watched, old, new),
-            tags(&[mapping], &[old, new])
-        )
-    };
-    mappings.iter().map(case).collect::<Vec<_>>().join("\n                || ")
-}
-
-/// The same as statements. Each expression is set up anew in every transaction, so few are reached.
+/// The tags of one updated row, as statements. Each expression is set up anew in every transaction, so few are reached.
 fn add_tags_of_update(mappings: &[&Table], old: &str, new: &str) -> String {
     let statements = |mapping: &&Table| {
         let add = |row| format!("tagcache_tags := tagcache_tags || {};", tags(&[mapping], &[row]));
-        let in_tags = mapping.tags.iter().flat_map(Template::fields).map(str::to_owned).collect();
         format!(
             "IF {} THEN
                     {}
@@ -124,7 +71,7 @@ fn add_tags_of_update(mappings: &[&Table], old: &str, new: &str) -> String {
                 END IF;",
             has_changed(&mapping.watched, old, new),
             add(new),
-            has_changed(&Watched::Only(in_tags), old, new),
+            has_changed(&Watched::Only(mapping.columns_in_tags()), old, new),
             add(old),
         )
     };
@@ -155,8 +102,7 @@ fn function_body(schema_name: &str, mappings: &[&Table]) -> String {
         ),
     );
     // TRUNCATE shows no rows, so it is exact only where no tag depends on one.
-    let is_constant =
-        mappings.iter().flat_map(|mapping| &mapping.tags).all(|template| template.fields().next().is_none());
+    let is_constant = mappings.iter().all(|mapping| mapping.columns_in_tags().is_empty());
     let truncated = if is_constant { tags(mappings, &["changed"]) } else { "NULL".to_owned() };
     format!(
         "{marks}
@@ -186,7 +132,8 @@ BEGIN
         ELSE
             tagcache_tags := {truncated};
         END IF;
-    EXCEPTION WHEN undefined_column OR datatype_mismatch OR data_exception THEN
+    EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception
+        OR serialization_failure OR deadlock_detected THEN
         RAISE WARNING 'tagcache: %, so everything is invalidated', SQLERRM;
         tagcache_tags := NULL;
     END;
