@@ -8,6 +8,7 @@ use http::StatusCode;
 
 use crate::headers::Headers;
 use crate::key::Key;
+use crate::lifetime::Lifetime;
 use crate::tag::{TagId, TagList};
 use crate::template::Partition;
 use crate::time::Millis;
@@ -16,54 +17,7 @@ use crate::variant::{Address, Variant};
 /// A reading of the logical clock, which moves by one with each invalidation.
 pub type Clock = u64;
 
-/// The moments at which an entry's uses end, in [steady time](crate::time::steady_time).
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Lifetime {
-    /// When the origin made the response, which is where its age counts from.
-    pub born: Millis,
-    pub fresh_until: Millis,
-    pub while_revalidating_until: Millis,
-    pub on_error_until: Millis,
-    pub when_unreachable_until: Millis,
-    /// After this it is not even revalidated.
-    pub keep_until: Millis,
-}
-
-impl Lifetime {
-    /// The seconds of freshness left, rounded up. Negative once it has expired.
-    pub fn seconds_left(&self, now: Millis) -> i64 {
-        match self.fresh_until.checked_sub(now) {
-            Some(left) => left.div_ceil(1000) as i64,
-            None => -((now - self.fresh_until).div_ceil(1000) as i64),
-        }
-    }
-
-    /// Ends every use by `deadline`.
-    pub fn cap(&mut self, deadline: Millis) {
-        self.adjust(|end| end.min(deadline));
-    }
-
-    /// Reconciles the clock of the replica that stored it with this one's and with the store's, which keeps
-    /// it for `kept_for` more. The earliest end holds. `None` if the store's clock was set back.
-    pub fn fit_to(&mut self, kept_for: Millis, now: Millis) -> Option<()> {
-        let ahead = self.keep_until.saturating_sub(now.saturating_add(kept_for));
-        let whole_life = self.keep_until.saturating_sub(self.born);
-        self.adjust(|end| end.saturating_sub(ahead));
-        (kept_for <= whole_life).then_some(())
-    }
-
-    fn adjust(&mut self, change: impl Fn(Millis) -> Millis) {
-        for end in [
-            &mut self.fresh_until,
-            &mut self.while_revalidating_until,
-            &mut self.on_error_until,
-            &mut self.when_unreachable_until,
-            &mut self.keep_until,
-        ] {
-            *end = change(*end);
-        }
-    }
-}
+const NEVER: Millis = Millis::MAX;
 
 /// What the origin said, and for whom and how long it holds.
 #[derive(Clone, Debug, Default)]
@@ -95,13 +49,14 @@ pub struct Derived {
     pub partition: OnceLock<Option<Arc<Partition>>>,
 }
 
-/// Immutable, but for its stamp, which only advances, and what is derived from its body.
+/// Immutable, but for its stamp, which only advances, a soft purge, and what is derived from its body.
 #[derive(Debug)]
 pub struct Entry {
     pub content: Content,
     tags: TagList,
     tag_ids: Box<[TagId]>,
     stamp: AtomicU64,
+    soft_purged_at: AtomicU64,
     derived: OnceLock<Arc<Derived>>,
 }
 
@@ -111,7 +66,14 @@ impl Entry {
         let tags = tags.deduplicated();
         let mut tag_ids = Vec::with_capacity(tags.len());
         tag_ids.extend(tags.iter().map(TagId::of));
-        Self { content, tags, tag_ids: tag_ids.into(), stamp: stamp.into(), derived: OnceLock::new() }
+        Self {
+            content,
+            tags,
+            tag_ids: tag_ids.into(),
+            stamp: stamp.into(),
+            soft_purged_at: NEVER.into(),
+            derived: OnceLock::new(),
+        }
     }
 
     /// Its address among the entries of the URL with this key.
@@ -127,17 +89,34 @@ impl Entry {
         &self.tag_ids
     }
 
-    /// The clock up to which none of its tags is known to have been invalidated.
+    /// The clock up to which it is known not to have been ended. The soft purges up to there are in its lifetime.
     pub fn stamp(&self) -> Clock {
-        self.stamp.load(Ordering::Relaxed)
+        self.stamp.load(Ordering::Acquire)
     }
 
     pub fn advance_stamp(&self, to: Clock) {
-        self.stamp.fetch_max(to, Ordering::Relaxed);
+        self.stamp.fetch_max(to, Ordering::Release);
+    }
+
+    /// The earliest counts.
+    pub fn soft_purge(&self, at: Millis) {
+        self.soft_purged_at.fetch_min(at, Ordering::Relaxed);
+    }
+
+    pub fn is_soft_purged(&self) -> bool {
+        self.soft_purged_at.load(Ordering::Relaxed) != NEVER
+    }
+
+    /// As of its latest check, which may have found a soft purge.
+    pub fn lifetime(&self) -> Lifetime {
+        match self.soft_purged_at.load(Ordering::Relaxed) {
+            NEVER => self.content.lifetime,
+            at => self.content.lifetime.soft_purged(at),
+        }
     }
 
     pub fn is_fresh(&self, now: Millis) -> bool {
-        now < self.content.lifetime.fresh_until
+        now < self.lifetime().fresh_until
     }
 
     pub fn derived(&self) -> &Arc<Derived> {

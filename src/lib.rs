@@ -16,6 +16,7 @@ pub mod entry;
 pub mod headers;
 pub mod invalidation;
 pub mod key;
+pub mod lifetime;
 pub mod origin;
 pub mod path;
 pub mod proxy;

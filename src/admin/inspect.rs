@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::Shared;
 use super::error::ApiError;
 use crate::proxy::{self, Explanation};
-use crate::store::LogRecord;
+use crate::store::{Force, LogRecord};
 use crate::tag::EVERYTHING;
 use crate::time::millis;
 
@@ -62,6 +62,7 @@ pub async fn history(
         json!({
             "time": humantime::format_rfc3339_millis(record.when()).to_string(),
             "source": record.invalidation.source,
+            "soft": record.invalidation.force == Force::Soft,
             "settle_ms": millis(record.invalidation.settle),
             "tag_count": tags.len(),
             "tags": shown,

@@ -5,12 +5,15 @@ mod dashboard;
 mod error;
 mod inspect;
 mod invalidate;
+mod purge;
 mod signature;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::Router;
+use axum::body::Bytes;
+use axum::extract::rejection::BytesRejection;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post};
@@ -36,6 +39,7 @@ pub struct AdminState {
 }
 
 type Shared = State<&'static AdminState>;
+type Payload = Result<Bytes, BytesRejection>;
 
 pub struct Admin {
     router: Router,
@@ -49,14 +53,11 @@ impl Admin {
         let router = Router::new()
             .route("/invalidate", post(invalidate::webhook))
             .route("/bypass", post(invalidate::bypass))
-            .route("/service/{service}/purge", post(invalidate::fastly_keys))
-            .route("/service/{service}/purge/{*key}", post(invalidate::fastly_key))
-            .route("/service/{service}/purge_all", post(invalidate::fastly_all))
-            .route("/purge/{*url}", post(invalidate::fastly_url))
-            .route(
-                "/client/v4/zones/{zone}/purge_cache",
-                post(invalidate::cloudflare).delete(invalidate::cloudflare),
-            )
+            .route("/service/{service}/purge", post(purge::fastly_keys))
+            .route("/service/{service}/purge/{*key}", post(purge::fastly_key))
+            .route("/service/{service}/purge_all", post(purge::fastly_all))
+            .route("/purge/{*url}", post(purge::fastly_url))
+            .route("/client/v4/zones/{zone}/purge_cache", post(purge::cloudflare).delete(purge::cloudflare))
             .route("/status", get(inspect::status))
             .route("/history", get(inspect::history))
             .route("/audit", get(inspect::audit))
@@ -67,7 +68,7 @@ impl Admin {
             .merge(dashboard::routes())
             .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such admin endpoint"))
             .layer(RequestBodyTimeoutLayer::new(limits.client_timeout))
-            .layer(from_fn_with_state(state, invalidate::purge_methods))
+            .layer(from_fn_with_state(state, purge::by_method))
             .layer(from_fn_with_state(state, auth::guard))
             .layer(DefaultBodyLimit::max(MAX_BODY))
             .layer(SetResponseHeaderLayer::overriding(

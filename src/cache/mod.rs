@@ -15,6 +15,7 @@ use crate::coherence::{Coherence, LEDGER_SHARE, SharedTier, Stamp, Validity};
 use crate::config::CacheSettings;
 use crate::entry::{Content, Entry};
 use crate::key::Key;
+use crate::store::Offer;
 use crate::tag::TagList;
 use crate::time::Millis;
 use crate::variant::{Address, Variant, Vary};
@@ -81,7 +82,7 @@ impl Cache {
     /// each with another `Vary`, and they would otherwise replace each other.
     pub fn common_vary(&self, primary: Key, own: Vary, now: Millis) -> Vary {
         let is_live =
-            |first: &Arc<Entry>| first.is_fresh(now) && self.coherence.check(first) == Validity::Valid;
+            |first: &Arc<Entry>| self.coherence.check(first) == Validity::Valid && first.is_fresh(now);
         match self.memory.entry(&primary).filter(is_live) {
             Some(first) => own.joined(&first.content.variant.vary),
             None => own,
@@ -155,10 +156,15 @@ impl Cache {
         let Some(SharedTier { store, at, is_full: false }) = self.coherence.shared_tier() else {
             return false;
         };
+        // Read first, since a check that advances it may also find a soft purge, which the store would not keep.
+        let stamp = entry.stamp();
+        if entry.is_soft_purged() {
+            return false;
+        }
         if entry.content.body.len() > MAX_SHARED_BODY {
             return self.coherence.verify(entry).await;
         }
-        let is_accepted = store.write(at, primary, entry).await.unwrap_or(false);
+        let is_accepted = store.write(at, Offer { primary, entry, stamp }).await.unwrap_or(false);
         if is_accepted {
             entry.advance_stamp(at.cursor);
         }

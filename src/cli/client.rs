@@ -62,20 +62,13 @@ impl AdminClient {
         Ok(reply)
     }
 
-    pub async fn invalidate(
-        &self,
-        tags: &[String],
-        urls: &[String],
-        prefixes: &[String],
-        all: bool,
-    ) -> anyhow::Result<String> {
-        let reply = self
-            .post("/invalidate", json!({ "tags": tags, "urls": urls, "prefixes": prefixes, "all": all }))
-            .await?;
+    pub async fn invalidate(&self, call: Value) -> anyhow::Result<String> {
+        let reply = self.post("/invalidate", call).await?;
         let store =
             reply["store"].as_str().context("the answer names no store; is this the admin listener?")?;
         ensure!(reply["tags"] != 0, "nothing was invalidated, since every argument is empty");
-        Ok(format!("Invalidated on the {store} store.\n"))
+        let done = if reply["soft"] == true { "Soft-purged" } else { "Invalidated" };
+        Ok(format!("{done} on the {store} store.\n"))
     }
 
     pub async fn bypass(&self, enabled: bool) -> anyhow::Result<String> {

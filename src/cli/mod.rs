@@ -8,6 +8,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
+use serde::Serialize;
 
 use self::client::AdminClient;
 use crate::app;
@@ -37,20 +38,9 @@ enum Command {
         flags: ServeFlags,
     },
     /// Invalidate through a running proxy
-    #[command(group(ArgGroup::new("what").required(true).multiple(true).args(["tags", "urls", "prefixes", "all"])))]
     Invalidate {
-        /// Tags to invalidate
-        #[arg(value_name = "TAG")]
-        tags: Vec<String>,
-        /// A path, with any host and query
-        #[arg(long = "url", value_name = "URL")]
-        urls: Vec<String>,
-        /// A path and everything below it
-        #[arg(long = "prefix", value_name = "PREFIX")]
-        prefixes: Vec<String>,
-        /// Everything
-        #[arg(long)]
-        all: bool,
+        #[command(flatten)]
+        call: InvalidateFlags,
         #[command(flatten)]
         admin: AdminFlags,
     },
@@ -89,6 +79,28 @@ enum PgCommand {
         #[arg(long)]
         remove: bool,
     },
+}
+
+// These are also the body of the webhook.
+#[derive(Args, Serialize)]
+#[command(group(ArgGroup::new("what").required(true).multiple(true).args(["tags", "urls", "prefixes", "all"])))]
+struct InvalidateFlags {
+    /// Tags to invalidate
+    #[arg(value_name = "TAG")]
+    tags: Vec<String>,
+    /// A path, with any host and query
+    #[arg(long = "url", value_name = "URL")]
+    urls: Vec<String>,
+    /// A path and everything below it
+    #[arg(long = "prefix", value_name = "PREFIX")]
+    prefixes: Vec<String>,
+    /// Everything
+    #[arg(long)]
+    all: bool,
+    /// Only expire entries, so that stale-while-revalidate and stale-if-error still apply
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    soft: bool,
 }
 
 #[derive(Args)]
@@ -194,9 +206,7 @@ async fn execute(command: Command) -> anyhow::Result<String> {
             }
             Ok(toml::to_string(&config.settings)?)
         }
-        Command::Invalidate { tags, urls, prefixes, all, admin } => {
-            admin.client()?.invalidate(&tags, &urls, &prefixes, all).await
-        }
+        Command::Invalidate { call, admin } => admin.client()?.invalidate(serde_json::to_value(call)?).await,
         Command::Explain { url, headers, admin } => admin.client()?.explain(&url, &headers).await,
         Command::Bypass { state, admin } => admin.client()?.bypass(state == "on").await,
         Command::Pg(PgCommand::Sql { config, remove }) => {

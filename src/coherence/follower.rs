@@ -10,7 +10,6 @@ use super::Coherence;
 use super::replica::Replica;
 use crate::entry::Clock;
 use crate::store::{Invalidation, LogRecord, Position, StoreError, SyncKind, SyncReply};
-use crate::tag::TagList;
 use crate::telemetry::catalogue::{EPOCHS, GAPS, SYNCS};
 use crate::time::Millis;
 
@@ -166,22 +165,17 @@ impl<'a> Follower<'a> {
             if was_running {
                 tracing::warn!("Redis may have lost invalidations, so everything is invalidated");
                 counter!(EPOCHS).increment(1);
-                let invalidation = Invalidation {
-                    tags: TagList::everything(),
-                    settle: coherence.default_settle,
-                    source: "epoch".into(),
-                };
+                let invalidation = Invalidation::of_everything("epoch", coherence.default_settle);
                 let record = LogRecord { clock: reply.epoch, time: reply.now, invalidation };
-                coherence.apply(record, Some(received + coherence.default_settle));
+                coherence.apply(record, Duration::ZERO);
             } else {
                 ledger.skip_to(reply.epoch);
             }
         }
         for record in reply.records {
             skip_to(record.clock.saturating_sub(1));
-            let settle = crate::time::millis(record.invalidation.settle);
-            let settling_until = deadline(record.time.saturating_add(settle)).filter(|_| settle > 0);
-            coherence.apply(record, settling_until);
+            let age = Duration::from_millis(reply.now.saturating_sub(record.time));
+            coherence.apply(record, age);
         }
         if reply.complete {
             skip_to(reply.clock);

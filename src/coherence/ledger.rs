@@ -11,9 +11,13 @@ use tokio::time::Instant;
 
 use crate::entry::{Clock, Entry};
 use crate::tag::{TagId, TagList};
+use crate::time::Millis;
 
 const FILTER_SLOTS: usize = 1 << 15;
 const SHARDS: usize = 64;
+/// Past either of these, older soft purges count as hard.
+const SOFT_TAGS_PER_SHARD: usize = 448;
+const SOFT_PURGES_PER_TAG: usize = 8;
 /// The memory that remembering one more tag takes: two generations of a map that is 7/8 full.
 pub const BYTES_PER_TAG: u64 = 76;
 
@@ -40,12 +44,20 @@ impl Mark {
     }
 }
 
+#[derive(Clone, Copy)]
+struct SoftPurge {
+    clock: Clock,
+    at: Millis,
+}
+
 #[derive(Default)]
 struct Shard {
     recent: HashMap<TagId, Mark>,
     older: HashMap<TagId, Mark>,
     /// The latest of the marks that were dropped, which any tag may have had.
     forgotten: Mark,
+    /// Oldest first.
+    soft: HashMap<TagId, Vec<SoftPurge>>,
 }
 
 impl Shard {
@@ -56,12 +68,29 @@ impl Shard {
     fn set(&mut self, tag: TagId, mark: Mark, generation: usize) {
         let mark = self.get(tag).map_or(mark, |known| known.later(mark));
         if self.recent.len() >= generation && !self.recent.contains_key(&tag) {
-            let Self { recent, older, forgotten } = self;
+            let Self { recent, older, forgotten, .. } = self;
             let dropped = older.drain().filter(|(tag, _)| !recent.contains_key(tag));
             *forgotten = dropped.fold(*forgotten, |latest, (_, mark)| latest.later(mark));
             std::mem::swap(recent, older);
         }
         self.recent.insert(tag, mark);
+    }
+
+    fn add_soft(&mut self, tag: TagId, purge: SoftPurge, generation: usize) {
+        let hardened = |purge: SoftPurge| Mark { clock: purge.clock, settling_until: None };
+        if self.soft.len() >= SOFT_TAGS_PER_SHARD && !self.soft.contains_key(&tag) {
+            for (tag, purges) in std::mem::take(&mut self.soft) {
+                purges.into_iter().for_each(|purge| self.set(tag, hardened(purge), generation));
+            }
+        }
+        let purges = self.soft.entry(tag).or_default();
+        let oldest = (purges.len() >= SOFT_PURGES_PER_TAG).then(|| purges.remove(0));
+        purges.push(purge);
+        oldest.inspect(|oldest| self.set(tag, hardened(*oldest), generation));
+    }
+
+    fn first_soft_purge(&self, tag: TagId, after: Clock) -> Option<Millis> {
+        self.soft.get(&tag)?.iter().find(|purge| purge.clock > after).map(|purge| purge.at)
     }
 }
 
@@ -109,6 +138,18 @@ impl Ledger {
         self.cursor.store(clock, Ordering::Release);
     }
 
+    /// `at` is in steady time.
+    pub fn soft_purge(&self, clock: Clock, tags: &TagList, at: Millis, settling_until: Option<Instant>) {
+        for tag in tags.iter().map(TagId::of) {
+            let mut shard = self.shard(tag).write();
+            shard.add_soft(tag, SoftPurge { clock, at }, self.generation);
+            let clock_so_far = shard.get(tag).unwrap_or(shard.forgotten).clock;
+            shard.set(tag, Mark { clock: clock_so_far, settling_until }, self.generation);
+            self.slot(tag).store(clock, Ordering::Relaxed);
+        }
+        self.cursor.store(clock, Ordering::Release);
+    }
+
     /// Moves to `clock` over invalidations whose tags are not known.
     pub fn skip_to(&self, clock: Clock) {
         self.unexplained_until.store(clock, Ordering::Relaxed);
@@ -123,7 +164,7 @@ impl Ledger {
         }
     }
 
-    /// Judges an entry as of the cursor, and advances its stamp if it is valid.
+    /// Judges an entry as of the cursor, applies its soft purges, and advances its stamp if it is valid.
     pub fn check(&self, entry: &Entry) -> Validity {
         let stamp = entry.stamp();
         let cursor = self.cursor();
@@ -139,6 +180,7 @@ impl Ledger {
                     Some(_) => {}
                     None => known &= shard.forgotten.clock <= stamp,
                 }
+                shard.first_soft_purge(tag, stamp).inspect(|at| entry.soft_purge(*at));
             }
         }
         if !known {

@@ -24,10 +24,10 @@ pub use self::ledger::Validity;
 use self::replica::Replica;
 pub use self::replica::ReplicaStatus;
 use self::source::SourceWatch;
-use crate::config::Settings;
+use crate::config::{MAX_SETTLE, Settings};
 use crate::entry::{Clock, Entry};
-use crate::store::{Invalidation, LogRecord, Position, SharedStore, StoreError, Switch};
-use crate::time::wall_time;
+use crate::store::{Force, Invalidation, LogRecord, Position, SharedStore, StoreError, Switch};
+use crate::time::{millis, steady_time, wall_time};
 
 /// The ledger takes this fraction of `cache.memory`.
 pub const LEDGER_SHARE: u64 = 32;
@@ -140,7 +140,7 @@ impl Coherence {
         is_valid
     }
 
-    /// Whether nothing that was acknowledged before `arrived` has invalidated the entry.
+    /// Whether nothing that was acknowledged before `arrived` has invalidated the entry, even softly.
     pub async fn is_valid_for(&self, entry: &Entry, arrived: Instant) -> bool {
         self.wait_for_sync(arrived).await
             && match self.check(entry) {
@@ -148,6 +148,7 @@ impl Coherence {
                 Validity::Invalidated => false,
                 Validity::Unknown => self.verify(entry).await,
             }
+            && !entry.is_soft_purged()
     }
 
     /// Whether the origin may still have had old data for one of the entry's tags at that moment.
@@ -168,16 +169,30 @@ impl Coherence {
 
     fn invalidate_here(&self, invalidation: Invalidation) {
         let mut history = self.history.lock();
-        let settle = Some(invalidation.settle).filter(|settle| !settle.is_zero());
-        let clock = self.ledger.cursor() + 1;
-        self.ledger.invalidate(clock, &invalidation.tags, settle.map(|settle| Instant::now() + settle));
-        history.push(LogRecord { clock, time: wall_time(), invalidation });
+        let record = LogRecord { clock: self.ledger.cursor() + 1, time: wall_time(), invalidation };
+        self.mark(&record, Duration::ZERO);
+        history.push(record);
     }
 
-    /// Applies a record of the shared log.
-    fn apply(&self, record: LogRecord, settling_until: Option<Instant>) {
-        self.ledger.invalidate(record.clock, &record.invalidation.tags, settling_until);
+    /// Applies a record of the shared log, which was made `age` ago.
+    fn apply(&self, record: LogRecord, age: Duration) {
+        self.mark(&record, age);
         self.history.lock().push(record);
+    }
+
+    fn mark(&self, LogRecord { clock, invalidation, .. }: &LogRecord, age: Duration) {
+        let Invalidation { tags, force, settle, .. } = invalidation;
+        let left = settle.min(&MAX_SETTLE).saturating_sub(age);
+        let settling_until = (!left.is_zero()).then(|| Instant::now() + left);
+        match force {
+            Force::Hard => self.ledger.invalidate(*clock, tags, settling_until),
+            Force::Soft => self.ledger.soft_purge(
+                *clock,
+                tags,
+                steady_time().saturating_sub(millis(age)),
+                settling_until,
+            ),
+        }
     }
 
     /// Recent invalidations across the fleet, newest first.

@@ -58,7 +58,7 @@ impl Queue {
     }
 
     pub fn push(&mut self, invalidation: &Invalidation, waiter: Waiter) {
-        let Invalidation { tags, settle, source } = invalidation;
+        let Invalidation { tags, force, settle, source } = invalidation;
         let overdue = !self.reachable;
         let bytes = tags.as_lines().len();
         let waiter = (!overdue).then_some(waiter);
@@ -67,7 +67,7 @@ impl Queue {
 
         let has_room = |batch: &&mut Batch| {
             let queued = &batch.invalidation;
-            (batch.overdue, queued.settle, &queued.source) == (overdue, *settle, source)
+            (batch.overdue, queued.force, queued.settle, &queued.source) == (overdue, *force, *settle, source)
                 && fits(&queued.tags, tags.len(), bytes)
         };
         if let Some(batch) = self.batches.iter_mut().rev().take(MERGE_DEPTH).find(has_room) {
@@ -75,7 +75,7 @@ impl Queue {
             batch.waiters.extend(waiter);
         } else {
             let batch = |tags, waiters| Batch {
-                invalidation: Invalidation { tags, settle: *settle, source: source.clone() },
+                invalidation: Invalidation { tags, force: *force, settle: *settle, source: source.clone() },
                 waiters,
                 overdue,
             };
@@ -101,7 +101,7 @@ impl Queue {
         let waiters = self.batches.drain(..).flat_map(|batch| batch.waiters).collect();
         self.tags = 0;
         self.bytes = 0;
-        let invalidation = Invalidation { tags: TagList::everything(), settle, source: "overflow".into() };
+        let invalidation = Invalidation::of_everything("overflow", settle);
         self.put_back(Batch { invalidation, waiters, overdue });
     }
 

@@ -16,7 +16,7 @@ use self::outbox::Barrier;
 use crate::coherence::{Coherence, Pending};
 use crate::config::Settings;
 use crate::path::Spellings;
-use crate::store::Invalidation;
+use crate::store::{Force, Invalidation};
 use crate::tag::{self, MAX_TAG_BYTES, TagList};
 use crate::telemetry::catalogue::{INVALIDATION_DURATION, INVALIDATIONS};
 
@@ -48,6 +48,7 @@ impl Source {
 pub struct Call {
     pub source: Source,
     pub tags: TagList,
+    pub force: Force,
     pub settle: Option<Duration>,
     /// The tables that have no mapping, where the sender can be told so.
     pub unmapped: BTreeSet<String>,
@@ -151,6 +152,17 @@ impl Invalidator {
     pub async fn invalidate(
         &self,
         source: Source,
+        tags: TagList,
+        settle: Option<Duration>,
+    ) -> Result<(), Pending> {
+        self.invalidate_with(Force::Hard, source, tags, settle).await
+    }
+
+    /// A soft one returns once no replica serves them as fresh.
+    pub async fn invalidate_with(
+        &self,
+        force: Force,
+        source: Source,
         mut tags: TagList,
         settle: Option<Duration>,
     ) -> Result<(), Pending> {
@@ -165,6 +177,7 @@ impl Invalidator {
         let started = Instant::now();
         let invalidation = Invalidation {
             tags,
+            force,
             settle: settle.unwrap_or(self.default_settle),
             source: source.name().into(),
         };

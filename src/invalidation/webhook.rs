@@ -12,6 +12,7 @@ use super::json::scalar_text;
 use super::rows::{FieldNames, Sender};
 use super::{BadCall, Call, MAX_TAGS_PER_CALL, Named, Source, malformed, rows};
 use crate::config::{MAX_SETTLE, Table};
+use crate::store::Force;
 use crate::tag::TagList;
 
 #[derive(Deserialize)]
@@ -22,6 +23,7 @@ struct Fields<'a> {
     urls: Option<&'a RawValue>,
     prefixes: Option<&'a RawValue>,
     all: Option<&'a RawValue>,
+    soft: Option<&'a RawValue>,
     settle: Option<&'a RawValue>,
 }
 
@@ -74,17 +76,18 @@ pub fn parse(body: &[u8], tables: &[Table]) -> Result<Call, BadCall> {
     each_text("tags", fields.tags, |tags| named.add_tags(tags))?;
     each_text("urls", fields.urls, |url| named.add_url(url))?;
     each_text("prefixes", fields.prefixes, |prefix| named.add_prefix(prefix))?;
-    let tags = match fields.all.map(RawValue::get) {
-        Some("true") => TagList::everything(),
-        Some("false") | None => named.tags,
-        Some(_) => return Err(malformed("all must be true or false")),
-    };
     Ok(Call {
         source: Source::Webhook,
-        tags,
+        tags: if is_set("all", fields.all)? { TagList::everything() } else { named.tags },
+        force: Force::soft_if(is_set("soft", fields.soft)?),
         settle: fields.settle.map(settle).transpose()?,
         unmapped: BTreeSet::new(),
     })
+}
+
+fn is_set(field: &str, value: Option<&RawValue>) -> Result<bool, BadCall> {
+    let truth = value.map_or(Ok(false), |value| value.get().parse());
+    truth.map_err(|_| malformed(format_args!("{field} must be true or false")))
 }
 
 /// Visits each item of a list, or the one value that stands in its place.

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderValue, StatusCode, header};
 use super::directives::{Directives, Governing, MAX_SECONDS};
 use super::fields;
 use super::reason::Reason;
-use crate::entry::Lifetime;
+use crate::lifetime::{Grace, Lifetime};
 use crate::time::Millis;
 
 /// The lifetimes that the settings give.
@@ -82,25 +82,22 @@ pub fn lifetime(
     };
 
     let may_be_stale = !no_cache && !directives.must_revalidate;
-    let stale_for = |time: Millis| if may_be_stale { fresh_until + time } else { fresh_until };
+    let if_allowed = |time: Millis| if may_be_stale { time } else { 0 };
+    let while_revalidating = directives.stale_while_revalidate.unwrap_or(0) * 1000;
     let on_error = directives.stale_if_error.map(|seconds| seconds * 1000);
     // `s-maxage` forbids serving stale unless the origin itself allows it, and so does a lifetime of zero.
     let by_default_when_unreachable =
         if directives.s_maxage.is_none() && fresh_until > now { limits.stale_if_unreachable } else { 0 };
-    let by_route = |time: Option<Millis>| time.map(|time| fresh_until + time);
-    let mut lifetime = Lifetime {
-        born,
-        fresh_until,
-        while_revalidating_until: by_route(limits.stale_while_revalidate)
-            .unwrap_or(stale_for(directives.stale_while_revalidate.unwrap_or(0) * 1000)),
-        on_error_until: by_route(limits.stale_if_error).unwrap_or(stale_for(on_error.unwrap_or(0))),
-        when_unreachable_until: by_route(limits.stale_if_error)
-            .unwrap_or(stale_for(on_error.unwrap_or(by_default_when_unreachable))),
-        keep_until: Millis::MAX,
+    let grace = Grace {
+        while_revalidating: limits.stale_while_revalidate.unwrap_or(if_allowed(while_revalidating)),
+        on_error: limits.stale_if_error.unwrap_or(if_allowed(on_error.unwrap_or(0))),
+        when_unreachable: limits
+            .stale_if_error
+            .unwrap_or(if_allowed(on_error.unwrap_or(by_default_when_unreachable))),
     };
-    if !headers.contains_key(header::ETAG) && !headers.contains_key(header::LAST_MODIFIED) {
-        lifetime.keep_until = lifetime.while_revalidating_until.max(lifetime.when_unreachable_until);
-    }
+    let has_validator = headers.contains_key(header::ETAG) || headers.contains_key(header::LAST_MODIFIED);
+    let keep_until = if has_validator { Millis::MAX } else { fresh_until + grace.longest() };
+    let mut lifetime = Lifetime { born, fresh_until, keep_until, grace };
     lifetime.cap(now + limits.max_ttl);
     match lifetime.keep_until > now {
         true => Ok(lifetime),

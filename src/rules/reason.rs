@@ -71,6 +71,7 @@ reasons! {
     Expired Miss "expired" "The stored entry has expired." "";
     Revalidated Miss "revalidated" "The stored entry had expired, and the origin confirmed it." "";
     Invalidated Miss "invalidated" "The stored entry was invalidated." "";
+    SoftPurged Miss "soft-purged" "A soft purge expired the stored entry." "";
     Unverified Miss "unverified" "Invalidations were missed or forgotten, so the stored entry could not be trusted." "";
     ClientAsked Miss "client-no-cache" "The client asked for a newer response." "";
 
@@ -153,9 +154,12 @@ impl Reason {
     pub fn forward_cause(self) -> &'static str {
         match self {
             Self::Variant => "vary-miss",
-            Self::Expired | Self::StaleOnError | Self::Revalidated | Self::Invalidated | Self::Unverified => {
-                "stale"
-            }
+            Self::Expired
+            | Self::SoftPurged
+            | Self::StaleOnError
+            | Self::Revalidated
+            | Self::Invalidated
+            | Self::Unverified => "stale",
             Self::ClientAsked | Self::RequestNoStore | Self::RequestBody | Self::Precondition => "request",
             Self::Method | Self::Acknowledged | Self::Pending | Self::Refused => "method",
             Self::Upgrade

@@ -9,7 +9,8 @@ use super::freshness::{self, Limits, Timing};
 use super::reason::{Cause, Reason};
 use super::response::ResponseRules;
 use super::{encoding, fields, vary};
-use crate::entry::{Content, Lifetime};
+use crate::entry::Content;
+use crate::lifetime::{Grace, Lifetime};
 use crate::variant::Vary;
 
 /// Whose entries a request reads and writes.
@@ -106,9 +107,7 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Cause>
     }
     if scope == Scope::Identity {
         // Access is never granted on a stale answer.
-        lifetime.while_revalidating_until = 0;
-        lifetime.on_error_until = 0;
-        lifetime.when_unreachable_until = 0;
+        lifetime.grace = Grace::default();
     }
     // An origin that did not mean its response for a shared cache had no cause to send a complete `Vary`.
     let is_overridden =

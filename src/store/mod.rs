@@ -21,11 +21,32 @@ pub struct Position {
     pub cursor: Clock,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Force {
+    /// Ends entries.
+    Hard,
+    /// Expires them. Only the log tells it from a hard one, so whoever misses its record takes it for that.
+    Soft,
+}
+
+impl Force {
+    pub fn soft_if(is_soft: bool) -> Self {
+        if is_soft { Self::Soft } else { Self::Hard }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Invalidation {
     pub tags: TagList,
+    pub force: Force,
     pub settle: Duration,
     pub source: String,
+}
+
+impl Invalidation {
+    pub fn of_everything(source: &str, settle: Duration) -> Self {
+        Self { tags: TagList::everything(), force: Force::Hard, settle, source: source.into() }
+    }
 }
 
 /// An invalidation as the log holds it.
@@ -89,6 +110,13 @@ pub struct Member {
     pub this: bool,
 }
 
+/// An entry to store, of which nothing up to `stamp` has named a tag.
+pub struct Offer<'a> {
+    pub primary: Key,
+    pub entry: &'a Entry,
+    pub stamp: Clock,
+}
+
 /// What a replica says about the Postgres outbox.
 #[derive(Clone, Copy, Debug)]
 pub struct DrainReport {
@@ -136,7 +164,7 @@ pub trait SharedStore: Send + Sync {
     fn read(&self, at: Position, address: Address) -> Reply<'_, Option<Arc<Entry>>>;
 
     /// Stores an entry, or returns false if one of its tags may have been invalidated since its stamp.
-    fn write<'a>(&'a self, at: Position, primary: Key, entry: &'a Entry) -> Reply<'a, bool>;
+    fn write<'a>(&'a self, at: Position, offer: Offer<'a>) -> Reply<'a, bool>;
 
     /// Checks and re-arms an entry's tags as `write` does, without storing it.
     fn verify<'a>(&'a self, at: Position, entry: &'a Entry) -> Reply<'a, bool>;

@@ -10,11 +10,12 @@ use http::{HeaderMap, StatusCode};
 use tagcache::cache::{Cache, Insertion};
 use tagcache::coherence::{Coherence, Stamp, Validity};
 use tagcache::config::{Secret, Settings};
-use tagcache::entry::{Content, Entry, Lifetime};
+use tagcache::entry::{Content, Entry};
 use tagcache::headers::Headers;
 use tagcache::key::Key;
+use tagcache::lifetime::Lifetime;
 use tagcache::store::redis::RedisStore;
-use tagcache::store::{Invalidation, Position, SharedStore, SyncKind};
+use tagcache::store::{Force, Invalidation, Offer, Position, SharedStore, SyncKind};
 use tagcache::tag::{EVERYTHING, TagList};
 use tagcache::time::steady_time;
 use tagcache::variant::Address;
@@ -93,7 +94,7 @@ impl<'a> Store<'a> {
         // Whatever the replica decided, the script must refuse by itself.
         if let Some(redis) = self.redis.filter(|_| !stored) {
             let store = shared(redis).await;
-            assert!(!store.write(position(&store).await, Key::of(key), &entry).await.unwrap());
+            assert!(!store.write(position(&store).await, offer(key, &entry)).await.unwrap());
         }
         stored
     }
@@ -124,7 +125,12 @@ impl<'a> Store<'a> {
 
     async fn invalidate(&self, tags: TagList) {
         self.coherence
-            .invalidate(Invalidation { tags, settle: Duration::ZERO, source: "test".into() })
+            .invalidate(Invalidation {
+                tags,
+                force: Force::Hard,
+                settle: Duration::ZERO,
+                source: "test".into(),
+            })
             .await
             .unwrap();
     }
@@ -158,6 +164,10 @@ impl<'a> Store<'a> {
         let reopened = Self::open(self.redis).await;
         if self.redis.is_some() { self } else { reopened }
     }
+}
+
+fn offer<'a>(key: &str, entry: &'a Entry) -> Offer<'a> {
+    Offer { primary: Key::of(key), entry, stamp: entry.stamp() }
 }
 
 async fn position(store: &RedisStore) -> Position {
@@ -346,8 +356,8 @@ mod redis_keys {
             "HSET KEY tags {}",
             "HSET KEY tags [1]",
             "HSET KEY tags [",
-            "HSET KEY value \u{2}junk",
-            "HSET KEY value \u{3}",
+            "HSET KEY value \u{3}junk",
+            "HSET KEY value \u{4}",
             "HDEL KEY value",
             "HSET KEY epoch 1",
             "SET KEY string",
@@ -374,7 +384,7 @@ mod redis_keys {
                 redis.run("INCR tagcache:c").await;
             }
             let entry = Entry::new(content(b"", MINUTE), &tag_list(&[tag]), at.cursor);
-            assert_eq!(shared.write(at, Key::of(tag), &entry).await.unwrap(), !outside_bump);
+            assert_eq!(shared.write(at, offer(tag, &entry)).await.unwrap(), !outside_bump);
             assert!(redis.call::<bool>(&["EXISTS", &format!("tagcache:t:{tag}")]).await);
         }
     }

@@ -3,9 +3,10 @@
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
-use tagcache::entry::{Content, Lifetime};
+use tagcache::entry::Content;
 use tagcache::headers::Headers;
 use tagcache::key::Key;
+use tagcache::lifetime::{Grace, Lifetime};
 use tagcache::store::redis::codec;
 use tagcache::variant::{Variant, Vary};
 
@@ -70,7 +71,7 @@ async fn a_variant_is_selected_by_this_digest() {
 
 #[test]
 fn an_entry_is_these_bytes() {
-    let golden: &[u8] = b"\x02\x94\x03\x01\x04etag\x03\"1\"\x01\x06accept\x01\
+    let golden: &[u8] = b"\x03\x94\x03\x01\x04etag\x03\"1\"\x01\x06accept\x01\
         \x01ssssssssssssssssssssssssssssssss\x01\x06accept\x09\x00\x01\x00\x01\x02\x03\x04\x05\x06\x04gone";
     let headers = HeaderMap::from_iter([(http::header::ETAG, "\"1\"".parse().unwrap())]);
     let content = Content {
@@ -89,10 +90,8 @@ fn an_entry_is_these_bytes() {
         lifetime: Lifetime {
             born: 1,
             fresh_until: 2,
-            while_revalidating_until: 3,
-            on_error_until: 4,
-            when_unreachable_until: 5,
-            keep_until: 6,
+            keep_until: 3,
+            grace: Grace { while_revalidating: 4, on_error: 5, when_unreachable: 6 },
         },
     };
     assert_eq!(codec::encode(&content).unwrap(), golden);

@@ -2,9 +2,10 @@
 
 use http::{HeaderMap, HeaderName, Method, Uri};
 
-use super::{lines, non_empty};
+use super::{fastly_force, lines, non_empty};
 use crate::invalidation::{BadCall, Named, malformed};
 use crate::rules::secrets;
+use crate::store::Force;
 use crate::tag::TagList;
 
 /// These hold lists of tags, as do the headers in `cache.tag_headers`.
@@ -83,6 +84,20 @@ pub fn is_purge(method: &Method) -> bool {
     matches!(method.as_str(), "PURGE" | "PURGEKEYS" | "PURGETAGS" | "BAN")
 }
 
+fn is_list(name: &HeaderName, tag_headers: &[HeaderName]) -> bool {
+    LIST_HEADERS.contains(&name.as_str()) || tag_headers.contains(name)
+}
+
+fn is_pattern(name: &HeaderName) -> bool {
+    PATTERNS.iter().any(|pattern| name == pattern.header)
+}
+
+/// `xkey-softpurge` is soft only alone, since what another header names may be meant to end.
+pub fn force_by_method(headers: &HeaderMap, tag_headers: &[HeaderName]) -> Force {
+    let naming = headers.keys().filter(|name| is_list(name, tag_headers) || is_pattern(name));
+    if naming.eq(["xkey-softpurge"]) { Force::Soft } else { fastly_force(headers) }
+}
+
 /// Reads a request whose method [`is_purge`]. `tag_headers` are those in which responses have their tags.
 pub fn by_method(
     method: &Method,
@@ -90,8 +105,7 @@ pub fn by_method(
     headers: &HeaderMap,
     tag_headers: &[HeaderName],
 ) -> Result<TagList, BadCall> {
-    let is_list = |name: &HeaderName| LIST_HEADERS.contains(&name.as_str()) || tag_headers.contains(name);
-    let is_pattern = |name: &HeaderName| PATTERNS.iter().any(|pattern| name == pattern.header);
+    let is_list = |name: &HeaderName| is_list(name, tag_headers);
     if let Some(name) = headers.keys().find(|name| selects(name) && !is_list(name) && !is_pattern(name)) {
         return Err(malformed(format_args!(
             "{name} is not understood; if it lists tags, add it to cache.tag_headers"

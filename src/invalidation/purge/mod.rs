@@ -2,12 +2,15 @@
 
 mod methods;
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderValue};
 use serde::Deserialize;
 
-pub use self::methods::{by_method, is_purge};
+pub use self::methods::{by_method, force_by_method, is_purge};
 use super::{BadCall, Named, malformed};
+use crate::store::Force;
 use crate::tag::TagList;
+
+pub const FASTLY_SOFT: &str = "fastly-soft-purge";
 
 fn lines<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = Result<&'a str, BadCall>> {
     let not_text = move |_| malformed(format_args!("{name} is not UTF-8"));
@@ -18,6 +21,11 @@ fn non_empty(named: Named, hint: &str) -> Result<TagList, BadCall> {
     Some(named.tags)
         .filter(|tags| !tags.is_empty())
         .ok_or_else(|| malformed(format_args!("nothing to purge; {hint}")))
+}
+
+pub fn fastly_force(headers: &HeaderMap) -> Force {
+    let is_yes = |value: &HeaderValue| value == "1" || value.as_bytes().eq_ignore_ascii_case(b"true");
+    Force::soft_if(headers.get(FASTLY_SOFT).is_some_and(is_yes))
 }
 
 /// Fastly's purge of the key in the URL, or else of those in the body and in `Surrogate-Key`.

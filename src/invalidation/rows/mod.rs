@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 use self::change::{Change, Operation, Row};
 use super::{BadCall, Call, MAX_TAGS_PER_CALL, Source, malformed};
 use crate::config::Table;
+use crate::store::Force;
 use crate::tag::TagList;
 use crate::telemetry::catalogue::{SKIPPED_EVENTS, UNMAPPED_ROWS};
 
@@ -151,6 +152,7 @@ pub fn parse(payloads: Vec<&RawValue>, tables: &[Table]) -> Result<Call, BadCall
     Ok(Call {
         source: Source::RowChange,
         tags: tags.unwrap_or_else(TagList::everything),
+        force: Force::Hard,
         settle: None,
         unmapped,
     })

@@ -29,8 +29,9 @@ pub async fn fetch(read: &Read, mode: Mode, expired: Option<Arc<Entry>>) -> Resu
     if mode == Mode::HitForMiss {
         return ask(read, Phrasing::Storable).await;
     }
-    // On a POST, a validator is a precondition.
-    if let Some(entry) = expired.filter(|_| read.exchange.method != Method::POST)
+    // On a POST, a validator is a precondition. And it can miss the change that a purge was about.
+    if let Some(entry) =
+        expired.filter(|entry| read.exchange.method != Method::POST && !entry.is_soft_purged())
         && let Some(revalidated) = off_hit_path(revalidate(read, entry)).await?
     {
         return Ok(revalidated);

@@ -81,7 +81,7 @@ impl Explanation {
 
     pub(super) fn describe_entry(&mut self, entry: &Entry, tier: &str) {
         let now = steady_time();
-        let lifetime = &entry.content.lifetime;
+        let lifetime = entry.lifetime();
         self.cached = true;
         self.tier = Some(tier.to_owned());
         self.age = Some(now.saturating_sub(lifetime.born) / 1000);

@@ -112,7 +112,8 @@ async fn passes_waiter_check(read: &Read, entry: &Arc<Entry>, as_of: Instant) ->
     if arrived < as_of {
         return true;
     }
-    let is_fresh = matches!(read.plan(Stored::Valid(entry.clone())), Plan::Serve(_));
     let coherence = read.proxy.coherence;
-    is_fresh && coherence.source.holds_for(arrived) && coherence.is_valid_for(entry, arrived).await
+    coherence.source.holds_for(arrived)
+        && coherence.is_valid_for(entry, arrived).await
+        && matches!(read.plan(Stored::Valid(entry.clone())), Plan::Serve(_))
 }

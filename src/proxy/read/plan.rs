@@ -37,7 +37,7 @@ pub enum Miss {
     /// The entry is valid, and may be revalidated or, where its lifetime allows, served stale.
     Expired(Arc<Entry>),
     /// The entry has expired past any use.
-    Lapsed,
+    Lapsed(Arc<Entry>),
     /// The client asked for a newer response than this.
     TooOldForClient(Arc<Entry>),
     StoreDown,
@@ -65,15 +65,15 @@ pub struct Demands<'a> {
 pub fn plan(stored: Stored, demands: &Demands<'_>, now: Millis) -> Plan {
     let miss = match stored {
         Stored::Valid(entry) => {
-            let lifetime = &entry.content.lifetime;
-            if demands.is_heeded && !freshness::satisfies(lifetime, demands.headers, now) {
+            let lifetime = entry.lifetime();
+            if demands.is_heeded && !freshness::satisfies(&lifetime, demands.headers, now) {
                 Miss::TooOldForClient(entry)
             } else if now < lifetime.fresh_until {
                 return Plan::Serve(entry);
             } else if now < lifetime.keep_until {
                 Miss::Expired(entry)
             } else {
-                Miss::Lapsed
+                Miss::Lapsed(entry)
             }
         }
         Stored::Nothing => Miss::Absent,
@@ -84,7 +84,9 @@ pub fn plan(stored: Stored, demands: &Demands<'_>, now: Millis) -> Plan {
     };
     let asked = Directives::cache_control(demands.headers);
     let action = match &miss {
-        Miss::Expired(entry) if now < entry.content.lifetime.while_revalidating_until => {
+        Miss::Expired(entry)
+            if entry.lifetime().allows(entry.content.lifetime.grace.while_revalidating, now) =>
+        {
             Action::ServeStale(entry.clone())
         }
         _ if asked.only_if_cached => Action::AskStoreOnly,
@@ -107,7 +109,8 @@ impl Miss {
             Self::Absent => Reason::Cold,
             Self::Invalidated => Reason::Invalidated,
             Self::Unverified(_) => Reason::Unverified,
-            Self::Expired(_) | Self::Lapsed => Reason::Expired,
+            Self::Expired(entry) | Self::Lapsed(entry) if entry.is_soft_purged() => Reason::SoftPurged,
+            Self::Expired(_) | Self::Lapsed(_) => Reason::Expired,
             Self::TooOldForClient(_) => Reason::ClientAsked,
             Self::StoreDown => Reason::StoreDown,
             Self::OutboxLagging(_) => Reason::OutboxLagging,
@@ -119,17 +122,18 @@ impl Miss {
         match self {
             Self::Unverified(entry) | Self::Expired(entry) | Self::TooOldForClient(entry) => Some(entry),
             Self::OutboxLagging(entry) => entry.as_ref(),
-            Self::Absent | Self::Invalidated | Self::Lapsed | Self::StoreDown => None,
+            Self::Absent | Self::Invalidated | Self::Lapsed(_) | Self::StoreDown => None,
         }
     }
 
     /// The entry that may be served in place of the origin's failure.
     pub fn cover(self, outage: Outage, now: Millis) -> Option<Arc<Entry>> {
         let (Self::Expired(entry) | Self::OutboxLagging(Some(entry))) = self else { return None };
-        let until = match outage {
-            Outage::Unreachable => entry.content.lifetime.when_unreachable_until,
-            Outage::Error => entry.content.lifetime.on_error_until,
+        let lifetime = entry.lifetime();
+        let grace = match outage {
+            Outage::Unreachable => lifetime.grace.when_unreachable,
+            Outage::Error => lifetime.grace.on_error,
         };
-        (now < until).then_some(entry)
+        lifetime.allows(grace, now).then_some(entry)
     }
 }

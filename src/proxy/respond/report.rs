@@ -32,7 +32,7 @@ pub fn cache_status(answer: &Answer, now: Millis) -> HeaderValue {
     if let (Payload::Entry { entry, .. }, Outcome::Hit | Outcome::Stale) = (&answer.payload, reason.outcome())
     {
         text.push_str("; ttl=");
-        text.push_str(itoa::Buffer::new().format(entry.content.lifetime.seconds_left(now)));
+        text.push_str(itoa::Buffer::new().format(entry.lifetime().seconds_left(now)));
     }
     if reason != Reason::Fresh {
         text.push_str("; detail=");

@@ -6,12 +6,13 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
 
-use crate::entry::{Content, Lifetime};
+use crate::entry::Content;
 use crate::headers::Headers;
+use crate::lifetime::{Grace, Lifetime};
 use crate::variant::{Variant, Vary};
 
-/// Version 1 was stored under rules that shared too much, so it is not read.
-const FORMAT_VERSION: u8 = 2;
+/// Earlier versions are not read: 1 was stored under rules that shared too much, and 2 was never released.
+const FORMAT_VERSION: u8 = 3;
 /// Room for a usual head.
 const HEAD_BYTES: usize = 512;
 
@@ -37,15 +38,15 @@ struct StoredVariant<'a> {
     is_personal: bool,
 }
 
-/// Milliseconds since 1970.
+/// Three moments and three graces, in milliseconds.
 #[derive(Deserialize, Serialize)]
 struct StoredLifetime {
     born: u64,
     fresh_until: u64,
-    while_revalidating_until: u64,
-    on_error_until: u64,
-    when_unreachable_until: u64,
     keep_until: u64,
+    while_revalidating: u64,
+    on_error: u64,
+    when_unreachable: u64,
 }
 
 pub fn encode(content: &Content) -> Option<Vec<u8>> {
@@ -109,24 +110,18 @@ impl<'a> StoredVariant<'a> {
 
 impl StoredLifetime {
     fn new(lifetime: &Lifetime) -> Self {
-        Self {
-            born: lifetime.born,
-            fresh_until: lifetime.fresh_until,
-            while_revalidating_until: lifetime.while_revalidating_until,
-            on_error_until: lifetime.on_error_until,
-            when_unreachable_until: lifetime.when_unreachable_until,
-            keep_until: lifetime.keep_until,
-        }
+        let Lifetime { born, fresh_until, keep_until, grace } = *lifetime;
+        let Grace { while_revalidating, on_error, when_unreachable } = grace;
+        Self { born, fresh_until, keep_until, while_revalidating, on_error, when_unreachable }
     }
 
     fn parse(self) -> Lifetime {
+        let Self { born, fresh_until, keep_until, while_revalidating, on_error, when_unreachable } = self;
         Lifetime {
-            born: self.born,
-            fresh_until: self.fresh_until,
-            while_revalidating_until: self.while_revalidating_until,
-            on_error_until: self.on_error_until,
-            when_unreachable_until: self.when_unreachable_until,
-            keep_until: self.keep_until,
+            born,
+            fresh_until,
+            keep_until,
+            grace: Grace { while_revalidating, on_error, when_unreachable },
         }
     }
 }

@@ -46,7 +46,7 @@ elseif logged > 0 and redis.call('EXISTS', LOG) == 0 then
   lose_log(0)
 end
 
--- A record's fields are: tags, time, settle, source.
+-- A record's fields are: tags, time, settle, source, and soft, which 0.1.0 neither writes nor reads.
 local function trim(bytes)
   while bytes > LOG_BYTES do
     local oldest = redis.call('XRANGE', LOG, '-', '+', 'COUNT', 1)[1]
@@ -60,7 +60,7 @@ local function trim(bytes)
 end
 
 -- Invalidates the tags in keys[first..], which lines names again.
-local function append(keys, first, lines, settle, source)
+local function append(keys, first, lines, settle, source, soft)
   clock = clock + 1
   local version = text(clock)
   redis.call('SET', CLOCK, version)
@@ -68,7 +68,8 @@ local function append(keys, first, lines, settle, source)
   for index = first, #keys do redis.call('SET', keys[index], version, 'XX', 'PX', max_ttl) end
   local totals = redis.call('HMGET', STATE, 'bytes', 'until')
   local bytes = trim(whole(totals[1]) or 0) + #lines + RECORD_OVERHEAD
-  redis.call('XADD', LOG, version .. '-0', 'tags', lines, 'time', text(now), 'settle', text(settle), 'source', source)
+  redis.call('XADD', LOG, version .. '-0', 'tags', lines, 'time', text(now), 'settle', text(settle), 'source', source,
+    'soft', soft)
   redis.call('HSET', STATE, 'logged', version, 'bytes', text(bytes), 'lost_until', text(lost_until),
     'until', text(math.max(whole(totals[2]) or 0, now + settle)))
 end

@@ -16,8 +16,8 @@ use http::HeaderName;
 use self::link::Link;
 use self::script::{BYPASS, DRAIN, INVALIDATE, PROBE, READ, SYNC, WRITE};
 use super::{
-    DrainReport, DrainState, Invalidation, Position, Reply, SharedStore, StoreError, Switch, SyncKind,
-    SyncReply,
+    DrainReport, DrainState, Force, Invalidation, Offer, Position, Reply, SharedStore, StoreError, Switch,
+    SyncKind, SyncReply,
 };
 use crate::config::{Secret, Settings};
 use crate::entry::{Clock, Entry};
@@ -94,6 +94,7 @@ impl RedisStore {
         at: Position,
         entry_keys: &[String],
         entry: &Entry,
+        stamp: Clock,
         ttl: Millis,
         value: &[u8],
     ) -> Result<bool, StoreError> {
@@ -101,8 +102,7 @@ impl RedisStore {
         let json = serde_json::Value::from_iter(tags.iter()).to_string();
         let keys = (&self.core_keys, entry_keys, self.tag_keys(tags));
         let variant = &entry.content.variant;
-        let own =
-            (entry.stamp(), json, ttl, value, selection_field(variant.selection), vary_field(&variant.vary));
+        let own = (stamp, json, ttl, value, selection_field(variant.selection), vary_field(&variant.vary));
         let call = |detection| WRITE.call(5 + tags.len(), keys, (self.caller(at, detection), own));
         self.link.data(&WRITE, call).await
     }
@@ -137,10 +137,10 @@ impl SharedStore for RedisStore {
     }
 
     fn invalidate<'a>(&'a self, at: Position, invalidation: &'a Invalidation) -> Reply<'a, Duration> {
-        let Invalidation { tags, settle, source } = invalidation;
+        let Invalidation { tags, force, settle, source } = invalidation;
         let call = move |detection| {
             let keys = (&self.core_keys, &self.log_keys, self.tag_keys(tags));
-            let own = (tags.as_lines(), millis(*settle), source);
+            let own = (tags.as_lines(), millis(*settle), source, *force == Force::Soft);
             INVALIDATE.call(5 + tags.len(), keys, (self.caller(at, detection), self.default_settle, own))
         };
         async move { self.link.control(&INVALIDATE, call).await.map(Duration::from_micros) }.boxed()
@@ -163,12 +163,12 @@ impl SharedStore for RedisStore {
         .boxed()
     }
 
-    fn write<'a>(&'a self, at: Position, primary: Key, entry: &'a Entry) -> Reply<'a, bool> {
+    fn write<'a>(&'a self, at: Position, Offer { primary, entry, stamp }: Offer<'a>) -> Reply<'a, bool> {
         async move {
             let ttl = entry.content.lifetime.keep_until.saturating_sub(steady_time());
             let keys = self.entry_keys(entry.address(primary));
             match codec::encode(&entry.content) {
-                Some(value) if ttl > 0 => self.put(at, &keys, entry, ttl, &value).await,
+                Some(value) if ttl > 0 => self.put(at, &keys, entry, stamp, ttl, &value).await,
                 _ => Ok(false),
             }
         }
@@ -177,7 +177,7 @@ impl SharedStore for RedisStore {
 
     fn verify<'a>(&'a self, at: Position, entry: &'a Entry) -> Reply<'a, bool> {
         // With no value the entry's keys are not touched, so two that always exist stand in for them.
-        self.put(at, &self.core_keys[..2], entry, self.max_ttl, b"").boxed()
+        self.put(at, &self.core_keys[..2], entry, entry.stamp(), self.max_ttl, b"").boxed()
     }
 
     fn remove(&self, address: Address) -> Reply<'_, ()> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use redis::{FromRedisValue, ParsingError, Value};
 
-use crate::store::{Fleet, Invalidation, LogRecord, Member, SyncReply};
+use crate::store::{Fleet, Force, Invalidation, LogRecord, Member, SyncReply};
 
 /// The items of an array, read in their order.
 struct Fields(std::vec::IntoIter<Value>);
@@ -52,7 +52,8 @@ fn log_record(mut fields: Fields) -> Result<LogRecord, ParsingError> {
     let time = fields.next()?;
     let settle = Duration::from_millis(fields.next()?);
     let source = fields.next()?;
-    Ok(LogRecord { clock, time, invalidation: Invalidation { tags, settle, source } })
+    let force = Force::soft_if(fields.next()?);
+    Ok(LogRecord { clock, time, invalidation: Invalidation { tags, force, settle, source } })
 }
 
 fn member(mut fields: Fields, own_id: &str) -> Result<Member, ParsingError> {

@@ -23,7 +23,7 @@ if heartbeat or not trusted or not largest or redis.call('HEXISTS', REGISTRY, id
   end
   redis.call('HSET', STATE, 'window', text(largest))
   -- A silent replica may have taken invalidations with it.
-  if struck_off then append({ EVERYTHING }, 1, ARGV[10], default_settle, 'strike-off') end
+  if struck_off then append({ EVERYTHING }, 1, ARGV[10], default_settle, 'strike-off', 0) end
 
   if detection == 'info' then
     local memory = redis.call('INFO', 'memory')
@@ -45,7 +45,7 @@ while after < clock do
     local fields = record[2]
     after = tonumber(string.sub(record[1], 1, -3))
     bytes = bytes + #fields[2]
-    records[#records + 1] = { after, fields[2], fields[4], fields[6], fields[8] }
+    records[#records + 1] = { after, fields[2], fields[4], fields[6], fields[8], fields[10] == '1' and 1 or 0 }
   end
   if #page < PAGE then break end
 end

@@ -8,10 +8,9 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tagcache::entry::{Clock, Entry};
-use tagcache::key::Key;
 use tagcache::store::{
-    DrainReport, DrainState, Invalidation, LogRecord, Position, Reply, SharedStore, StoreError, Switch,
-    SyncKind, SyncReply,
+    DrainReport, DrainState, Invalidation, LogRecord, Offer, Position, Reply, SharedStore, StoreError,
+    Switch, SyncKind, SyncReply,
 };
 use tagcache::tag::EVERYTHING;
 use tagcache::variant::Address;
@@ -185,9 +184,8 @@ impl SharedStore for Model {
         })
     }
 
-    fn write<'a>(&'a self, at: Position, key: Key, entry: &'a Entry) -> Reply<'a, bool> {
-        let entry = copy(entry, entry.stamp());
-        let stamp = entry.stamp();
+    fn write<'a>(&'a self, at: Position, Offer { primary: key, entry, stamp }: Offer<'a>) -> Reply<'a, bool> {
+        let entry = copy(entry, stamp);
         self.call(move |server| {
             let accepted = server.accepts(at, &entry, stamp);
             server.data.entries.extend(accepted.then_some((key.into(), (server.data.clock, entry))));
