@@ -5,6 +5,8 @@
 use std::hash::BuildHasher;
 use std::sync::LazyLock;
 
+use siphasher::sip::SipHasher13;
+
 use crate::key::Key;
 use crate::path::{CanonicalPath, MAX_DEPTH, Spellings};
 
@@ -28,6 +30,16 @@ impl TagId {
     pub fn of(tag: &str) -> Self {
         static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
         Self(HASHER.hash_one(tag))
+    }
+}
+
+/// A tag's hash on every replica. Redis stores it, and it only says which tags are settling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FleetTagId(pub u64);
+
+impl FleetTagId {
+    pub fn of(tag: &str) -> Self {
+        Self(SipHasher13::new().hash(tag.as_bytes()))
     }
 }
 

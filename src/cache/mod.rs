@@ -11,13 +11,13 @@ use tokio::time::Instant;
 use self::budget::Budget;
 use self::memory::Memory;
 pub use self::status::Status;
-use crate::coherence::{Coherence, LEDGER_SHARE, SharedTier, Stamp, Validity};
+use crate::coherence::{Coherence, LEDGER_SHARE, SharedTier, Stamp, Unsettled, Validity};
 use crate::config::CacheSettings;
 use crate::entry::{Content, Entry};
 use crate::key::Key;
 use crate::store::Offer;
 use crate::tag::TagList;
-use crate::time::Millis;
+use crate::time::{Millis, millis};
 use crate::variant::{Address, Variant, Vary};
 
 /// How long an entry lives if it was fetched while one of its tags was settling.
@@ -120,10 +120,17 @@ impl Cache {
     /// Makes the entry for what a fill brought back at `now`.
     pub fn new_entry(&self, stamp: Stamp, content: Content, tags: &TagList, now: Millis) -> Arc<Entry> {
         let mut entry = Entry::new(content, tags, stamp.clock);
-        if self.coherence.was_settling(&entry, stamp.taken) {
+        let life = self.coherence.unsettled(tags, stamp.taken).map(|unsettled| match unsettled {
+            Unsettled::Tag(..) => SETTLING_LIFETIME,
+            // Nearly all such entries are right, and a lifetime of a second for all would flood the origin.
+            Unsettled::Spill(until) => {
+                millis(until.saturating_duration_since(Instant::now())).max(SETTLING_LIFETIME)
+            }
+        });
+        if let Some(life) = life {
             // It may be old data, so it is neither served stale nor revalidated.
             let lifetime = &mut entry.content.lifetime;
-            lifetime.cap(lifetime.fresh_until.min(now + SETTLING_LIFETIME));
+            lifetime.cap(lifetime.fresh_until.min(now + life));
         }
         Arc::new(entry)
     }
@@ -136,7 +143,7 @@ impl Cache {
             return Insertion::Suspended;
         }
         let displaced = match coherence.check(entry) {
-            Validity::Invalidated => return Insertion::Overtaken,
+            Validity::Invalidated(_) => return Insertion::Overtaken,
             Validity::Valid => {
                 let displaced = self.memory.insert(primary, entry);
                 self.share(primary, entry).await;

@@ -16,6 +16,7 @@ pub struct Status {
     pub bypass: bool,
     pub pending: usize,
     pub sync_age_ms: Option<Millis>,
+    pub settle_spill_ms: Millis,
     pub entries: usize,
     pub memory_bytes: u64,
     pub memory_limit_bytes: u64,
@@ -32,6 +33,7 @@ impl Cache {
             bypass: self.coherence.is_bypassed(),
             pending: replica.pending_tags,
             sync_age_ms: replica.last_sync.map(|at| millis(at.elapsed())),
+            settle_spill_ms: millis(self.coherence.spill_left()),
             entries: self.memory.entries(),
             memory_bytes: self.memory.bytes(),
             memory_limit_bytes: self.memory_limit,
@@ -47,6 +49,7 @@ impl Status {
         gauge!(catalogue::BYPASS).set(u8::from(self.bypass));
         gauge!(catalogue::PENDING).set(self.pending as f64);
         gauge!(catalogue::SYNC_AGE).set(self.sync_age_ms.unwrap_or(0) as f64 / 1000.0);
+        gauge!(catalogue::SPILL).set(self.settle_spill_ms as f64 / 1000.0);
         gauge!(catalogue::ENTRIES).set(self.entries as f64);
         gauge!(catalogue::MEMORY).set(self.memory_bytes as f64);
         gauge!(catalogue::MEMORY_LIMIT).set(self.memory_limit_bytes as f64);

@@ -90,6 +90,7 @@ impl AdminClient {
         let mut text = format!("{} is {verdict}\n\n", report.url);
         writeln!(text, "reason  {}: {}", report.reason, report.explanation)?;
         report.fix.iter().try_for_each(|fix| writeln!(text, "fix     {fix}"))?;
+        report.settling.iter().try_for_each(|settling| writeln!(text, "settle  {settling}"))?;
         writeln!(text, "route   {}", report.route.as_deref().unwrap_or("none"))?;
         report.key.iter().try_for_each(|part| writeln!(text, "key     {}: {}", part.name, part.value))?;
         for tag in report.tags {

@@ -8,8 +8,9 @@ use tokio::time::Instant;
 
 use super::Coherence;
 use super::replica::Replica;
+use crate::config::MAX_SETTLE;
 use crate::entry::Clock;
-use crate::store::{Invalidation, LogRecord, Position, StoreError, SyncKind, SyncReply};
+use crate::store::{Deadline, Invalidation, LogRecord, Position, StoreError, SyncKind, SyncReply};
 use crate::telemetry::catalogue::{EPOCHS, GAPS, SYNCS};
 use crate::time::Millis;
 
@@ -105,6 +106,9 @@ impl<'a> Follower<'a> {
             if is_due {
                 self.syncs.increment(1);
                 let reply = replica.store.sync(at, kind).await?;
+                if reply.has_gap_after(at) {
+                    self.recover_deadlines(&reply).await?;
+                }
                 // Memory is used again only after a sync that was sent after the replay.
                 if self.apply(at, reply) && !owes_replay {
                     replica.progress.lock().synced = Some(sent);
@@ -142,26 +146,31 @@ impl<'a> Follower<'a> {
         self.failure = Some(error);
     }
 
+    /// Learns what is settling without the records that said so.
+    async fn recover_deadlines(&self, reply: &SyncReply) -> Result<(), StoreError> {
+        let left = |until: Millis| Duration::from_millis(until.saturating_sub(reply.now)).min(MAX_SETTLE);
+        if reply.has_deadlines {
+            for Deadline { tags, until } in self.replica.store.deadlines().await? {
+                self.coherence.settling.add(tags, left(until));
+            }
+        }
+        self.coherence.settling.spill(left(reply.spill_until));
+        Ok(())
+    }
+
     /// Applies a reply to the ledger, and returns whether that is now complete.
     fn apply(&self, from: Position, reply: SyncReply) -> bool {
         let Self { coherence, replica, .. } = *self;
         let ledger = &coherence.ledger;
-        let received = Instant::now();
-        let deadline = |until: Millis| {
-            let left = Duration::from_millis(until.saturating_sub(reply.now)).min(crate::config::MAX_SETTLE);
-            (!left.is_zero()).then(|| received + left)
-        };
         let was_running = replica.progress.lock().synced.is_some();
         let skip_to = |clock: Clock| {
             if clock > ledger.cursor() {
                 counter!(GAPS).increment(was_running.into());
-                ledger.settle_everything(deadline(reply.lost_settling_until));
                 ledger.skip_to(clock);
             }
         };
 
         if reply.epoch != from.epoch {
-            ledger.settle_everything(deadline(reply.lost_settling_until));
             if was_running {
                 tracing::warn!("Redis may have lost invalidations, so everything is invalidated");
                 counter!(EPOCHS).increment(1);

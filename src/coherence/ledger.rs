@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::HashMap;
 use parking_lot::RwLock;
-use tokio::time::Instant;
 
 use crate::entry::{Clock, Entry};
 use crate::tag::{TagId, TagList};
@@ -19,29 +18,15 @@ const SHARDS: usize = 64;
 const SOFT_TAGS_PER_SHARD: usize = 448;
 const SOFT_PURGES_PER_TAG: usize = 8;
 /// The memory that remembering one more tag takes: two generations of a map that is 7/8 full.
-pub const BYTES_PER_TAG: u64 = 76;
+pub const BYTES_PER_TAG: u64 = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Validity {
     Valid,
-    Invalidated,
+    /// By the invalidation with this clock.
+    Invalidated(Clock),
     /// The stamp is older than what the ledger knows.
     Unknown,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Mark {
-    clock: Clock,
-    settling_until: Option<Instant>,
-}
-
-impl Mark {
-    fn later(self, other: Self) -> Self {
-        Self {
-            clock: self.clock.max(other.clock),
-            settling_until: self.settling_until.max(other.settling_until),
-        }
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -52,41 +37,41 @@ struct SoftPurge {
 
 #[derive(Default)]
 struct Shard {
-    recent: HashMap<TagId, Mark>,
-    older: HashMap<TagId, Mark>,
+    recent: HashMap<TagId, Clock>,
+    older: HashMap<TagId, Clock>,
     /// The latest of the marks that were dropped, which any tag may have had.
-    forgotten: Mark,
+    forgotten: Clock,
     /// Oldest first.
     soft: HashMap<TagId, Vec<SoftPurge>>,
 }
 
 impl Shard {
-    fn get(&self, tag: TagId) -> Option<Mark> {
+    fn get(&self, tag: TagId) -> Option<Clock> {
         self.recent.get(&tag).or_else(|| self.older.get(&tag)).copied()
     }
 
-    fn set(&mut self, tag: TagId, mark: Mark, generation: usize) {
-        let mark = self.get(tag).map_or(mark, |known| known.later(mark));
+    fn set(&mut self, tag: TagId, mark: Clock, generation: usize) {
+        // A soft purge that has become hard is older than other marks may be.
+        let mark = mark.max(self.get(tag).unwrap_or(self.forgotten));
         if self.recent.len() >= generation && !self.recent.contains_key(&tag) {
             let Self { recent, older, forgotten, .. } = self;
             let dropped = older.drain().filter(|(tag, _)| !recent.contains_key(tag));
-            *forgotten = dropped.fold(*forgotten, |latest, (_, mark)| latest.later(mark));
+            *forgotten = dropped.fold(*forgotten, |latest, (_, mark)| latest.max(mark));
             std::mem::swap(recent, older);
         }
         self.recent.insert(tag, mark);
     }
 
     fn add_soft(&mut self, tag: TagId, purge: SoftPurge, generation: usize) {
-        let hardened = |purge: SoftPurge| Mark { clock: purge.clock, settling_until: None };
         if self.soft.len() >= SOFT_TAGS_PER_SHARD && !self.soft.contains_key(&tag) {
             for (tag, purges) in std::mem::take(&mut self.soft) {
-                purges.into_iter().for_each(|purge| self.set(tag, hardened(purge), generation));
+                purges.into_iter().for_each(|purge| self.set(tag, purge.clock, generation));
             }
         }
         let purges = self.soft.entry(tag).or_default();
         let oldest = (purges.len() >= SOFT_PURGES_PER_TAG).then(|| purges.remove(0));
         purges.push(purge);
-        oldest.inspect(|oldest| self.set(tag, hardened(*oldest), generation));
+        oldest.inspect(|oldest| self.set(tag, oldest.clock, generation));
     }
 
     fn first_soft_purge(&self, tag: TagId, after: Clock) -> Option<Millis> {
@@ -130,21 +115,18 @@ impl Ledger {
         &self.shards[(tag.0 >> 32) as usize % SHARDS]
     }
 
-    pub fn invalidate(&self, clock: Clock, tags: &TagList, settling_until: Option<Instant>) {
+    pub fn invalidate(&self, clock: Clock, tags: &TagList) {
         for tag in tags.iter().map(TagId::of) {
-            self.shard(tag).write().set(tag, Mark { clock, settling_until }, self.generation);
+            self.shard(tag).write().set(tag, clock, self.generation);
             self.slot(tag).store(clock, Ordering::Relaxed);
         }
         self.cursor.store(clock, Ordering::Release);
     }
 
     /// `at` is in steady time.
-    pub fn soft_purge(&self, clock: Clock, tags: &TagList, at: Millis, settling_until: Option<Instant>) {
+    pub fn soft_purge(&self, clock: Clock, tags: &TagList, at: Millis) {
         for tag in tags.iter().map(TagId::of) {
-            let mut shard = self.shard(tag).write();
-            shard.add_soft(tag, SoftPurge { clock, at }, self.generation);
-            let clock_so_far = shard.get(tag).unwrap_or(shard.forgotten).clock;
-            shard.set(tag, Mark { clock: clock_so_far, settling_until }, self.generation);
+            self.shard(tag).write().add_soft(tag, SoftPurge { clock, at }, self.generation);
             self.slot(tag).store(clock, Ordering::Relaxed);
         }
         self.cursor.store(clock, Ordering::Release);
@@ -154,14 +136,6 @@ impl Ledger {
     pub fn skip_to(&self, clock: Clock) {
         self.unexplained_until.store(clock, Ordering::Relaxed);
         self.cursor.store(clock, Ordering::Release);
-    }
-
-    /// Has every tag settle, for when the deadlines of some are lost.
-    pub fn settle_everything(&self, until: Option<Instant>) {
-        for shard in &self.shards {
-            let forgotten = &mut shard.write().forgotten;
-            forgotten.settling_until = forgotten.settling_until.max(until);
-        }
     }
 
     /// Judges an entry as of the cursor, applies its soft purges, and advances its stamp if it is valid.
@@ -176,9 +150,9 @@ impl Ledger {
             if self.slot(tag).load(Ordering::Relaxed) > stamp {
                 let shard = self.shard(tag).read();
                 match shard.get(tag) {
-                    Some(mark) if mark.clock > stamp => return Validity::Invalidated,
+                    Some(mark) if mark > stamp => return Validity::Invalidated(mark),
                     Some(_) => {}
-                    None => known &= shard.forgotten.clock <= stamp,
+                    None => known &= shard.forgotten <= stamp,
                 }
                 shard.first_soft_purge(tag, stamp).inspect(|at| entry.soft_purge(*at));
             }
@@ -188,12 +162,5 @@ impl Ledger {
         }
         entry.advance_stamp(cursor);
         Validity::Valid
-    }
-
-    pub fn was_settling(&self, entry: &Entry, at: Instant) -> bool {
-        entry.tag_ids().iter().any(|&tag| {
-            let shard = self.shard(tag).read();
-            shard.forgotten.later(shard.get(tag).unwrap_or_default()).settling_until > Some(at)
-        })
     }
 }

@@ -8,6 +8,7 @@ mod lease;
 mod ledger;
 mod queue;
 mod replica;
+mod settling;
 mod source;
 
 use std::sync::Arc;
@@ -23,10 +24,13 @@ use self::ledger::Ledger;
 pub use self::ledger::Validity;
 use self::replica::Replica;
 pub use self::replica::ReplicaStatus;
+use self::settling::Settling;
+pub use self::settling::Unsettled;
 use self::source::SourceWatch;
 use crate::config::{MAX_SETTLE, Settings};
 use crate::entry::{Clock, Entry};
 use crate::store::{Force, Invalidation, LogRecord, Position, SharedStore, StoreError, Switch};
+use crate::tag::{FleetTagId, TagList};
 use crate::time::{millis, steady_time, wall_time};
 
 /// The ledger takes this fraction of `cache.memory`.
@@ -54,6 +58,7 @@ pub struct SharedTier<'a> {
 pub struct Coherence {
     pub source: SourceWatch,
     ledger: Ledger,
+    settling: Settling,
     /// Its lock also orders the embedded store's invalidations.
     history: Mutex<History>,
     /// `None` on the embedded store.
@@ -77,6 +82,7 @@ impl Coherence {
                 SourceWatch::unneeded()
             },
             ledger: Ledger::new(cursor, ledger_tags as usize),
+            settling: Settling::new(settings.invalidation.settle),
             history: Mutex::default(),
             replica: shared.map(|store| Replica::new(store, settings.redis.window, settings.redis.timeout)),
             bypass: false.into(),
@@ -145,15 +151,19 @@ impl Coherence {
         self.wait_for_sync(arrived).await
             && match self.check(entry) {
                 Validity::Valid => true,
-                Validity::Invalidated => false,
+                Validity::Invalidated(_) => false,
                 Validity::Unknown => self.verify(entry).await,
             }
             && !entry.is_soft_purged()
     }
 
-    /// Whether the origin may still have had old data for one of the entry's tags at that moment.
-    pub fn was_settling(&self, entry: &Entry, at: Instant) -> bool {
-        self.ledger.was_settling(entry, at)
+    /// Why the origin may still have had old data for one of these tags at that moment.
+    pub fn unsettled<'a>(&self, tags: &'a TagList, at: Instant) -> Option<Unsettled<'a>> {
+        self.settling.of(tags, at)
+    }
+
+    pub fn spill_left(&self) -> Duration {
+        self.settling.spill_left()
     }
 
     /// Returns once no replica serves what was invalidated.
@@ -182,16 +192,10 @@ impl Coherence {
 
     fn mark(&self, LogRecord { clock, invalidation, .. }: &LogRecord, age: Duration) {
         let Invalidation { tags, force, settle, .. } = invalidation;
-        let left = settle.min(&MAX_SETTLE).saturating_sub(age);
-        let settling_until = (!left.is_zero()).then(|| Instant::now() + left);
+        self.settling.add(tags.iter().map(FleetTagId::of), settle.min(&MAX_SETTLE).saturating_sub(age));
         match force {
-            Force::Hard => self.ledger.invalidate(*clock, tags, settling_until),
-            Force::Soft => self.ledger.soft_purge(
-                *clock,
-                tags,
-                steady_time().saturating_sub(millis(age)),
-                settling_until,
-            ),
+            Force::Hard => self.ledger.invalidate(*clock, tags),
+            Force::Soft => self.ledger.soft_purge(*clock, tags, steady_time().saturating_sub(millis(age))),
         }
     }
 

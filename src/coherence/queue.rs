@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::settling::MAX_SPILL;
 use crate::store::Invalidation;
 use crate::tag::TagList;
 
@@ -101,7 +102,7 @@ impl Queue {
         let waiters = self.batches.drain(..).flat_map(|batch| batch.waiters).collect();
         self.tags = 0;
         self.bytes = 0;
-        let invalidation = Invalidation::of_everything("overflow", settle);
+        let invalidation = Invalidation::of_everything("overflow", settle.min(MAX_SPILL));
         self.put_back(Batch { invalidation, waiters, overdue });
     }
 

@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 
 use crate::entry::{Clock, Entry};
 use crate::key::Key;
-use crate::tag::TagList;
+use crate::tag::{FleetTagId, TagList};
 use crate::time::Millis;
 use crate::variant::Address;
 
@@ -87,12 +87,31 @@ pub struct SyncReply {
     pub records: Vec<LogRecord>,
     /// False when the batch was cut short.
     pub complete: bool,
-    /// Until when records that have left the log are settling.
-    pub lost_settling_until: Millis,
+    /// Until when records are settling of which neither the log nor [`SharedStore::deadlines`] has the tags.
+    pub spill_until: Millis,
+    /// Whether records that have left the log are settling.
+    pub has_deadlines: bool,
     pub largest_window: Duration,
     pub bypass: bool,
     /// Sent with a heartbeat.
     pub fleet: Option<Fleet>,
+}
+
+impl SyncReply {
+    /// Whether the clock has moved from there by more than the records explain.
+    pub fn has_gap_after(&self, from: Position) -> bool {
+        let explained = from.cursor + self.records.len() as Clock;
+        let reached =
+            if self.complete { Some(self.clock) } else { self.records.last().map(|record| record.clock) };
+        self.epoch != from.epoch || reached.is_some_and(|reached| reached > explained)
+    }
+}
+
+/// Tags that settle for longer than usual.
+pub struct Deadline {
+    pub tags: Vec<FleetTagId>,
+    /// By the store's wall clock.
+    pub until: Millis,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -155,6 +174,9 @@ pub type Reply<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
 pub trait SharedStore: Send + Sync {
     /// Follows the log.
     fn sync(&self, at: Position, kind: SyncKind) -> Reply<'_, SyncReply>;
+
+    /// These outlive the log and the epoch.
+    fn deadlines(&self) -> Reply<'_, Vec<Deadline>>;
 
     /// Moves the clock by one and logs why. Returns the largest window that any replica may have.
     fn invalidate<'a>(&'a self, at: Position, invalidation: &'a Invalidation) -> Reply<'a, Duration>;

@@ -37,6 +37,8 @@ catalogue! {
     Gauge SYNC_AGE "tagcache_sync_age_seconds" "Time since the last complete sync was sent.";
     Counter GAPS "tagcache_gaps_total" "Stretches of the clock that the log did not explain.";
     Counter EPOCHS "tagcache_epochs_total" "Changes of epoch seen; each voids the whole cache.";
+    Counter SPILLS "tagcache_settle_spills_total" "Settle deadlines that lost their tags, and so held for every entry.";
+    Gauge SPILL "tagcache_settle_spill_seconds" "How much longer such a deadline limits the life of new entries; at most 30.";
     Gauge REPLICAS "tagcache_replicas" "Replicas registered in the store.";
     Gauge BYPASS "tagcache_bypass" "1 while the fleet neither serves nor stores.";
     Counter UNMAPPED_ROWS "tagcache_unmapped_rows_total" "Row changes for tables that have no mapping.";

@@ -34,6 +34,7 @@ pub fn install_metrics() -> anyhow::Result<PrometheusHandle> {
         catalogue::GAPS,
         catalogue::EPOCHS,
         catalogue::SYNCS,
+        catalogue::SPILLS,
         catalogue::UNMAPPED_ROWS,
         catalogue::SKIPPED_EVENTS,
     ] {

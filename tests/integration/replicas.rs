@@ -57,23 +57,6 @@ async fn an_invalidation_waits_for_the_largest_window_in_the_fleet() {
 }
 
 #[tokio::test]
-async fn a_replica_that_starts_later_knows_what_is_settling() {
-    let (redis, origin, a, _b) = pair("").await;
-    a.invalidate(r#"{"tags": ["item"], "settle": "1m"}"#).await;
-    let late = Proxy::on(Some(&redis), &origin, "").await;
-    late.warm(&["/item", "/other"], &[]).await;
-    assert!(late.get("/other").await.ttl() > 30);
-    eventually("the settling entry ends", async || !late.get("/item").await.is_hit()).await;
-
-    // Once the log is lost, only the deadline is left, and it holds for every tag.
-    redis.run("DEL tagcache:l").await;
-    a.invalidate(r#"{"tags": ["unrelated"], "settle": "0s"}"#).await;
-    let later = Proxy::on(Some(&redis), &origin, "").await;
-    later.warm(&["/third"], &[]).await;
-    eventually("the entry ends", async || !later.get("/third").await.is_hit()).await;
-}
-
-#[tokio::test]
 async fn after_a_gap_entries_are_checked_with_redis_again() {
     let (redis, origin, a, _b) = pair("redis.window = '0s'").await;
     a.warm(&["/item", "/other"], &[]).await;

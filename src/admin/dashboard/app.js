@@ -48,6 +48,7 @@ const SILENT_MS = 2500;
  * @typedef {{
  *   url: string, route: string | null, key: KeyPart[], cached: boolean, tier: string | null, age: number | null,
  *   ttl: number | null, reason: string, explanation: string, fix: string | null, tags: TagReport[],
+ *   settling: string | null,
  * }} Explanation
  * @typedef {{
  *   status: Status, history: { invalidations: Invalidation[] }, audit: { findings: Finding[] },
@@ -297,6 +298,7 @@ function explanation(answer) {
       answer.explanation,
     ),
     answer.fix && element("p.notice", element("b", "Fix"), answer.fix),
+    answer.settling && element("p.notice", element("b", "Settling"), answer.settling),
     element("dl", facts([
       ["URL", element("code", answer.url)],
       ["Route", answer.route ? element("code", answer.route) : "none"],

@@ -4,7 +4,9 @@ use std::time::SystemTime;
 
 use http::HeaderValue;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
+use crate::coherence::Unsettled;
 use crate::entry::Entry;
 use crate::key::Key;
 use crate::proxy::read::Read;
@@ -30,6 +32,9 @@ pub struct Explanation {
     /// The request headers that keep it from the stored variants.
     #[serde(default)]
     pub differs_in: Vec<String>,
+    /// Why an entry that is fetched now has a short life.
+    #[serde(default)]
+    pub settling: Option<String>,
     pub tags: Vec<TagReport>,
 }
 
@@ -89,6 +94,22 @@ impl Explanation {
         for (name, _) in &entry.content.variant.selectors {
             self.add_key_part("vary", name.as_str());
         }
+    }
+
+    pub(super) fn describe_settling(&mut self, unsettled: Unsettled<'_>) {
+        let seconds = |until: Instant| until.saturating_duration_since(Instant::now()).as_secs() + 1;
+        self.settling = Some(match unsettled {
+            Unsettled::Tag(tag, until) => {
+                format!(
+                    "{tag:?} settles for {} s more, so an entry that is fetched now lives 1 s.",
+                    seconds(until)
+                )
+            }
+            Unsettled::Spill(until) => format!(
+                "A settle deadline has lost its tags and spills over, so any entry that is fetched now lives {} s at most.",
+                seconds(until)
+            ),
+        });
     }
 
     pub(super) fn describe_cause(&mut self, cause: &Cause) {

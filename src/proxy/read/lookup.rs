@@ -43,7 +43,7 @@ impl Read {
             _ if !is_synced => Stored::Unusable,
             found if !is_vouched => Stored::Unvouched(found.filter(is_valid).map(|(entry, _)| entry)),
             None => Stored::Nothing,
-            Some((_, Validity::Invalidated)) => Stored::Invalidated,
+            Some((_, Validity::Invalidated(_))) => Stored::Invalidated,
             Some((entry, Validity::Unknown)) => Stored::Unverified(entry),
             Some((entry, Validity::Valid)) => Stored::Valid(entry),
         };

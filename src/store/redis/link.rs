@@ -183,7 +183,11 @@ impl Link {
         self.on_data_connection(script.name, run).await
     }
 
-    pub async fn command(&self, operation: &'static str, command: &Cmd) -> Result<(), StoreError> {
+    pub async fn command<T: FromRedisValue>(
+        &self,
+        operation: &'static str,
+        command: &Cmd,
+    ) -> Result<T, StoreError> {
         self.on_data_connection(operation, |mut connection, _| async move { connection.send(command).await })
             .await
     }

@@ -2,7 +2,7 @@
 -- KEYS[4..5]: the tag that every entry carries, and a key that never exists. ARGV[5]: the default settle.
 
 local EVERYTHING, ABSENT, default_settle = KEYS[4], KEYS[5], tonumber(ARGV[5])
-local LOG_BYTES, RECORD_OVERHEAD, LONGEST_WINDOW = 8 * 1024 * 1024, 200, 1000
+local LOG_BYTES, RECORD_OVERHEAD, LONGEST_WINDOW, LONGEST_SPILL = 8 * 1024 * 1024, 200, 1000, 30000
 
 -- Redis 6.2 lets scripts write on a primary that min-replicas-to-write has fenced.
 if string.find(replication, 'min_slaves_good_slaves:0', 1, true) then
@@ -13,11 +13,19 @@ redis.call('DEL', ABSENT)
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local lost_until = whole(state[6]) or 0
 
--- Keeps the deadlines of records that are gone, for the replicas that never read them.
+-- Until when records that have left the log are settling; and those of them that are not among the deadlines.
+local lost_until, spill_until = whole(state[6]) or 0, whole(state[8]) or 0
+local function spill(deadline)
+  if deadline > math.max(spill_until, now) then
+    spill_until = deadline
+    redis.call('HSET', STATE, 'spill_until', text(deadline))
+  end
+end
+
 local function lose_log(settling_until)
   lost_until = math.max(settling_until, whole(redis.call('HGET', STATE, 'until')) or 0)
+  spill(math.min(lost_until, now + default_settle))
   redis.call('DEL', LOG)
   redis.call('HSET', STATE, 'bytes', 0, 'logged', 0, 'until', text(lost_until), 'lost_until', text(lost_until))
 end
@@ -54,6 +62,7 @@ local function trim(bytes)
     local fields = oldest[2]
     bytes = bytes - #fields[2] - RECORD_OVERHEAD
     lost_until = math.max(lost_until, fields[4] + fields[6])
+    spill(fields[4] + math.min(tonumber(fields[6]), default_settle))
     redis.call('XDEL', LOG, oldest[1])
   end
   return bytes

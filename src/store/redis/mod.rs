@@ -16,13 +16,13 @@ use http::HeaderName;
 use self::link::Link;
 use self::script::{BYPASS, DRAIN, INVALIDATE, PROBE, READ, SYNC, WRITE};
 use super::{
-    DrainReport, DrainState, Force, Invalidation, Offer, Position, Reply, SharedStore, StoreError, Switch,
-    SyncKind, SyncReply,
+    Deadline, DrainReport, DrainState, Force, Invalidation, Offer, Position, Reply, SharedStore, StoreError,
+    Switch, SyncKind, SyncReply,
 };
 use crate::config::{Secret, Settings};
 use crate::entry::{Clock, Entry};
 use crate::key::Key;
-use crate::tag::{EVERYTHING, TagList};
+use crate::tag::{EVERYTHING, FleetTagId, TagList};
 use crate::time::{Millis, millis, steady_time};
 use crate::variant::{Address, Vary};
 
@@ -32,6 +32,7 @@ pub struct RedisStore {
     core_keys: [String; 3],
     /// What scripts that move the clock also declare.
     log_keys: [String; 2],
+    deadlines_key: String,
     registry_key: String,
     /// The poller of the outbox, and what the other keys about that start with.
     outbox_key: String,
@@ -57,6 +58,7 @@ impl RedisStore {
             link,
             core_keys: ["c", "s", "l"].map(key),
             log_keys: [key("t:") + EVERYTHING, key("x")],
+            deadlines_key: key("d"),
             registry_key: key("r"),
             outbox_key: key("o"),
             entry_prefix: key("e:"),
@@ -136,12 +138,28 @@ impl SharedStore for RedisStore {
         .boxed()
     }
 
+    fn deadlines(&self) -> Reply<'_, Vec<Deadline>> {
+        let deadline = |(packed, until): (Vec<u8>, f64)| {
+            let tags = packed.as_chunks().0.iter().map(|id| FleetTagId(u64::from_le_bytes(*id))).collect();
+            Deadline { tags, until: until as Millis }
+        };
+        async move {
+            let all = redis::cmd("ZRANGE").arg(&self.deadlines_key).arg((0, -1, "WITHSCORES")).take();
+            let found: Vec<_> = self.link.command("deadlines", &all).await?;
+            Ok(found.into_iter().map(deadline).collect())
+        }
+        .boxed()
+    }
+
     fn invalidate<'a>(&'a self, at: Position, invalidation: &'a Invalidation) -> Reply<'a, Duration> {
         let Invalidation { tags, force, settle, source } = invalidation;
         let call = move |detection| {
-            let keys = (&self.core_keys, &self.log_keys, self.tag_keys(tags));
-            let own = (tags.as_lines(), millis(*settle), source, *force == Force::Soft);
-            INVALIDATE.call(5 + tags.len(), keys, (self.caller(at, detection), self.default_settle, own))
+            let keys = (&self.core_keys, &self.log_keys, &self.deadlines_key, self.tag_keys(tags));
+            let long_settling = tags.iter().filter(|_| millis(*settle) > self.default_settle);
+            let long_settling: Vec<u8> =
+                long_settling.flat_map(|tag| FleetTagId::of(tag).0.to_le_bytes()).collect();
+            let own = (tags.as_lines(), millis(*settle), source, *force == Force::Soft, long_settling);
+            INVALIDATE.call(6 + tags.len(), keys, (self.caller(at, detection), self.default_settle, own))
         };
         async move { self.link.control(&INVALIDATE, call).await.map(Duration::from_micros) }.boxed()
     }

@@ -35,7 +35,8 @@ pub fn sync(reply: Value, own_id: &str) -> Result<SyncReply, ParsingError> {
         now: fields.next()?,
         records: fields.next_list(log_record)?,
         complete: fields.next()?,
-        lost_settling_until: fields.next()?,
+        spill_until: fields.next()?,
+        has_deadlines: fields.next()?,
         largest_window: Duration::from_micros(fields.next()?),
         bypass: fields.next()?,
         fleet: Some(Fleet {

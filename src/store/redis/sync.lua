@@ -51,4 +51,5 @@ while after < clock do
 end
 
 local bypass = state[5] == '1' and 1 or 0
-return { epoch, clock, now, records, complete, lost_until, window_to_wait(largest), bypass, members, full }
+return { epoch, clock, now, records, complete, spill_until, lost_until > now and 1 or 0,
+  window_to_wait(largest), bypass, members, full }

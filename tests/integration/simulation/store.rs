@@ -9,8 +9,8 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tagcache::entry::{Clock, Entry};
 use tagcache::store::{
-    DrainReport, DrainState, Invalidation, LogRecord, Offer, Position, Reply, SharedStore, StoreError,
-    Switch, SyncKind, SyncReply,
+    Deadline, DrainReport, DrainState, Invalidation, LogRecord, Offer, Position, Reply, SharedStore,
+    StoreError, Switch, SyncKind, SyncReply,
 };
 use tagcache::tag::EVERYTHING;
 use tagcache::variant::Address;
@@ -200,6 +200,10 @@ impl SharedStore for Model {
 
     fn remove(&self, address: Address) -> Reply<'_, ()> {
         self.call(move |server| _ = server.data.entries.remove(&<[u8; 32]>::from(address.primary)))
+    }
+
+    fn deadlines(&self) -> Reply<'_, Vec<Deadline>> {
+        unreachable!("nothing settles in the simulation")
     }
 
     fn set_bypass(&self, _: Switch) -> Reply<'_, ()> {

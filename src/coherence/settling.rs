@@ -1,0 +1,186 @@
+//! The deadlines until which the origin may still give old data for a tag.
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+use parking_lot::RwLock;
+use tokio::time::Instant;
+
+use crate::rules::write::OPEN_SETTLE;
+use crate::tag::{FleetTagId, TagList};
+use crate::telemetry::catalogue::SPILLS;
+
+/// For each class. It is the most that a map of 4 MiB holds.
+const MAX_TAGS: usize = 229_376;
+/// A fetch asks about the moment at which it began, so deadlines are kept for as long after their end as there is room.
+const KEEP_AFTER_END: [Duration; 3] = [Duration::from_secs(60), Duration::from_secs(5), Duration::ZERO];
+const SWEEP_AT_MOST_EVERY: Duration = Duration::from_millis(250);
+pub const MAX_SPILL: Duration = Duration::from_secs(30);
+
+/// Why a fetch may have brought old data.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unsettled<'a> {
+    Tag(&'a str, Instant),
+    /// Some deadline up to this one has lost its tags.
+    Spill(Instant),
+}
+
+#[derive(Default)]
+struct Class {
+    /// In milliseconds after the base.
+    deadlines: HashMap<FleetTagId, u64>,
+    latest: u64,
+    next_sweep: u64,
+}
+
+#[derive(Default)]
+struct State {
+    /// Those of the usual length, of open writes, and longer ones, so that a flood of one kind displaces no other.
+    classes: [Class; 3],
+    /// Deadlines that ended before this have been dropped.
+    swept_until: u64,
+    spill_until: Option<Instant>,
+}
+
+pub struct Settling {
+    base: Instant,
+    usual: Duration,
+    state: RwLock<State>,
+}
+
+impl Settling {
+    pub fn new(usual: Duration) -> Self {
+        Self { base: Instant::now(), usual, state: RwLock::default() }
+    }
+
+    fn millis(&self, at: Instant) -> u64 {
+        crate::time::millis(at.saturating_duration_since(self.base))
+    }
+
+    fn instant(&self, millis: u64) -> Instant {
+        self.base + Duration::from_millis(millis)
+    }
+
+    pub fn add(&self, tags: impl IntoIterator<Item = FleetTagId>, left: Duration) {
+        if left.is_zero() {
+            return;
+        }
+        let now = self.millis(Instant::now());
+        let until = now + crate::time::millis(left);
+        let class = usize::from(left > self.usual) + usize::from(left > self.usual.max(OPEN_SETTLE));
+        let mut state = self.state.write();
+        let State { classes, swept_until, .. } = &mut *state;
+        let class = &mut classes[class];
+        class.latest = class.latest.max(until);
+        let mut all_fit = true;
+        for tag in tags {
+            if class.deadlines.len() >= MAX_TAGS {
+                *swept_until = class.sweep(now).max(*swept_until);
+            }
+            if class.deadlines.len() < MAX_TAGS || class.deadlines.contains_key(&tag) {
+                let deadline = class.deadlines.entry(tag).or_default();
+                *deadline = until.max(*deadline);
+            } else {
+                all_fit = false;
+            }
+        }
+        drop(state);
+        if !all_fit {
+            self.spill(left);
+        }
+    }
+
+    /// For a deadline whose tags are lost.
+    pub fn spill(&self, left: Duration) {
+        if !left.is_zero() {
+            metrics::counter!(SPILLS).increment(1);
+            let spill_until = &mut self.state.write().spill_until;
+            *spill_until = Some(Instant::now() + left.min(MAX_SPILL)).max(*spill_until);
+        }
+    }
+
+    pub fn spill_left(&self) -> Duration {
+        self.state
+            .read()
+            .spill_until
+            .map(|until| until.saturating_duration_since(Instant::now()))
+            .unwrap_or_default()
+    }
+
+    /// For a fetch that began `at`.
+    pub fn of<'a>(&self, tags: &'a TagList, at: Instant) -> Option<Unsettled<'a>> {
+        let state = self.state.read();
+        let began = self.millis(at);
+        let live = || state.classes.iter().filter(|class| class.latest > began);
+        if live().next().is_some() {
+            for tag in tags.iter() {
+                let id = FleetTagId::of(tag);
+                let deadline = live().filter_map(|class| class.deadlines.get(&id)).max();
+                if let Some(&until) = deadline.filter(|until| **until > began) {
+                    return Some(Unsettled::Tag(tag, self.instant(until)));
+                }
+            }
+        }
+        let swept = (state.swept_until > began).then(|| self.instant(state.swept_until));
+        state.spill_until.filter(|until| *until > at).max(swept).map(Unsettled::Spill)
+    }
+}
+
+impl Class {
+    /// Drops deadlines that have ended, and returns the latest of them.
+    fn sweep(&mut self, now: u64) -> u64 {
+        let mut latest_dropped = 0;
+        if now < self.next_sweep {
+            return latest_dropped;
+        }
+        self.next_sweep = now + crate::time::millis(SWEEP_AT_MOST_EVERY);
+        for keep in KEEP_AFTER_END {
+            let cutoff = now.saturating_sub(crate::time::millis(keep));
+            let dropped = self.deadlines.extract_if(|_, until| *until <= cutoff);
+            latest_dropped = dropped.map(|(_, until)| until).fold(latest_dropped, u64::max);
+            if self.deadlines.len() <= MAX_TAGS / 2 {
+                break;
+            }
+        }
+        // A map that is full of the marks of dropped keys would double.
+        self.deadlines = self.deadlines.drain().collect();
+        latest_dropped
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn flood(settling: &Settling, left: Duration) {
+        settling.add((0..=MAX_TAGS as u64).map(FleetTagId), left);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_flood_of_open_writes_spills_briefly_and_displaces_no_other_deadline() {
+        let settling = Settling::new(SECOND * 2);
+        let [long, usual, other] = ["long", "usual", "other"].map(|tag| TagList::from_iter([tag]));
+        let start = Instant::now();
+        flood(&settling, OPEN_SETTLE);
+        settling.add([FleetTagId::of("long")], SECOND * 3600);
+        settling.add([FleetTagId::of("usual")], SECOND * 2);
+        assert_eq!(settling.of(&usual, start), Some(Unsettled::Tag("usual", start + SECOND * 2)));
+        assert_eq!(settling.of(&other, start), Some(Unsettled::Spill(start + OPEN_SETTLE)));
+
+        tokio::time::advance(OPEN_SETTLE + SECOND).await;
+        settling.add([FleetTagId::of("again")], OPEN_SETTLE);
+        assert_eq!(settling.of(&other, Instant::now()), None);
+        assert_eq!(settling.of(&long, Instant::now()), Some(Unsettled::Tag("long", start + SECOND * 3600)));
+        // A fetch from before the sweep can no longer be cleared.
+        assert!(matches!(settling.of(&other, start), Some(Unsettled::Spill(_))));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_long_deadline_spills_only_briefly() {
+        let settling = Settling::new(SECOND * 2);
+        flood(&settling, SECOND * 3600);
+        assert_eq!(settling.spill_left(), MAX_SPILL);
+    }
+}
