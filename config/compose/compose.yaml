@@ -22,10 +22,12 @@ x-replica: &replica
 services:
   tagcache-1:
     <<: *replica
+    hostname: tagcache-1
     ports: ["127.0.0.1:8080:8080", "127.0.0.1:8081:8081"]
 
   tagcache-2:
     <<: *replica
+    hostname: tagcache-2
     ports: ["127.0.0.1:8090:8080", "127.0.0.1:8091:8081"]
 
   redis:

@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 
 use super::error::ApiError;
 use super::signature::Signed;
-use super::{MAX_BODY, Shared, dashboard};
+use super::{MAX_BODY, Shared, dashboard, peer};
 use crate::config::Secret;
 use crate::rules::fields;
 use crate::time::wall_time;
@@ -53,10 +53,11 @@ fn is_read(request: &Request) -> bool {
     matches!(*request.method(), Method::GET | Method::HEAD)
 }
 
-/// A signature covers neither the method nor the path, so it opens only the webhook.
+/// A signature covers neither the method nor the path, so it opens only endpoints whose bodies no other takes.
 async fn is_signed(request: &mut Request, tokens: &[Secret]) -> bool {
-    let is_webhook = request.method() == Method::POST && request.uri().path() == "/invalidate";
-    let Some(signed) = Signed::read(request.headers(), wall_time()).filter(|_| is_webhook) else {
+    let may_be_signed =
+        request.method() == Method::POST && ["/invalidate", peer::PATH].contains(&request.uri().path());
+    let Some(signed) = Signed::read(request.headers(), wall_time()).filter(|_| may_be_signed) else {
         return false;
     };
     let _turn = SIGNED_BODIES.acquire().await;

@@ -59,8 +59,7 @@ impl From<BadCall> for ApiError {
 
 impl From<Pending> for ApiError {
     fn from(_: Pending) -> Self {
-        let message =
-            "Redis cannot be used; the invalidation is queued on this replica, but does not hold yet";
+        let message = "neither Redis nor a peer can be reached; the invalidation is queued on this replica, but does not hold yet";
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 }

@@ -5,6 +5,7 @@ mod dashboard;
 mod error;
 mod inspect;
 mod invalidate;
+mod peer;
 mod purge;
 mod signature;
 
@@ -25,6 +26,7 @@ use tower_http::timeout::RequestBodyTimeoutLayer;
 use tower_service::Service;
 
 use self::error::ApiError;
+pub use self::peer::Peers;
 use crate::body::{self, Body};
 use crate::config::ProxySettings;
 use crate::proxy::Proxy;
@@ -52,6 +54,7 @@ impl Admin {
         let limits = ProxySettings { max_head: bytesize::ByteSize::kib(256), ..ProxySettings::default() };
         let router = Router::new()
             .route("/invalidate", post(invalidate::webhook))
+            .route(peer::PATH, post(peer::answer))
             .route("/bypass", post(invalidate::bypass))
             .route("/service/{service}/purge", post(purge::fastly_keys))
             .route("/service/{service}/purge/{*key}", post(purge::fastly_key))

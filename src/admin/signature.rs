@@ -1,4 +1,4 @@
-//! Standard Webhooks signatures, the one way in which Debezium can prove that it holds the token.
+//! Standard Webhooks signatures, by which Debezium and other replicas prove that they hold the token.
 
 use std::time::Duration;
 
@@ -33,14 +33,28 @@ impl Signed {
         (sent.abs_diff(now) <= millis(TOLERANCE)).then_some(Self { prefix, signatures })
     }
 
-    /// The key is the token's own bytes.
     pub fn is_by(&self, token: &Secret, body: &[u8]) -> bool {
-        let mut signer =
-            hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, token.expose().as_bytes()));
-        signer.update(self.prefix.as_bytes());
-        signer.update(body);
         // Digests compare in constant time.
-        let expected = blake3::hash(signer.sign().as_ref());
+        let expected = blake3::hash(signature(token, &self.prefix, body).as_ref());
         self.signatures.iter().any(|signature| blake3::hash(signature) == expected)
     }
+}
+
+/// The key is the token's own bytes.
+fn signature(token: &Secret, prefix: &str, body: &[u8]) -> hmac::Tag {
+    let mut signer = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, token.expose().as_bytes()));
+    signer.update(prefix.as_bytes());
+    signer.update(body);
+    signer.sign()
+}
+
+/// The headers that sign a body with each token, so that a receiver needs to know only one.
+pub fn sign(tokens: &[Secret], body: &[u8], now: Millis) -> [(&'static str, String); 3] {
+    let id = fastrand::u64(..).to_string();
+    let timestamp = (now / 1000).to_string();
+    let prefix = format!("{id}.{timestamp}.");
+    let signatures =
+        tokens.iter().map(|token| format!("v1,{}", STANDARD.encode(signature(token, &prefix, body))));
+    let signatures = signatures.collect::<Vec<_>>().join(" ");
+    [("webhook-id", id), ("webhook-timestamp", timestamp), ("webhook-signature", signatures)]
 }

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use self::reload::Reloader;
-use crate::admin::{Admin, AdminState};
+use crate::admin::{Admin, AdminState, Peers};
 use crate::coherence::{Coherence, Shutdown};
 use crate::config::{Config, Settings, Sources};
 use crate::invalidation::Invalidator;
@@ -51,24 +51,25 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
     // The usual soft limit of 1,024 would cap the connections far below their setting.
     let _ = rlimit::increase_nofile_limit(u64::MAX);
 
-    let coherence = forever(Coherence::new(&settings, open_store(&settings).await?));
-    let invalidator = forever(Invalidator::new(coherence, &settings));
-    let connect: Connect = Box::new(|url, settings| Ok(Arc::new(Upstream::new(url, settings)?)));
-    let proxy = forever(Proxy::new(config, coherence, invalidator, connect)?);
-    let admin =
-        forever(Admin::new(forever(AdminState { proxy, metrics: metrics.clone(), draining: &DRAINING })));
     let bind =
         |key, address| server::bind(address).with_context(|| format!("{key}: cannot listen on {address}"));
     let proxy_listener = bind("proxy.listen", settings.proxy.listen)?;
     let admin_listener = bind("admin.listen", settings.admin.listen)?;
     let proxy_address = proxy_listener.local_addr()?;
     let admin_address = admin_listener.local_addr()?;
+
+    let coherence = forever(Coherence::new(&settings, open_store(&settings, admin_address).await?));
+    let invalidator = forever(Invalidator::new(coherence, &settings));
+    let connect: Connect = Box::new(|url, settings| Ok(Arc::new(Upstream::new(url, settings)?)));
+    let proxy = forever(Proxy::new(config, coherence, invalidator, connect)?);
+    let admin =
+        forever(Admin::new(forever(AdminState { proxy, metrics: metrics.clone(), draining: &DRAINING })));
     let reloader = Reloader::new(sources, proxy)?;
 
     // Nothing is accepted before the shared log and the outbox have been read, or found out of reach.
     let (stop_follower, follower_stopped) = oneshot::channel();
     let mut following = None;
-    if let Some(mut follower) = coherence.follower() {
+    if let Some(mut follower) = coherence.follower(Arc::new(Peers(proxy))) {
         follower.catch_up().await;
         following = Some(tokio::spawn(
             follower.run(follower_stopped.map(|shutdown| shutdown.unwrap_or(Shutdown::CutShort))),
@@ -138,9 +139,10 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
     Ok(())
 }
 
-async fn open_store(settings: &Settings) -> anyhow::Result<Option<Arc<dyn SharedStore>>> {
+async fn open_store(settings: &Settings, admin: SocketAddr) -> anyhow::Result<Option<Arc<dyn SharedStore>>> {
     let Some(url) = &settings.redis.url else { return Ok(None) };
-    let store =
-        RedisStore::open(url, settings).await.with_context(|| format!("redis.url: cannot use {url}"))?;
+    let store = RedisStore::open(url, settings, admin)
+        .await
+        .with_context(|| format!("redis.url: cannot use {url}"))?;
     Ok(Some(Arc::new(store)))
 }

@@ -16,6 +16,8 @@ pub struct Status {
     pub bypass: bool,
     pub pending: usize,
     pub sync_age_ms: Option<Millis>,
+    pub window_ms: f64,
+    pub round_trip_ms: f64,
     pub settle_spill_ms: Millis,
     pub entries: usize,
     pub memory_bytes: u64,
@@ -32,12 +34,14 @@ impl Cache {
             full: replica.is_full,
             bypass: self.coherence.is_bypassed(),
             pending: replica.pending_tags,
-            sync_age_ms: replica.last_sync.map(|at| millis(at.elapsed())),
+            sync_age_ms: replica.progress.synced.map(|at| millis(at.elapsed())),
+            window_ms: replica.progress.window.as_micros() as f64 / 1000.0,
+            round_trip_ms: replica.progress.round_trip.as_micros() as f64 / 1000.0,
             settle_spill_ms: millis(self.coherence.spill_left()),
             entries: self.memory.entries(),
             memory_bytes: self.memory.bytes(),
             memory_limit_bytes: self.memory_limit,
-            replicas: replica.members,
+            replicas: replica.progress.members,
         }
     }
 }
@@ -49,6 +53,8 @@ impl Status {
         gauge!(catalogue::BYPASS).set(u8::from(self.bypass));
         gauge!(catalogue::PENDING).set(self.pending as f64);
         gauge!(catalogue::SYNC_AGE).set(self.sync_age_ms.unwrap_or(0) as f64 / 1000.0);
+        gauge!(catalogue::WINDOW).set(self.window_ms / 1000.0);
+        gauge!(catalogue::ROUND_TRIP).set(self.round_trip_ms / 1000.0);
         gauge!(catalogue::SPILL).set(self.settle_spill_ms as f64 / 1000.0);
         gauge!(catalogue::ENTRIES).set(self.entries as f64);
         gauge!(catalogue::MEMORY).set(self.memory_bytes as f64);

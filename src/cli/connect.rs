@@ -20,7 +20,8 @@ pub async fn try_servers(config: &Config) -> anyhow::Result<()> {
         }
     }
     if let Some(url) = &settings.redis.url {
-        let outcome = async { RedisStore::open(url, settings).await?.try_out().await }.await;
+        let outcome =
+            async { RedisStore::open(url, settings, settings.admin.listen).await?.try_out().await }.await;
         outcomes.push((format!("Redis at {url}"), outcome.map(|()| None).map_err(Into::into)));
     }
     if let Some(url) = &settings.postgres.url {

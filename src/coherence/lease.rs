@@ -8,35 +8,37 @@ use tokio::time::Instant;
 
 /// A lease lasts a little less than the window, since clocks on two machines differ in rate.
 const TERM_SHARE: f64 = 0.98;
-/// It is renewed before half of it has passed, so that the next sync has the rest to arrive.
-const RENEW_AFTER_SHARE: f64 = 0.45;
+/// It is renewed when this much of the window has passed, so that the next sync has the rest to arrive.
+const RENEW_AFTER_SHARE: f64 = 0.6;
 
 pub struct Lease {
     /// What the times below count from, in nanoseconds.
     base: Instant,
-    term: Duration,
     /// Covers the requests that arrived before this.
     until: AtomicU64,
     /// A request that arrives after this asks for the next sync, so that later ones need not wait.
     renew_from: AtomicU64,
     revoked: AtomicBool,
     wanted: AtomicBool,
+    used: AtomicBool,
     changed: Notify,
 }
 
-impl Lease {
-    pub fn new(window: Duration) -> Self {
+impl Default for Lease {
+    fn default() -> Self {
         Self {
             base: Instant::now(),
-            term: window.mul_f64(TERM_SHARE),
             until: 0.into(),
             renew_from: 0.into(),
             revoked: true.into(),
             wanted: false.into(),
+            used: false.into(),
             changed: Notify::new(),
         }
     }
+}
 
+impl Lease {
     fn nanos(&self, at: Instant) -> u64 {
         at.saturating_duration_since(self.base).as_nanos() as u64
     }
@@ -48,6 +50,10 @@ impl Lease {
     /// Whether a request that arrived then may use memory now. Wakes `syncer` if a sync is due.
     pub fn covers(&self, arrived: Instant, syncer: &Notify) -> bool {
         let arrived = self.nanos(arrived);
+        // Read first, so that few hits write to what all cores share.
+        if !self.used.load(Ordering::Relaxed) {
+            self.used.store(true, Ordering::Relaxed);
+        }
         if arrived >= self.renew_from.load(Ordering::Relaxed) && !self.wanted.load(Ordering::Relaxed) {
             self.wanted.store(true, Ordering::SeqCst);
             syncer.notify_one();
@@ -73,10 +79,24 @@ impl Lease {
         self.wanted.load(Ordering::SeqCst)
     }
 
-    /// Called once a complete sync that was *sent* at `sent` has been applied.
-    pub fn grant(&self, sent: Instant) {
-        self.until.store(self.nanos(sent + self.term), Ordering::Release);
-        self.renew_from.store(self.nanos(sent + self.term.mul_f64(RENEW_AFTER_SHARE)), Ordering::Relaxed);
+    /// Whether a request has come since the last call.
+    pub fn take_use(&self) -> bool {
+        self.used.swap(false, Ordering::Relaxed)
+    }
+
+    pub fn renew_from(&self) -> Instant {
+        self.base + Duration::from_nanos(self.renew_from.load(Ordering::Relaxed))
+    }
+
+    /// Has it end no later than if it had been granted with this window.
+    pub fn shorten(&self, sent: Instant, window: Duration) {
+        self.until.fetch_min(self.nanos(sent + window.mul_f64(TERM_SHARE)), Ordering::Release);
+    }
+
+    /// Called once a complete sync that was *sent* at `sent`, and that found `window` registered, has been applied.
+    pub fn grant(&self, sent: Instant, window: Duration) {
+        self.until.store(self.nanos(sent + window.mul_f64(TERM_SHARE)), Ordering::Release);
+        self.renew_from.store(self.nanos(sent + window.mul_f64(RENEW_AFTER_SHARE)), Ordering::Relaxed);
         self.revoked.store(false, Ordering::Release);
         self.wanted.store(false, Ordering::SeqCst);
         self.changed.notify_waiters();

@@ -8,8 +8,11 @@ mod lease;
 mod ledger;
 mod queue;
 mod replica;
+mod sender;
 mod settling;
 mod source;
+mod syncer;
+mod window;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,6 +27,7 @@ use self::ledger::Ledger;
 pub use self::ledger::Validity;
 use self::replica::Replica;
 pub use self::replica::ReplicaStatus;
+pub use self::sender::Courier;
 use self::settling::Settling;
 pub use self::settling::Unsettled;
 use self::source::SourceWatch;
@@ -37,7 +41,7 @@ use crate::time::{millis, steady_time, wall_time};
 pub const LEDGER_SHARE: u64 = 32;
 const MIN_LEDGER_TAGS: u64 = 16_384;
 
-/// The invalidation has not reached the shared store. It is retried for as long as this replica lives.
+/// The invalidation has reached neither the shared store nor a peer. It is retried for as long as this replica lives.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pending;
 
@@ -84,15 +88,15 @@ impl Coherence {
             ledger: Ledger::new(cursor, ledger_tags as usize),
             settling: Settling::new(settings.invalidation.settle),
             history: Mutex::default(),
-            replica: shared.map(|store| Replica::new(store, settings.redis.window, settings.redis.timeout)),
+            replica: shared.map(|store| Replica::new(store, &settings.redis)),
             bypass: false.into(),
             default_settle: settings.invalidation.settle,
         }
     }
 
     /// The task that keeps a replica in step. There must be one at a time; the embedded store has none.
-    pub fn follower(&self) -> Option<Follower<'_>> {
-        self.replica.as_ref().map(|replica| Follower::new(self, replica))
+    pub fn follower(&self, courier: Arc<dyn Courier>) -> Option<Follower<'_>> {
+        self.replica.as_ref().map(|replica| Follower::new(self, replica, courier))
     }
 
     pub fn store_name(&self) -> &'static str {
@@ -168,13 +172,27 @@ impl Coherence {
 
     /// Returns once no replica serves what was invalidated.
     pub async fn invalidate(&self, invalidation: Invalidation) -> Result<(), Pending> {
-        match &self.replica {
-            Some(replica) => replica.invalidate(&invalidation).await,
-            None => {
-                self.invalidate_here(invalidation);
-                Ok(())
-            }
+        let Some(replica) = &self.replica else {
+            self.invalidate_here(invalidation);
+            return Ok(());
+        };
+        let acknowledge_from = replica.enqueue(&invalidation).await?;
+        if acknowledge_from > Instant::now() {
+            tokio::time::sleep_until(acknowledge_from).await;
         }
+        Ok(())
+    }
+
+    /// Logs a peer's invalidation, and returns how long that peer must wait before it acknowledges it.
+    /// A replica that is itself in trouble refuses, so that two cannot pass one back and forth.
+    pub async fn take_over(&self, invalidation: &Invalidation) -> Result<Duration, Pending> {
+        let replica = self.replica.as_ref().filter(|replica| replica.is_up()).ok_or(Pending)?;
+        Ok(replica.enqueue(invalidation).await?.saturating_duration_since(Instant::now()))
+    }
+
+    /// This replica's id in the registry.
+    pub fn replica_id(&self) -> Option<&str> {
+        self.replica.as_ref().map(|replica| replica.store.replica_id())
     }
 
     fn invalidate_here(&self, invalidation: Invalidation) {
@@ -215,7 +233,8 @@ impl Coherence {
             Some(replica) => {
                 replica.store.set_bypass(switch).await?;
                 // A sync from after the switch also brings the window of any replica that has just joined.
-                self.wait_for_sync(Instant::now() + replica.window).await;
+                let window = replica.progress.lock().window;
+                self.wait_for_sync(Instant::now() + window).await;
                 let largest_window = replica.progress.lock().largest_window;
                 tokio::time::sleep(largest_window).await;
             }

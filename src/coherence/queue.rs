@@ -25,8 +25,8 @@ pub type Waiter = oneshot::Sender<Instant>;
 /// What becomes one record of the log.
 pub struct Batch {
     pub invalidation: Invalidation,
-    pub waiters: Vec<Waiter>,
-    /// Whether its senders have been told that it failed.
+    waiters: Vec<Waiter>,
+    /// Whether its senders have been told that it is pending.
     overdue: bool,
 }
 
@@ -35,8 +35,11 @@ pub struct Queue {
     batches: VecDeque<Batch>,
     tags: usize,
     bytes: usize,
-    /// While false, nobody is kept waiting.
-    reachable: bool,
+    /// The last attempt found no way to send, so nobody is kept waiting.
+    is_stuck: bool,
+    /// An overdue batch is being sent.
+    is_replaying: bool,
+    failures: u64,
 }
 
 fn fits(tags: &TagList, more_tags: usize, more_bytes: usize) -> bool {
@@ -52,15 +55,23 @@ impl Queue {
         self.batches.is_empty()
     }
 
-    /// Whether a failed invalidation has yet to be applied, or may still be added.
-    pub fn has_overdue(&self) -> bool {
-        // Failed ones are always at the front.
-        !self.reachable || self.batches.front().is_some_and(|batch| batch.overdue)
+    pub fn is_stuck(&self) -> bool {
+        self.is_stuck
+    }
+
+    fn has_overdue(&self) -> bool {
+        // Overdue ones are always at the front.
+        self.is_stuck || self.is_replaying || self.batches.front().is_some_and(|batch| batch.overdue)
+    }
+
+    /// `None` while an invalidation is pending. Two equal answers show that none was in between.
+    pub fn clear_since(&self) -> Option<u64> {
+        (!self.has_overdue()).then_some(self.failures)
     }
 
     pub fn push(&mut self, invalidation: &Invalidation, waiter: Waiter) {
         let Invalidation { tags, force, settle, source } = invalidation;
-        let overdue = !self.reachable;
+        let overdue = self.is_stuck;
         let bytes = tags.as_lines().len();
         let waiter = (!overdue).then_some(waiter);
         self.tags += tags.len();
@@ -112,22 +123,28 @@ impl Queue {
         self.tags -= tags.len();
         self.bytes -= tags.as_lines().len();
         *tags = tags.deduplicated();
+        self.is_replaying = batch.overdue;
         Some(batch)
     }
 
-    pub fn put_back(&mut self, batch: Batch) {
+    fn put_back(&mut self, batch: Batch) {
         self.tags += batch.invalidation.tags.len();
         self.bytes += batch.invalidation.tags.as_lines().len();
         self.batches.push_front(batch);
     }
 
-    pub fn mark_reachable(&mut self) {
-        self.reachable = true;
+    pub fn delivered(&mut self, batch: Batch, acknowledge_from: Instant) {
+        self.is_stuck = false;
+        self.is_replaying = false;
+        batch.waiters.into_iter().for_each(|waiter| _ = waiter.send(acknowledge_from));
     }
 
-    /// Tells everyone who waits that their invalidation failed. It stays queued.
-    pub fn mark_unreachable(&mut self) {
-        self.reachable = false;
+    /// Tells everyone who waits that their invalidation is pending. It stays queued.
+    pub fn failed(&mut self, batch: Batch) {
+        self.put_back(batch);
+        self.is_stuck = true;
+        self.is_replaying = false;
+        self.failures += 1;
         for batch in &mut self.batches {
             batch.overdue = true;
             batch.waiters.clear();

@@ -11,50 +11,58 @@ use tokio::time::Instant;
 use super::Pending;
 use super::lease::Lease;
 use super::queue::Queue;
+use crate::config::RedisSettings;
 use crate::store::{Invalidation, Member, Position, SharedStore};
+
+pub const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 pub struct Replica {
     pub store: Arc<dyn SharedStore>,
-    pub window: Duration,
+    pub set_window: Option<Duration>,
     /// The longest that a request waits for a sync.
     patience: Duration,
     pub lease: Lease,
     pub queue: Mutex<Queue>,
     pub progress: Mutex<Progress>,
     pub full: AtomicBool,
-    /// Wakes the follower.
-    pub work: Notify,
+    /// Whether the last sync was answered.
+    reaches_store: AtomicBool,
+    pub sync_wanted: Notify,
+    pub queued: Notify,
 }
 
-/// What the follower has learnt.
-#[derive(Default)]
+/// What the syncs have found.
+#[derive(Clone, Default)]
 pub struct Progress {
     pub position: Position,
     /// When the last complete sync was sent.
     pub synced: Option<Instant>,
     pub members: Vec<Member>,
+    pub window: Duration,
     pub largest_window: Duration,
+    pub round_trip: Duration,
 }
 
 #[derive(Default)]
 pub struct ReplicaStatus {
     pub is_full: bool,
     pub pending_tags: usize,
-    pub last_sync: Option<Instant>,
-    pub members: Vec<Member>,
+    pub progress: Progress,
 }
 
 impl Replica {
-    pub fn new(store: Arc<dyn SharedStore>, window: Duration, patience: Duration) -> Self {
+    pub fn new(store: Arc<dyn SharedStore>, settings: &RedisSettings) -> Self {
         Self {
             store,
-            window,
-            patience,
-            lease: Lease::new(window),
+            set_window: settings.window,
+            patience: settings.timeout,
+            lease: Lease::default(),
             queue: Mutex::default(),
             progress: Mutex::default(),
             full: false.into(),
-            work: Notify::new(),
+            reaches_store: false.into(),
+            sync_wanted: Notify::new(),
+            queued: Notify::new(),
         }
     }
 
@@ -62,15 +70,15 @@ impl Replica {
         self.progress.lock().position
     }
 
+    /// The other replicas that have an address, as the registry last named them.
+    pub fn peers(&self) -> Vec<Member> {
+        let members = &self.progress.lock().members;
+        members.iter().filter(|member| !member.this && member.address.is_some()).cloned().collect()
+    }
+
     pub fn status(&self) -> ReplicaStatus {
         let pending_tags = self.queue.lock().tags();
-        let progress = self.progress.lock();
-        ReplicaStatus {
-            is_full: self.is_full(),
-            pending_tags,
-            last_sync: progress.synced,
-            members: progress.members.clone(),
-        }
+        ReplicaStatus { is_full: self.is_full(), pending_tags, progress: self.progress.lock().clone() }
     }
 
     pub fn is_up(&self) -> bool {
@@ -81,23 +89,32 @@ impl Replica {
         self.full.load(Ordering::Relaxed)
     }
 
+    pub fn reaches_store(&self) -> bool {
+        self.reaches_store.load(Ordering::Relaxed)
+    }
+
+    pub fn set_reaches_store(&self, reaches: bool) {
+        self.reaches_store.store(reaches, Ordering::Relaxed);
+    }
+
     pub fn covers(&self, arrived: Instant) -> bool {
-        self.lease.covers(arrived, &self.work)
+        self.lease.covers(arrived, &self.sync_wanted)
     }
 
     pub async fn wait_for_sync(&self, arrived: Instant) -> bool {
-        tokio::time::timeout(self.patience, self.lease.wait(arrived, &self.work)).await.unwrap_or(false)
+        tokio::time::timeout(self.patience, self.lease.wait(arrived, &self.sync_wanted))
+            .await
+            .unwrap_or(false)
     }
 
-    /// Queues the invalidation when first polled; from then on it is applied even if this is dropped.
-    pub async fn invalidate(&self, invalidation: &Invalidation) -> Result<(), Pending> {
+    /// Queues the invalidation at once. The future gives the moment from which it may be acknowledged.
+    pub fn enqueue(
+        &self,
+        invalidation: &Invalidation,
+    ) -> impl Future<Output = Result<Instant, Pending>> + use<> {
         let (waiter, acknowledge_from) = oneshot::channel();
         self.queue.lock().push(invalidation, waiter);
-        self.work.notify_one();
-        let acknowledge_from = acknowledge_from.await.map_err(|_| Pending)?;
-        if acknowledge_from > Instant::now() {
-            tokio::time::sleep_until(acknowledge_from).await;
-        }
-        Ok(())
+        self.queued.notify_one();
+        async { acknowledge_from.await.map_err(|_| Pending) }
     }
 }

@@ -4,6 +4,7 @@ mod fingerprint;
 mod identity;
 mod layers;
 mod postgres;
+mod replica;
 mod route;
 mod routes;
 mod secret;
@@ -24,7 +25,7 @@ pub use self::routes::{Routes, Templates};
 pub use self::secret::Secret;
 pub use self::settings::*;
 pub use self::tables::{Table, Watched};
-pub use self::validate::MAX_SETTLE;
+pub use self::validate::{MAX_SETTLE, MAX_WINDOW};
 use crate::rules::fields::SURROGATE_CONTROL;
 use crate::rules::request::RequestRules;
 use crate::rules::response::ResponseRules;
@@ -142,6 +143,7 @@ impl Config {
             cache.max_variants,
             invalidation.settle,
             redis,
+            replica,
             postgres,
             log.format,
             log.level

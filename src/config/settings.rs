@@ -47,6 +47,7 @@ section!(Settings {
     credentials: CredentialSettings = CredentialSettings::default(),
     invalidation: InvalidationSettings = InvalidationSettings::default(),
     redis: RedisSettings = RedisSettings::default(),
+    replica: ReplicaSettings = ReplicaSettings::default(),
     postgres: PostgresSettings = PostgresSettings::default(),
     audit: AuditSettings = AuditSettings::default(),
     log: LogSettings = LogSettings::default(),
@@ -133,16 +134,19 @@ section!(RedisSettings {
     url: Option<Secret> = None,
     prefix: String = "tagcache".into(),
     #[serde(with = "humantime_serde")]
-    window: Duration = Duration::from_millis(5),
+    window: Option<Duration> = None,
     #[serde(with = "humantime_serde")]
     timeout: Duration = Duration::from_millis(300),
     budget: ByteSize = ByteSize::gib(1),
     password_file: Option<PathBuf> = None,
     ca_file: Option<PathBuf> = None,
+    verify_certificate: bool = true,
     sentinels: Vec<Secret> = Vec::new(),
     cluster: bool = false,
     cluster_nodes: Vec<String> = Vec::new(),
 });
+
+section!(ReplicaSettings { name: Option<String> = None, address: Option<String> = None });
 
 section!(PostgresSettings {
     url: Option<Secret> = None,

@@ -8,6 +8,8 @@ use http::HeaderName;
 use super::{Invalid, RedisSettings, Settings};
 
 pub const MAX_SETTLE: Duration = Duration::from_secs(3600);
+/// The scripts wait this long for a replica whose window they do not know.
+pub const MAX_WINDOW: Duration = Duration::from_secs(1);
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
 pub(super) const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -62,7 +64,7 @@ pub(super) fn check(settings: &Settings) -> Result<(), Invalid> {
         ("cache.max_ttl", cache.max_ttl, SECOND, YEAR),
         ("cache.stale_if_unreachable", cache.stale_if_unreachable, Duration::ZERO, YEAR),
         ("invalidation.settle", settings.invalidation.settle, Duration::ZERO, MAX_SETTLE),
-        ("redis.window", redis.window, Duration::ZERO, SECOND),
+        ("redis.window", redis.window.unwrap_or_default(), Duration::ZERO, MAX_WINDOW),
         ("redis.timeout", redis.timeout, MILLISECOND, SECOND * 3),
         ("postgres.poll_interval", postgres.poll_interval, MILLISECOND * 10, YEAR),
         ("postgres.max_lag", postgres.max_lag, MILLISECOND * 250, YEAR),
@@ -127,6 +129,7 @@ pub(super) fn check(settings: &Settings) -> Result<(), Invalid> {
             crate::tls::client(Some(&file)).map_err(blame)?;
         }
     }
+    settings.replica.check()?;
     check_redis(redis)
 }
 
@@ -156,6 +159,11 @@ fn check_redis(redis: &RedisSettings) -> Result<(), Invalid> {
         "redis.ca_file",
         redis.ca_file.is_none() || url.expose().starts_with("rediss:"),
         "needs a rediss:// URL",
+    )?;
+    require(
+        "redis.verify_certificate",
+        redis.verify_certificate || redis.ca_file.is_none(),
+        "cannot be false beside redis.ca_file",
     )?;
     require(
         "redis.cluster",

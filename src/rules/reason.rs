@@ -120,7 +120,7 @@ reasons! {
         "The log names the cause, and so does tagcache check --connect.";
 
     Acknowledged Write "invalidation-acknowledged" "The write's invalidation holds on every replica." "";
-    Pending Write "invalidation-pending" "The write's invalidation does not hold yet, since Redis or the Postgres outbox cannot be used." "The log names the cause.";
+    Pending Write "invalidation-pending" "The write's invalidation does not hold yet, since it reached neither Redis nor a peer, or the Postgres outbox cannot be used." "The log names the cause.";
     Refused Write "write-refused" "The origin refused the write, so nothing was invalidated." "";
 
     OriginUnreachable Error "origin-unreachable" "The origin cannot be reached." "Check upstream.url; the log names the cause.";

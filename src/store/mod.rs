@@ -65,10 +65,20 @@ impl LogRecord {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum SyncKind {
+pub enum SyncKind<'a> {
     Plain,
-    /// Also registers this replica and strikes off silent ones.
+    /// Has no reply if the store still has this [`SyncReply::summary`].
+    UnlessStill(&'a str),
+    /// Also registers this replica's window, and strikes off silent replicas.
     Heartbeat,
+}
+
+/// For how long after a sync was sent a replica may serve from memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Window {
+    pub length: Duration,
+    /// Rises with each change, so that a call that was held up cannot register an old one.
+    pub serial: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,6 +103,10 @@ pub struct SyncReply {
     pub has_deadlines: bool,
     pub largest_window: Duration,
     pub bypass: bool,
+    /// Changes when a replica joins.
+    pub roster: u64,
+    /// Changes with the clock, the server, the switch and the roster.
+    pub summary: String,
     /// Sent with a heartbeat.
     pub fleet: Option<Fleet>,
 }
@@ -124,6 +138,9 @@ pub struct Fleet {
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct Member {
     pub id: String,
+    pub name: String,
+    /// That of its admin listener. Replicas of 0.1.0 have none.
+    pub address: Option<String>,
     pub window_ms: f64,
     pub silent_ms: Millis,
     pub this: bool,
@@ -172,8 +189,10 @@ pub type Reply<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
 ///
 /// Every epoch that a caller is shown begins above that caller's cursor, so its clock never runs back.
 pub trait SharedStore: Send + Sync {
+    fn replica_id(&self) -> &str;
+
     /// Follows the log.
-    fn sync(&self, at: Position, kind: SyncKind) -> Reply<'_, SyncReply>;
+    fn sync<'a>(&'a self, at: Position, window: Window, kind: SyncKind<'a>) -> Reply<'a, Option<SyncReply>>;
 
     /// These outlive the log and the epoch.
     fn deadlines(&self) -> Reply<'_, Vec<Deadline>>;

@@ -30,11 +30,14 @@ catalogue! {
     Histogram INVALIDATION_DURATION "tagcache_invalidation_duration_seconds"
         "Time until an invalidation is acknowledged.";
     Gauge PENDING "tagcache_pending_invalidations" "Tags that wait to be invalidated in Redis.";
+    Counter HAND_OVERS "tagcache_hand_overs_total" "Batches of invalidations offered to a peer in place of Redis, by result (accepted, failed).";
     Gauge STORE_UP "tagcache_store_up" "1 while the store can be used, 0 while requests go to the origin.";
     Gauge STORE_FULL "tagcache_store_full" "1 while Redis has no room for new entries.";
     Counter STORE_ERRORS "tagcache_store_errors_total" "Failed Redis calls, by operation.";
     Counter SYNCS "tagcache_syncs_total" "Syncs with Redis.";
     Gauge SYNC_AGE "tagcache_sync_age_seconds" "Time since the last complete sync was sent.";
+    Gauge WINDOW "tagcache_window_seconds" "The window that this replica has registered.";
+    Gauge ROUND_TRIP "tagcache_store_round_trip_seconds" "The fastest recent sync.";
     Counter GAPS "tagcache_gaps_total" "Stretches of the clock that the log did not explain.";
     Counter EPOCHS "tagcache_epochs_total" "Changes of epoch seen; each voids the whole cache.";
     Counter SPILLS "tagcache_settle_spills_total" "Settle deadlines that lost their tags, and so held for every entry.";

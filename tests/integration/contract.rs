@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http::{HeaderMap, StatusCode};
 use tagcache::cache::{Cache, Insertion};
-use tagcache::coherence::{Coherence, Stamp, Validity};
+use tagcache::coherence::{Coherence, Courier, Stamp, Validity};
 use tagcache::config::{Secret, Settings};
 use tagcache::entry::{Content, Entry};
 use tagcache::headers::Headers;
 use tagcache::key::Key;
 use tagcache::lifetime::Lifetime;
 use tagcache::store::redis::RedisStore;
-use tagcache::store::{Force, Invalidation, Offer, Position, SharedStore, SyncKind};
+use tagcache::store::{Force, Invalidation, Member, Offer, Position, SharedStore, SyncKind, Window};
 use tagcache::tag::{EVERYTHING, TagList};
 use tagcache::time::steady_time;
 use tagcache::variant::Address;
@@ -56,7 +57,19 @@ fn settings() -> Settings {
 }
 
 async fn shared(redis: &Redis) -> RedisStore {
-    RedisStore::open(&Secret::from(redis.url().as_str()), &settings()).await.unwrap()
+    RedisStore::open(&Secret::from(redis.url().as_str()), &settings(), settings().admin.listen).await.unwrap()
+}
+
+struct NoPeers;
+
+impl Courier for NoPeers {
+    fn hand_over<'a>(
+        &'a self,
+        _: &'a Member,
+        _: &'a Invalidation,
+    ) -> BoxFuture<'a, anyhow::Result<Duration>> {
+        async { anyhow::bail!("these replicas have no listeners") }.boxed()
+    }
 }
 
 fn content(body: &[u8], ttl: u64) -> Content {
@@ -76,7 +89,7 @@ impl<'a> Store<'a> {
             store = Some(Arc::new(shared(redis).await));
         }
         let coherence: &Coherence = Box::leak(Box::new(Coherence::new(&settings(), store)));
-        if let Some(mut follower) = coherence.follower() {
+        if let Some(mut follower) = coherence.follower(Arc::new(NoPeers)) {
             follower.catch_up().await;
             tokio::spawn(follower.run(std::future::pending().boxed()));
         }
@@ -171,7 +184,7 @@ fn offer<'a>(key: &str, entry: &'a Entry) -> Offer<'a> {
 }
 
 async fn position(store: &RedisStore) -> Position {
-    let reply = store.sync(Position::default(), SyncKind::Plain).await.unwrap();
+    let reply = store.sync(Position::default(), Window::default(), SyncKind::Plain).await.unwrap().unwrap();
     Position { epoch: reply.epoch, cursor: reply.clock }
 }
 

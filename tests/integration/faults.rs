@@ -62,7 +62,8 @@ impl Books {
             (reply.text().parse()?, reply.reason() == "invalidation-acknowledged")
         } else {
             let version = self.database[item].fetch_add(1, SeqCst) + 1;
-            let body = format!(r#"{{"tags": ["item:{item}"]}}"#);
+            // The items have no grace, so a soft purge must hold like a hard one.
+            let body = format!(r#"{{"tags": ["item:{item}"], "soft": {}}}"#, fastrand::bool());
             (version, admin.send("POST", "/invalidate", &[], body.as_bytes()).await?.status == 200)
         };
         self.acknowledged[item].fetch_max(if is_acknowledged { version } else { 0 }, SeqCst);
@@ -222,6 +223,29 @@ async fn no_read_is_stale_or_fails_through_faults_of_one_redis() {
         for _ in 0..40 {
             redis.run("DEL tagcache:l").await;
             sleep(SPELL / 100).await;
+        }
+
+        fleet.next("a replica cut off from Redis alone, and then stopped").await;
+        relays[0].cut();
+        let pending = fleet.books.pending.load(SeqCst);
+        let handed_over =
+            async || fleet.replicas[0].metric("tagcache_hand_overs_total{result=\"accepted\"}").await;
+        let before = handed_over().await;
+        eventually("writes go through peers", async || handed_over().await > before + 20.0).await;
+        assert_eq!(fleet.books.pending.load(SeqCst), pending);
+        fleet.books.addresses.lock()[0] = None;
+        fleet.replicas.remove(0).stop().await;
+        relays[0].mend();
+        fleet.launch(0).await;
+
+        fleet.next("Redis moves away from a replica, and back").await;
+        for (each_way, is_reached) in
+            [(10, (|window| window > 0.06) as fn(f64) -> bool), (0, |window| window < 0.06)]
+        {
+            relays[1].slow_down(Duration::from_millis(each_way));
+            let window = async || fleet.replicas[1].metric("tagcache_window_seconds").await;
+            eventually("the window follows", async || is_reached(window().await)).await;
+            sleep(SPELL).await;
         }
 
         fleet.next("a replica paused").await;

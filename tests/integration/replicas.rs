@@ -6,7 +6,6 @@ use futures_util::future::join_all;
 
 use crate::support::process::free_port;
 use crate::support::proxy::NO_SETTLE;
-use crate::support::relay::Relay;
 use crate::support::{Origin, Proxy, Redis, eventually, respond};
 
 async fn pair(settings: &str) -> (Redis, Origin, Proxy, Proxy) {
@@ -78,49 +77,6 @@ async fn a_restart_from_an_old_snapshot_does_not_bring_entries_back() {
     redis.restart().await;
     assert_eq!(redis.entry_keys().await.len(), 1);
     assert_eq!(Proxy::on(Some(&redis), &origin, "").await.get("/item").await.text(), "2");
-}
-
-#[tokio::test]
-async fn a_cut_off_replica_marks_its_writes_pending_and_replays_them_before_it_serves() {
-    let (redis, origin, _a, b) = pair(NO_SETTLE).await;
-    let relay = Relay::to(redis.port).await;
-    let cut_off = Proxy::start(&origin, &relay.setting()).await;
-    for replica in [&b, &cut_off] {
-        replica.warm(&["/written", "/hooked", "/other"], &[]).await;
-    }
-    relay.cut();
-    let write = cut_off.send("PUT", "/written", &[]).await;
-    assert_eq!((write.status, write.reason()), (200, "invalidation-pending"));
-    let webhook = cut_off.webhook(r#"{"tags": ["hooked"]}"#).await;
-    assert_eq!((webhook.status, webhook.header("retry-after")), (503, Some("1")));
-    assert_eq!(cut_off.get("/other").await.reason(), "store-down");
-    assert!(cut_off.metric("tagcache_pending_invalidations").await > 0.0);
-    for probe in ["/healthz", "/readyz"] {
-        assert_eq!(cut_off.ask_admin("GET", probe, &[], "").await.status, 200);
-    }
-
-    relay.mend();
-    eventually("it serves again", async || cut_off.get("/other").await.is_hit()).await;
-    assert_eq!(cut_off.get("/written").await.reason(), "invalidated");
-    eventually("the other replica knows", async || !b.get("/hooked").await.is_hit()).await;
-}
-
-#[tokio::test]
-async fn a_queue_that_overflows_becomes_one_invalidation_of_everything() {
-    let (redis, origin, _a, b) = pair("").await;
-    let relay = Relay::to(redis.port).await;
-    let cut_off = Proxy::start(&origin, &relay.setting()).await;
-    b.warm(&["/unrelated"], &[]).await;
-    relay.cut();
-    let body = serde_json::json!({ "tags": Vec::from_iter(0..100_000) }).to_string();
-    for _ in 0..3 {
-        assert_eq!(cut_off.webhook(&body).await.status, 503);
-    }
-    assert_eq!(cut_off.metric("tagcache_pending_invalidations").await, 1.0);
-    relay.mend();
-    eventually("it is applied", async || b.admin_json("/history").await.to_string().contains("overflow"))
-        .await;
-    assert_eq!(b.get("/unrelated").await.reason(), "invalidated");
 }
 
 #[tokio::test]

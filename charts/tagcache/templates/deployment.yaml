@@ -71,6 +71,12 @@ spec:
               value: {{ .Values.shutdownTimeoutSeconds }}s
             - name: TAGCACHE_ADMIN__LISTEN
               value: "{{ .Values.bindAddress }}:8081"
+            - name: TAGCACHE_REPLICA__NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+            - name: TAGCACHE_REPLICA__ADDRESS
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
             - name: TAGCACHE_ADMIN__TOKEN_FILE
               value: /etc/tagcache/secrets/admin-token
             {{- if .Values.proxy.tlsSecret.name }}

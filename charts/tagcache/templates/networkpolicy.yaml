@@ -22,8 +22,21 @@ spec:
         - port: admin
       from:
         {{- .Values.networkPolicy.adminFrom | default (list (dict "podSelector" dict)) | toYaml | nindent 8 }}
+    # A replica that has lost Redis hands its invalidations to another.
+    - ports:
+        - port: admin
+      from:
+        - podSelector:
+            matchLabels:
+              {{- include "tagcache.selectorLabels" . | nindent 14 }}
   {{- with .Values.networkPolicy.egress }}
   egress:
+    - ports:
+        - port: admin
+      to:
+        - podSelector:
+            matchLabels:
+              {{- include "tagcache.selectorLabels" $ | nindent 14 }}
     {{- toYaml . | nindent 4 }}
   {{- end }}
 {{- end }}

@@ -4,10 +4,7 @@
 local EVERYTHING, ABSENT, default_settle = KEYS[4], KEYS[5], tonumber(ARGV[5])
 local LOG_BYTES, RECORD_OVERHEAD, LONGEST_WINDOW, LONGEST_SPILL = 8 * 1024 * 1024, 200, 1000, 30000
 
--- Redis 6.2 lets scripts write on a primary that min-replicas-to-write has fenced.
-if string.find(replication, 'min_slaves_good_slaves:0', 1, true) then
-  return redis.error_reply('NOREPLICAS Not enough good replicas to write.')
-end
+if is_fenced then return redis.error_reply('NOREPLICAS Not enough good replicas to write.') end
 -- A first write that needs no memory lets the rest run on a full server, and fails on a read-only one.
 redis.call('DEL', ABSENT)
 

@@ -3,10 +3,12 @@
 pub mod codec;
 mod connect;
 mod link;
+mod registry;
 mod reply;
 mod script;
 mod sentinel;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,10 +16,11 @@ use futures_util::FutureExt;
 use http::HeaderName;
 
 use self::link::Link;
+use self::registry::Presence;
 use self::script::{BYPASS, DRAIN, INVALIDATE, PROBE, READ, SYNC, WRITE};
 use super::{
     Deadline, DrainReport, DrainState, Force, Invalidation, Offer, Position, Reply, SharedStore, StoreError,
-    Switch, SyncKind, SyncReply,
+    Switch, SyncKind, SyncReply, Window,
 };
 use crate::config::{Secret, Settings};
 use crate::entry::{Clock, Entry};
@@ -33,13 +36,13 @@ pub struct RedisStore {
     /// What scripts that move the clock also declare.
     log_keys: [String; 2],
     deadlines_key: String,
-    registry_key: String,
+    /// The registry, and what replicas say about themselves.
+    registry_keys: [String; 2],
     /// The poller of the outbox, and what the other keys about that start with.
     outbox_key: String,
     entry_prefix: String,
     tag_prefix: String,
-    id: String,
-    window_micros: u64,
+    presence: Presence,
     budget: u64,
     max_ttl: Millis,
     default_settle: Millis,
@@ -47,7 +50,8 @@ pub struct RedisStore {
 
 impl RedisStore {
     /// Fails only on a set-up that would never work. A server that is merely down is connected to later.
-    pub async fn open(url: &Secret, settings: &Settings) -> Result<Self, StoreError> {
+    /// `admin` is where the admin listener is bound.
+    pub async fn open(url: &Secret, settings: &Settings, admin: SocketAddr) -> Result<Self, StoreError> {
         let key = |suffix: &str| format!("{}:{suffix}", settings.redis.prefix);
         let link =
             Link::new(&settings.redis, url, PROBE.call(2, ["x", "y"].map(key).to_vec(), key("t:"))).await;
@@ -59,12 +63,11 @@ impl RedisStore {
             core_keys: ["c", "s", "l"].map(key),
             log_keys: [key("t:") + EVERYTHING, key("x")],
             deadlines_key: key("d"),
-            registry_key: key("r"),
+            registry_keys: ["r", "a"].map(key),
             outbox_key: key("o"),
             entry_prefix: key("e:"),
             tag_prefix: key("t:"),
-            id: format!("{:016x}", fastrand::u64(..)),
-            window_micros: settings.redis.window.as_micros() as u64,
+            presence: Presence::new(settings, admin),
             budget: settings.redis.budget.as_u64(),
             max_ttl: millis(settings.cache.max_ttl),
             default_settle: millis(settings.invalidation.settle),
@@ -121,19 +124,38 @@ fn vary_field(vary: &Vary) -> String {
 }
 
 impl SharedStore for RedisStore {
-    fn sync(&self, at: Position, kind: SyncKind) -> Reply<'_, SyncReply> {
+    fn replica_id(&self) -> &str {
+        &self.presence.id
+    }
+
+    fn sync<'a>(&'a self, at: Position, window: Window, kind: SyncKind<'a>) -> Reply<'a, Option<SyncReply>> {
         let heartbeat = kind == SyncKind::Heartbeat;
+        let summary = if let SyncKind::UnlessStill(summary) = kind { summary } else { "" };
         let call = move |detection| {
-            let own = (&self.id, self.window_micros, heartbeat, self.budget, format!("{EVERYTHING}\n"));
-            let keys = (&self.core_keys, &self.log_keys, &self.registry_key);
-            SYNC.call(6, keys, (self.caller(at, detection), self.default_settle, own))
+            let micros = window.length.as_micros() as u64;
+            let own = (
+                summary,
+                &self.presence.id,
+                micros,
+                heartbeat,
+                self.budget,
+                self.presence.description(window),
+            );
+            let keys = (&self.core_keys, &self.log_keys, &self.registry_keys);
+            SYNC.call(7, keys, (self.caller(at, detection), self.default_settle, own))
         };
         async move {
-            let reply = self.link.control(&SYNC, call).await?;
+            if heartbeat {
+                self.presence.find_address().await;
+            }
+            let reply: Option<_> = self.link.control(&SYNC, call).await?;
             if heartbeat {
                 self.link.ping_data_connection(&self.core_keys[0]);
             }
-            reply::sync(reply, &self.id).map_err(|_| link::unexpected_reply())
+            reply
+                .map(|reply| reply::sync(reply, &self.presence))
+                .transpose()
+                .map_err(|_| link::unexpected_reply())
         }
         .boxed()
     }
@@ -218,7 +240,13 @@ impl SharedStore for RedisStore {
             DRAIN.call(
                 4,
                 keys,
-                (&self.id, millis(report.polls_for), millis(report.vouches_for), self.max_ttl, catalog),
+                (
+                    &self.presence.id,
+                    millis(report.polls_for),
+                    millis(report.vouches_for),
+                    self.max_ttl,
+                    catalog,
+                ),
             )
         };
         async move {
@@ -232,7 +260,9 @@ impl SharedStore for RedisStore {
 
     fn deregister(&self) -> Reply<'_, ()> {
         async {
-            self.link.command("deregister", redis::cmd("HDEL").arg(&self.registry_key).arg(&self.id)).await
+            self.link
+                .command("deregister", redis::cmd("HDEL").arg(&self.registry_keys[0]).arg(&self.presence.id))
+                .await
         }
         .boxed()
     }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use redis::{FromRedisValue, ParsingError, Value};
 
-use crate::store::{Fleet, Force, Invalidation, LogRecord, Member, SyncReply};
+use super::registry::Presence;
+use crate::store::{Fleet, Force, Invalidation, LogRecord, SyncReply};
 
 /// The items of an array, read in their order.
 struct Fields(std::vec::IntoIter<Value>);
@@ -26,10 +27,9 @@ impl Fields {
     }
 }
 
-/// `own_id` is the caller's name in the registry.
-pub fn sync(reply: Value, own_id: &str) -> Result<SyncReply, ParsingError> {
+pub fn sync(reply: Value, presence: &Presence) -> Result<SyncReply, ParsingError> {
     let mut fields = Fields::of(reply)?;
-    Ok(SyncReply {
+    let reply = SyncReply {
         epoch: fields.next()?,
         clock: fields.next()?,
         now: fields.next()?,
@@ -39,12 +39,13 @@ pub fn sync(reply: Value, own_id: &str) -> Result<SyncReply, ParsingError> {
         has_deadlines: fields.next()?,
         largest_window: Duration::from_micros(fields.next()?),
         bypass: fields.next()?,
-        fleet: Some(Fleet {
-            members: fields.next_list(|fields| member(fields, own_id))?,
-            full: fields.next()?,
-        })
-        .filter(|fleet| !fleet.members.is_empty()),
-    })
+        roster: fields.next()?,
+        summary: fields.next()?,
+        fleet: None,
+    };
+    let members = presence.members(&fields.next::<String>()?, &fields.next::<String>()?, reply.now);
+    let fleet = Some(Fleet { members, full: fields.next()? }).filter(|fleet| !fleet.members.is_empty());
+    Ok(SyncReply { fleet, ..reply })
 }
 
 fn log_record(mut fields: Fields) -> Result<LogRecord, ParsingError> {
@@ -55,15 +56,4 @@ fn log_record(mut fields: Fields) -> Result<LogRecord, ParsingError> {
     let source = fields.next()?;
     let force = Force::soft_if(fields.next()?);
     Ok(LogRecord { clock, time, invalidation: Invalidation { tags, force, settle, source } })
-}
-
-fn member(mut fields: Fields, own_id: &str) -> Result<Member, ParsingError> {
-    let id: String = fields.next()?;
-    let window = Duration::from_micros(fields.next()?);
-    Ok(Member {
-        this: id == own_id,
-        id,
-        window_ms: window.as_micros() as f64 / 1000.0,
-        silent_ms: fields.next()?,
-    })
 }

@@ -21,12 +21,12 @@ macro_rules! script {
 }
 
 script!(PROBE, "probe", "probe.lua");
-script!(SYNC, "sync", "state.lua", "log.lua", "sync.lua");
-script!(INVALIDATE, "invalidate", "state.lua", "log.lua", "invalidate.lua");
+script!(SYNC, "sync", "server.lua", "unchanged.lua", "state.lua", "log.lua", "sync.lua");
+script!(INVALIDATE, "invalidate", "server.lua", "state.lua", "log.lua", "invalidate.lua");
 script!(BYPASS, "bypass", "bypass.lua");
 script!(DRAIN, "drain", "drain.lua");
-script!(READ, "read", "state.lua", "read.lua");
-script!(WRITE, "write", "state.lua", "write.lua");
+script!(READ, "read", "server.lua", "state.lua", "read.lua");
+script!(WRITE, "write", "server.lua", "state.lua", "write.lua");
 
 impl Script {
     pub fn call(&self, key_count: usize, keys: impl ToRedisArgs, arguments: impl ToRedisArgs) -> Cmd {

@@ -1,10 +1,8 @@
--- Opens every script: reads the clock and the epoch, and decides whether they can be trusted.
--- KEYS: clock, state, log. ARGV: the caller's epoch and cursor, max_ttl, and how to spot a new server.
+-- Follows server.lua: reads the clock and the epoch, and decides whether they can be trusted.
 
 if redis.replicate_commands then redis.replicate_commands() end
 
-local CLOCK, STATE, LOG = KEYS[1], KEYS[2], KEYS[3]
-local caller_epoch, cursor, max_ttl, detection = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3], ARGV[4]
+local caller_epoch, cursor, max_ttl = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3]
 
 -- tostring would round a 16-digit clock.
 local function text(number) return string.format('%.0f', number) end
@@ -14,16 +12,9 @@ local function whole(value)
   if number and number >= 0 and number < 2 ^ 53 and number == math.floor(number) then return number end
 end
 
-local server, replication = '', ''
-if detection == 'info' then
-  replication = redis.call('INFO', 'replication')
-  local _, at = string.find(replication, 'master_replid:', 1, true)
-  if at then server = string.sub(replication, at + 1, at + 40) end
-end
-
 local clock = whole(redis.pcall('GET', CLOCK))
 local state = redis.call('HMGET', STATE, 'epoch', 'server', 'logged', 'window', 'bypass', 'lost_until', 'wary_until',
-  'spill_until')
+  'spill_until', 'roster')
 local epoch, logged = whole(state[1]), whole(state[3]) or 0
 
 -- Each of these shows that the server may have forgotten an acknowledged invalidation.

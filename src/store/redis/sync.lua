@@ -1,29 +1,50 @@
--- KEYS[6]: the registry. ARGV[6..10]: the replica's id and window, whether this is a heartbeat,
--- the memory budget, and the tag that every entry carries as a line.
+-- KEYS[6..7]: the registry, and what replicas say about themselves, for which 0.1.0's has no room.
+-- ARGV[7..11]: the replica's id and window, whether this is a heartbeat, the memory budget, and what it says
+-- about itself, which starts with its window's serial number.
 
-local REGISTRY, id, window, heartbeat, budget = KEYS[6], ARGV[6], ARGV[7], ARGV[8] == '1', tonumber(ARGV[9])
+local REGISTRY, ABOUT = KEYS[6], KEYS[7]
+local id, window, heartbeat, budget, about = ARGV[7], ARGV[8], ARGV[9] == '1', tonumber(ARGV[10]), ARGV[11]
 local SILENCE, PAGE, BATCH_RECORDS, BATCH_BYTES = 5000, 16, 1000, 256 * 1024
 
-local largest, members, full = whole(state[4]), {}, 0
+local function serial(description) return tonumber(string.match(description or '', '^%d+')) or 0 end
+
+local roster = whole(state[9]) or 0
+local function register()
+  local known = redis.call('HGET', ABOUT, id)
+  if serial(known) > serial(about) then return end
+  local is_new = redis.call('HSET', REGISTRY, id, text(now) .. ' ' .. window) == 1
+  if is_new and cursor > 0 then lose_registry() end
+  if known ~= about then redis.call('HSET', ABOUT, id, about) end
+  if is_new then
+    roster = math.max(roster + 1, now)
+    redis.call('HSET', STATE, 'roster', text(roster))
+  end
+end
+
+local largest, registered, described, full = whole(state[4]), {}, {}, 0
 if heartbeat or not trusted or not largest or redis.call('HEXISTS', REGISTRY, id) == 0 then
-  if redis.call('HSET', REGISTRY, id, text(now) .. ' ' .. window) == 1 and cursor > 0 then lose_registry() end
-  local registered, struck_off = redis.call('HGETALL', REGISTRY), false
-  largest = 0
+  register()
+  local is_alive, struck_off = {}, false
+  registered, described, largest = redis.call('HGETALL', REGISTRY), redis.call('HGETALL', ABOUT), 0
   for index = 1, #registered, 2 do
     local seen, its_window = string.match(registered[index + 1], '^(%d+) (%d+)$')
-    if seen and now - seen <= SILENCE then
+    local silent_for = seen and now - seen
+    if seen and silent_for <= SILENCE then
       -- After the wall clock was set back, a replica that has died would not seem silent for that long.
-      if now - seen < 0 then redis.call('HSET', REGISTRY, registered[index], text(now) .. ' ' .. its_window) end
+      if silent_for < 0 then redis.call('HSET', REGISTRY, registered[index], text(now) .. ' ' .. its_window) end
       largest = math.max(largest, tonumber(its_window))
-      members[#members + 1] = { registered[index], tonumber(its_window), math.max(0, now - seen) }
+      is_alive[registered[index]] = true
     else
       redis.call('HDEL', REGISTRY, registered[index])
-      struck_off = true
+      registered[index + 1], struck_off = '', true
     end
+  end
+  for index = 1, #described, 2 do
+    if not is_alive[described[index]] then redis.call('HDEL', ABOUT, described[index]) end
   end
   redis.call('HSET', STATE, 'window', text(largest))
   -- A silent replica may have taken invalidations with it.
-  if struck_off then append({ EVERYTHING }, 1, ARGV[10], default_settle, 'strike-off', 0) end
+  if struck_off then append({ EVERYTHING }, 1, 'all entries\n', default_settle, 'strike-off', 0) end
 
   if detection == 'info' then
     local memory = redis.call('INFO', 'memory')
@@ -52,4 +73,4 @@ end
 
 local bypass = state[5] == '1' and 1 or 0
 return { epoch, clock, now, records, complete, spill_until, lost_until > now and 1 or 0,
-  window_to_wait(largest), bypass, members, full }
+  window_to_wait(largest), bypass, roster, summary(), table.concat(registered, '\n'), table.concat(described, '\n'), full }

@@ -3,6 +3,7 @@
 //! Each read is compared with the writes that were acknowledged before it began.
 
 mod api;
+mod peers;
 mod store;
 
 use std::collections::BTreeMap;
@@ -19,16 +20,19 @@ use tagcache::config::{Config, Settings};
 use tagcache::invalidation::{Invalidator, Source};
 use tagcache::proxy::{Connect, Proxy};
 use tagcache::server::Client;
+use tagcache::store::Force;
 use tagcache::tag::TagList;
 use tokio::time::{Instant, sleep};
 
 use self::api::{Api, Database, ITEMS};
+use self::peers::Peers;
 use self::store::{Model, Server};
 use crate::support::Reply;
 
-const SEEDS: u64 = 30;
+const SEEDS: u64 = 16;
+const REPLICAS: usize = 3;
 const READERS_PER_REPLICA: usize = 5;
-const RUN_FOR: Duration = Duration::from_secs(3);
+const RUN_FOR: Duration = Duration::from_secs(8);
 
 #[derive(Clone)]
 struct Dice(Arc<Mutex<fastrand::Rng>>);
@@ -48,6 +52,8 @@ struct Findings {
     /// How many reads had each reason, and how many shared another's fill.
     reads: BTreeMap<String, u32>,
     stale: Vec<String>,
+    hand_overs: u32,
+    grown_windows: u32,
 }
 
 #[derive(Clone)]
@@ -55,21 +61,26 @@ struct World {
     dice: Dice,
     database: Database,
     acknowledged: Database,
+    /// These need only not be served as fresh.
+    soft_purged: Database,
+    peers: Arc<Peers>,
     server: Arc<Mutex<Server>>,
     findings: Arc<Mutex<Findings>>,
 }
 
 impl World {
-    async fn start_replica(&self, replica: usize, window: Duration) -> &'static Proxy {
+    async fn start_replica(&self, replica: usize, window: Option<Duration>) -> &'static Proxy {
         let mut settings = Settings::default();
         settings.upstream.url = Some("http://api".into());
         settings.cache.memory = bytesize::ByteSize::mib(1);
         settings.redis.window = window;
         settings.invalidation.settle = Duration::ZERO;
 
-        let store = Model { server: self.server.clone(), dice: self.dice.clone(), replica, window };
+        let store =
+            Model { server: self.server.clone(), dice: self.dice.clone(), replica, id: replica.to_string() };
         let coherence: &Coherence = Box::leak(Box::new(Coherence::new(&settings, Some(Arc::new(store)))));
-        let mut follower = coherence.follower().unwrap();
+        let mut follower = coherence.follower(self.peers.clone()).unwrap();
+        self.peers.replicas.lock().push(coherence);
         follower.catch_up().await;
         tokio::spawn(follower.run(std::future::pending()));
 
@@ -86,6 +97,7 @@ impl World {
             self.dice.pause(4).await;
             let item = self.dice.below(ITEMS);
             let floor = self.acknowledged.get(item);
+            let fresh_floor = floor.max(self.soft_purged.get(item));
             let reply = send(proxy, "GET", &format!("/read/{item}")).await;
             let mut findings = self.findings.lock();
             let is_collapsed = reply.header("cache-status").unwrap().contains("collapsed");
@@ -93,6 +105,7 @@ impl World {
                 .reads
                 .entry(if is_collapsed { "collapsed" } else { reply.reason() }.to_owned())
                 .or_default() += 1;
+            let floor = if reply.reason().starts_with("stale-") { floor } else { fresh_floor };
             if reply.status == 200 && reply.text().parse::<u64>().unwrap() < floor {
                 findings
                     .stale
@@ -106,15 +119,20 @@ impl World {
         loop {
             self.dice.pause(80).await;
             let item = self.dice.below(ITEMS);
-            let acknowledged = if self.dice.below(2) == 0 {
+            if self.dice.below(2) == 0 {
                 let reply = send(proxy, "PUT", &format!("/write/{item}")).await;
-                (reply.reason() == "invalidation-acknowledged").then(|| reply.text().parse().unwrap())
-            } else {
-                let version = self.database.change(item);
-                let tags = TagList::from_iter([format!("item:{item}").as_str()]);
-                proxy.invalidator.invalidate(Source::Webhook, tags, None).await.ok().map(|()| version)
-            };
-            self.acknowledged.raise(item, acknowledged.unwrap_or(0));
+                if reply.reason() == "invalidation-acknowledged" {
+                    self.acknowledged.raise(item, reply.text().parse().unwrap());
+                }
+                continue;
+            }
+            let version = self.database.change(item);
+            let tags = TagList::from_iter([format!("item:{item}").as_str()]);
+            let force = Force::soft_if(self.dice.below(2) == 0);
+            if proxy.invalidator.invalidate_with(force, Source::Webhook, tags, None).await.is_ok() {
+                (if force == Force::Soft { &self.soft_purged } else { &self.acknowledged })
+                    .raise(item, version);
+            }
         }
     }
 }
@@ -132,14 +150,19 @@ async fn send(proxy: &'static Proxy, method: &str, url: &str) -> Reply {
 }
 
 async fn simulate(seed: u64, findings: Arc<Mutex<Findings>>) {
+    let dice = Dice(Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))));
     let world = World {
-        dice: Dice(Arc::new(Mutex::new(fastrand::Rng::with_seed(seed)))),
+        peers: Arc::new(Peers::new(dice.clone())),
+        dice,
         database: Database::default(),
         acknowledged: Database::default(),
+        soft_purged: Database::default(),
         server: Arc::default(),
         findings,
     };
-    let windows = [5, [0, 5, 20][seed as usize % 3], 5].map(Duration::from_millis);
+    world.server.lock().distances = [Some(0); REPLICAS];
+    let windows =
+        [None, [None, Some(0), Some(5), Some(20)][seed as usize % 4].map(Duration::from_millis), None];
     let mut proxies = Vec::new();
     for (replica, window) in windows.into_iter().enumerate() {
         proxies.push(world.start_replica(replica, window).await);
@@ -150,11 +173,23 @@ async fn simulate(seed: u64, findings: Arc<Mutex<Findings>>) {
         }
         tokio::spawn(world.clone().keep_writing(proxy));
     }
-    let end = Instant::now() + RUN_FOR;
-    while Instant::now() < end {
+    let start = Instant::now();
+    // The first replica is far from the store for long enough that its window grows.
+    let far = Duration::from_secs(1)..Duration::from_secs(6);
+    let mut cut_off = None;
+    while start.elapsed() < RUN_FOR {
         world.dice.pause(40).await;
-        world.server.lock().misbehave(&world.dice);
+        let mut server = world.server.lock();
+        server.misbehave(&world.dice);
+        if world.dice.below(12) == 0 {
+            cut_off = Some(world.dice.below(REPLICAS * 3)).filter(|replica| *replica < REPLICAS);
+        }
+        server.distances = [Some(if far.contains(&start.elapsed()) { 8 } else { 0 }), Some(0), Some(0)];
+        cut_off.inspect(|replica| server.distances[*replica] = None);
     }
+    let mut findings = world.findings.lock();
+    findings.hand_overs += world.peers.accepted();
+    findings.grown_windows += u32::from(world.server.lock().longest_window_seen > Duration::from_millis(50));
 }
 
 #[test]
@@ -167,10 +202,21 @@ fn no_read_is_stale_whatever_the_store_does() {
         assert_eq!(findings.lock().stale.first(), None, "seed {seed}");
     }
     // A cache that serves nothing is never stale, so every way of serving must have been taken.
-    let reads = &findings.lock().reads;
-    println!("{reads:?}");
-    for way in ["hit", "collapsed", "revalidated", "stale-while-revalidate", "stale-if-error", "invalidated"]
-    {
+    let Findings { reads, hand_overs, grown_windows, .. } = &*findings.lock();
+    println!("{reads:?}, {hand_overs} hand-overs, {grown_windows} grown windows");
+    assert!(
+        *hand_overs > 100 && *grown_windows > 10,
+        "{hand_overs} hand-overs, {grown_windows} grown windows"
+    );
+    for way in [
+        "hit",
+        "collapsed",
+        "revalidated",
+        "stale-while-revalidate",
+        "stale-if-error",
+        "invalidated",
+        "soft-purged",
+    ] {
         assert!(reads.get(way) > Some(&100), "too few reads were {way}: {reads:?}");
     }
     assert!(reads["hit"] * 3 > reads.values().sum(), "{reads:?}");

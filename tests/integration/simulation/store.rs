@@ -9,16 +9,17 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tagcache::entry::{Clock, Entry};
 use tagcache::store::{
-    Deadline, DrainReport, DrainState, Invalidation, LogRecord, Offer, Position, Reply, SharedStore,
-    StoreError, Switch, SyncKind, SyncReply,
+    Deadline, DrainReport, DrainState, Fleet, Invalidation, LogRecord, Member, Offer, Position, Reply,
+    SharedStore, StoreError, Switch, SyncKind, SyncReply, Window,
 };
 use tagcache::tag::EVERYTHING;
 use tagcache::variant::Address;
 use tokio::time::{Instant, sleep};
 
-use super::Dice;
+use super::{Dice, REPLICAS};
 
-const LONGEST_WINDOW: Duration = Duration::from_millis(20);
+/// The model shortens the second for which a lost registry holds acknowledgements up.
+const LONGEST_WINDOW: Duration = Duration::from_millis(200);
 
 /// What a snapshot of the store holds.
 #[derive(Clone, Default)]
@@ -29,7 +30,7 @@ struct Data {
     versions: BTreeMap<String, Clock>,
     entries: BTreeMap<[u8; 32], (Clock, Arc<Entry>)>,
     log: Vec<LogRecord>,
-    windows: BTreeMap<usize, Duration>,
+    windows: BTreeMap<usize, Window>,
 }
 
 #[derive(Default)]
@@ -38,6 +39,9 @@ pub struct Server {
     snapshot: Data,
     id: u32,
     wary_until: Option<Instant>,
+    /// For each replica, the milliseconds that each way of a call takes at least. `None` while it is cut off.
+    pub distances: [Option<u64>; REPLICAS],
+    pub longest_window_seen: Duration,
 }
 
 impl Server {
@@ -79,7 +83,7 @@ impl Server {
 
     fn largest_window(&self) -> Duration {
         let wary = self.wary_until.map(|until| until.saturating_duration_since(Instant::now()));
-        self.data.windows.values().copied().chain(wary).max().unwrap_or_default()
+        self.data.windows.values().map(|window| window.length).chain(wary).max().unwrap_or_default()
     }
 
     pub fn misbehave(&mut self, dice: &Dice) {
@@ -89,11 +93,12 @@ impl Server {
             8..=11 => data.versions.retain(|_, _| dice.below(6) != 0),
             12..=14 => data.entries.retain(|_, _| dice.below(6) != 0),
             15..=17 => self.snapshot = data.clone(),
-            18 => {
+            18 if dice.below(3) == 0 => {
                 *data = self.snapshot.clone();
                 self.id += 1;
             }
-            _ => *data = Data::default(),
+            19 if dice.below(3) == 0 => *data = Data::default(),
+            _ => {}
         }
     }
 }
@@ -103,7 +108,7 @@ pub struct Model {
     pub server: Arc<Mutex<Server>>,
     pub dice: Dice,
     pub replica: usize,
-    pub window: Duration,
+    pub id: String,
 }
 
 impl Model {
@@ -116,10 +121,12 @@ impl Model {
         let dice = self.dice.clone();
         let luck = dice.below(400);
         let slowest = if dice.below(20) == 0 { 15 } else { 1 };
+        let distance = self.server.lock().distances[self.replica].map(Duration::from_millis);
         let running = tokio::spawn(async move {
+            sleep(distance?).await;
             dice.pause(slowest).await;
             let reply = (luck != 0).then(|| step(&mut server.lock()));
-            sleep(Duration::from_micros(1)).await;
+            sleep(distance? + Duration::from_micros(1)).await;
             dice.pause(slowest).await;
             reply
         });
@@ -136,22 +143,46 @@ fn copy(entry: &Entry, stamp: Clock) -> Arc<Entry> {
 }
 
 impl SharedStore for Model {
-    fn sync(&self, at: Position, _: SyncKind) -> Reply<'_, SyncReply> {
-        let (replica, window) = (self.replica, self.window);
+    fn replica_id(&self) -> &str {
+        &self.id
+    }
+
+    fn sync<'a>(&'a self, at: Position, window: Window, kind: SyncKind<'a>) -> Reply<'a, Option<SyncReply>> {
+        let replica = self.replica;
+        let is_heartbeat = kind == SyncKind::Heartbeat;
+        let known =
+            if let SyncKind::UnlessStill(summary) = kind { summary.to_owned() } else { String::new() };
         self.call(move |server| {
+            let summary = |server: &Server| format!("{} {}", server.data.clock, server.id);
+            if summary(server) == known {
+                return None;
+            }
             server.ensure_epoch(at);
-            server.data.windows.insert(replica, window);
+            let registered = server.data.windows.entry(replica).or_insert(window);
+            if is_heartbeat && registered.serial <= window.serial {
+                *registered = window;
+            }
+            server.longest_window_seen = server.longest_window_seen.max(window.length);
             let mut unread = server.data.log.iter().filter(|record| record.clock > at.cursor).cloned();
             let (records, complete) = (unread.by_ref().take(3).collect(), unread.next().is_none());
-            let Data { epoch, clock, .. } = server.data;
-            SyncReply {
-                epoch,
-                clock,
+            let member = |other: usize| Member {
+                id: other.to_string(),
+                name: other.to_string(),
+                address: Some(other.to_string()),
+                window_ms: 0.0,
+                silent_ms: 0,
+                this: other == replica,
+            };
+            Some(SyncReply {
+                epoch: server.data.epoch,
+                clock: server.data.clock,
                 records,
                 complete,
                 largest_window: server.largest_window(),
+                summary: summary(server),
+                fleet: Some(Fleet { members: (0..REPLICAS).map(member).collect(), full: false }),
                 ..SyncReply::default()
-            }
+            })
         })
     }
 

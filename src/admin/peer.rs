@@ -1,0 +1,126 @@
+//! Calls between replicas, on each other's admin listeners.
+//!
+//! An address in the registry may since have gone to someone else. So a call is signed with the token instead of
+//! carrying it, and names the replica that it is for.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use axum::Json;
+use axum::extract::State;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::{Request, StatusCode, header};
+use http_body_util::{BodyExt, Limited};
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::net::TcpStream;
+
+use super::error::ApiError;
+use super::{MAX_BODY, Payload, Shared, signature};
+use crate::body;
+use crate::coherence::Courier;
+use crate::config::{MAX_SETTLE, MAX_WINDOW};
+use crate::proxy::Proxy;
+use crate::store::{Force, Invalidation, Member};
+use crate::time::wall_time;
+
+pub const PATH: &str = "/peer";
+/// A peer gets this many times `redis.timeout`: one to be reached, and one for its own call.
+const TIMEOUTS: u32 = 2;
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+struct Call {
+    replica: String,
+    errand: Errand,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Errand {
+    HandOver { lines: String, is_soft: bool, settle: Duration, source: String },
+}
+
+#[derive(Deserialize, Serialize)]
+struct HandedOver {
+    wait: Duration,
+}
+
+pub async fn answer(State(state): Shared, body: Payload) -> Result<Json<Value>, ApiError> {
+    let Call { replica, errand } = serde_json::from_slice(&body?).map_err(ApiError::bad_request)?;
+    let coherence = state.proxy.coherence;
+    if coherence.replica_id() != Some(&replica) {
+        return Err(ApiError::new(StatusCode::MISDIRECTED_REQUEST, "another replica has this address now"));
+    }
+    match errand {
+        Errand::HandOver { lines, is_soft, settle, source } => {
+            let invalidation = Invalidation {
+                tags: lines.split_terminator('\n').collect(),
+                force: Force::soft_if(is_soft),
+                settle: settle.min(MAX_SETTLE),
+                source: format!("{source:.32}"),
+            };
+            let unavailable =
+                |_| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "it cannot use Redis either");
+            Ok(Json(json!(HandedOver {
+                wait: coherence.take_over(&invalidation).await.map_err(unavailable)?
+            })))
+        }
+    }
+}
+
+pub struct Peers(pub &'static Proxy);
+
+impl Peers {
+    async fn call<T: DeserializeOwned>(&self, peer: &Member, errand: Errand) -> anyhow::Result<T> {
+        let address = peer.address.as_deref().context("it has no address")?;
+        let config = &self.0.live().config;
+        let payload = serde_json::to_vec(&Call { replica: peer.id.clone(), errand })?;
+        let mut request = Request::post(PATH).header(header::HOST, address);
+        for (name, value) in signature::sign(&config.tokens, &payload, wall_time()) {
+            request = request.header(name, value);
+        }
+        let exchange = exchange(address, request.body(body::full(payload))?);
+        let reply = tokio::time::timeout(config.settings.redis.timeout * TIMEOUTS, exchange).await;
+        let reply = reply.unwrap_or_else(|late| Err(late.into())).with_context(|| format!("at {address}"))?;
+        Ok(serde_json::from_slice(&reply)?)
+    }
+}
+
+async fn exchange(address: &str, request: Request<body::Body>) -> anyhow::Result<bytes::Bytes> {
+    let socket = TcpStream::connect(address).await?;
+    socket.set_nodelay(true)?;
+    let (mut sender, driver) = http1::handshake(TokioIo::new(socket)).await?;
+    let reply = async move {
+        let response = sender.send_request(request).await?;
+        ensure!(response.status() == StatusCode::OK, "it answered {}", response.status());
+        let body = Limited::new(response.into_body(), MAX_BODY).collect().await;
+        Ok(body.map_err(anyhow::Error::from_boxed)?.to_bytes())
+    };
+    tokio::join!(reply, driver).0
+}
+
+impl Courier for Peers {
+    fn hand_over<'a>(
+        &'a self,
+        peer: &'a Member,
+        invalidation: &'a Invalidation,
+    ) -> BoxFuture<'a, anyhow::Result<Duration>> {
+        let errand = Errand::HandOver {
+            lines: invalidation.tags.as_lines().to_owned(),
+            is_soft: invalidation.force == Force::Soft,
+            settle: invalidation.settle,
+            source: invalidation.source.clone(),
+        };
+        async move {
+            let HandedOver { wait } = self.call(peer, errand).await?;
+            ensure!(wait <= MAX_WINDOW, "it asks for a wait of {wait:?}");
+            Ok(wait)
+        }
+        .boxed()
+    }
+}

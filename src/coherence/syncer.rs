@@ -1,0 +1,215 @@
+//! Follows the shared log, and so keeps the ledger current and the lease alive.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use metrics::counter;
+use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use super::Coherence;
+use super::replica::{RETRY_AFTER, Replica};
+use super::window::Sizer;
+use crate::config::MAX_SETTLE;
+use crate::entry::Clock;
+use crate::store::{Deadline, Invalidation, LogRecord, Position, StoreError, SyncKind, SyncReply};
+use crate::telemetry::catalogue::{EPOCHS, GAPS, SYNCS};
+use crate::time::Millis;
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+/// For this long after a request the lease is renewed unasked, so that the next need not wait.
+const KEEP_WARM: Duration = Duration::from_secs(1);
+
+pub struct Syncer<'a> {
+    coherence: &'a Coherence,
+    replica: &'a Replica,
+    sizer: Sizer,
+    next_heartbeat: Instant,
+    warm_until: Instant,
+    /// That of the last reply, if that was complete.
+    summary: Option<String>,
+    roster: u64,
+    /// The failure that is being retried.
+    failure: Option<String>,
+    syncs: metrics::Counter,
+}
+
+impl<'a> Syncer<'a> {
+    pub fn new(coherence: &'a Coherence, replica: &'a Replica) -> Self {
+        Self {
+            coherence,
+            replica,
+            sizer: Sizer::new(replica.set_window),
+            next_heartbeat: Instant::now(),
+            warm_until: Instant::now(),
+            summary: None,
+            roster: 0,
+            failure: None,
+            syncs: counter!(SYNCS),
+        }
+    }
+
+    pub async fn run(&mut self, stop: &CancellationToken) {
+        while stop.run_until_cancelled(self.next_work()).await.is_some() {
+            self.step().await;
+        }
+    }
+
+    async fn next_work(&self) {
+        if self.failure.is_some() {
+            return sleep(RETRY_AFTER).await;
+        }
+        while let Some(due) = self.next_sync().filter(|due| *due > Instant::now()) {
+            let _ = timeout_at(due, self.replica.sync_wanted.notified()).await;
+        }
+    }
+
+    /// `None` for at once.
+    fn next_sync(&self) -> Option<Instant> {
+        let lease = &self.replica.lease;
+        if self.replica.queue.lock().clear_since().is_none() {
+            Some(self.next_heartbeat)
+        } else if lease.is_revoked() || lease.is_wanted() || self.summary.is_none() {
+            None
+        } else if lease.renew_from() < self.warm_until && self.sizer.allows_unbroken_leases() {
+            Some(lease.renew_from().min(self.next_heartbeat))
+        } else {
+            Some(self.next_heartbeat)
+        }
+    }
+
+    /// Syncs once. False if that failed.
+    pub async fn step(&mut self) -> bool {
+        let outcome = self.sync().await;
+        self.replica.set_reaches_store(outcome.is_ok());
+        match outcome {
+            Ok(()) if self.failure.take().is_some() => tracing::info!("Redis is back"),
+            Ok(()) => {}
+            Err(error) => {
+                self.replica.lease.revoke();
+                self.next_heartbeat = Instant::now();
+                let error = error.to_string();
+                if self.failure.as_ref() != Some(&error) {
+                    tracing::warn!(error, "Redis cannot be used, so requests go to the origin");
+                }
+                self.failure = Some(error);
+            }
+        }
+        self.failure.is_none()
+    }
+
+    async fn sync(&mut self) -> Result<(), StoreError> {
+        let replica = self.replica;
+        let at = replica.position();
+        let window = self.sizer.window();
+        let clear_since = replica.queue.lock().clear_since();
+        let sent = Instant::now();
+        let is_heartbeat = sent >= self.next_heartbeat;
+        let kind = match &self.summary {
+            _ if is_heartbeat => SyncKind::Heartbeat,
+            Some(summary) => SyncKind::UnlessStill(summary),
+            None => SyncKind::Plain,
+        };
+        self.syncs.increment(1);
+        let reply = replica.store.sync(at, window, kind).await?;
+        let round_trip = sent.elapsed();
+        if is_heartbeat {
+            self.next_heartbeat = sent + HEARTBEAT;
+        }
+        if let Some(reply) = reply {
+            self.take_in(at, reply).await?;
+        }
+        if self.summary.is_some() && clear_since.is_some() {
+            self.grant(sent, window.length, clear_since);
+        }
+        if self.sizer.observe(round_trip) {
+            // A longer window is used only once it is registered, and a shorter one before.
+            replica.lease.shorten(sent, self.sizer.window().length);
+            self.next_heartbeat = Instant::now();
+        }
+        Ok(())
+    }
+
+    /// After a pending invalidation, memory is used again only on a sync that was sent after its replay.
+    fn grant(&mut self, sent: Instant, window: Duration, clear_since: Option<u64>) {
+        let replica = self.replica;
+        if replica.lease.take_use() {
+            self.warm_until = sent + KEEP_WARM;
+        }
+        let queue = replica.queue.lock();
+        if queue.clear_since() == clear_since {
+            let mut progress = replica.progress.lock();
+            progress.synced = Some(sent);
+            progress.window = window;
+            progress.round_trip = self.sizer.round_trip();
+            replica.lease.grant(sent, window);
+        }
+    }
+
+    async fn take_in(&mut self, from: Position, mut reply: SyncReply) -> Result<(), StoreError> {
+        if reply.has_gap_after(from) {
+            self.recover_deadlines(&reply).await?;
+        }
+        // A replica that has just joined may soon be needed as a peer.
+        if std::mem::replace(&mut self.roster, reply.roster) != reply.roster && reply.fleet.is_none() {
+            self.next_heartbeat = Instant::now();
+        }
+        self.summary = reply.complete.then(|| std::mem::take(&mut reply.summary));
+        self.apply(from, reply);
+        Ok(())
+    }
+
+    /// Learns what is settling without the records that said so.
+    async fn recover_deadlines(&self, reply: &SyncReply) -> Result<(), StoreError> {
+        let left = |until: Millis| Duration::from_millis(until.saturating_sub(reply.now)).min(MAX_SETTLE);
+        if reply.has_deadlines {
+            for Deadline { tags, until } in self.replica.store.deadlines().await? {
+                self.coherence.settling.add(tags, left(until));
+            }
+        }
+        self.coherence.settling.spill(left(reply.spill_until));
+        Ok(())
+    }
+
+    /// Applies a reply to the ledger.
+    fn apply(&self, from: Position, reply: SyncReply) {
+        let Self { coherence, replica, .. } = *self;
+        let ledger = &coherence.ledger;
+        let was_running = replica.progress.lock().synced.is_some();
+        let skip_to = |clock: Clock| {
+            if clock > ledger.cursor() {
+                counter!(GAPS).increment(was_running.into());
+                ledger.skip_to(clock);
+            }
+        };
+
+        if reply.epoch != from.epoch {
+            if was_running {
+                tracing::warn!("Redis may have lost invalidations, so everything is invalidated");
+                counter!(EPOCHS).increment(1);
+                let invalidation = Invalidation::of_everything("epoch", coherence.default_settle);
+                let record = LogRecord { clock: reply.epoch, time: reply.now, invalidation };
+                coherence.apply(record, Duration::ZERO);
+            } else {
+                ledger.skip_to(reply.epoch);
+            }
+        }
+        for record in reply.records {
+            skip_to(record.clock.saturating_sub(1));
+            let age = Duration::from_millis(reply.now.saturating_sub(record.time));
+            coherence.apply(record, age);
+        }
+        if reply.complete {
+            skip_to(reply.clock);
+        }
+
+        coherence.bypass.store(reply.bypass, Ordering::Relaxed);
+        let mut progress = replica.progress.lock();
+        progress.largest_window = reply.largest_window;
+        progress.position = Position { epoch: reply.epoch, cursor: ledger.cursor() };
+        if let Some(fleet) = reply.fleet {
+            progress.members = fleet.members;
+            replica.full.store(fleet.full, Ordering::Relaxed);
+        }
+    }
+}

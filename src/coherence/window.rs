@@ -1,0 +1,102 @@
+//! How long a replica's window is: as it is set, or else as the round trip to the shared store calls for.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::config::MAX_WINDOW;
+use crate::store::Window;
+
+const SHORTEST: Duration = Duration::from_millis(5);
+/// A lease then still has more than one round trip left when it is renewed.
+const ROUND_TRIPS: f64 = 3.5;
+/// A window within these shares of the one called for is left alone.
+const TOLERATED: std::ops::RangeInclusive<f64> = 0.9..=1.3;
+/// The round trip is the fastest of the last one or two of these, which leaves out this process's own delays.
+const PERIOD: Duration = Duration::from_millis(1500);
+
+pub struct Sizer {
+    window: Window,
+    is_fixed: bool,
+    period_began: Instant,
+    /// In the last period and in this one.
+    fastest: [Option<Duration>; 2],
+    has_warned: bool,
+}
+
+impl Sizer {
+    pub fn new(setting: Option<Duration>) -> Self {
+        Self {
+            window: Window { length: setting.unwrap_or(SHORTEST), serial: 0 },
+            is_fixed: setting.is_some(),
+            period_began: Instant::now(),
+            fastest: [None; 2],
+            has_warned: false,
+        }
+    }
+
+    pub fn window(&self) -> Window {
+        self.window
+    }
+
+    pub fn round_trip(&self) -> Duration {
+        self.fastest.iter().flatten().min().copied().unwrap_or_default()
+    }
+
+    /// Whether one lease can arrive before the last has run out.
+    pub fn allows_unbroken_leases(&self) -> bool {
+        self.window.length > self.round_trip() * 2
+    }
+
+    /// Takes a sync's round trip, and returns whether the window has changed.
+    pub fn observe(&mut self, round_trip: Duration) -> bool {
+        if self.period_began.elapsed() >= PERIOD {
+            self.warn_if_too_short();
+            self.period_began = Instant::now();
+            self.fastest = [self.fastest[1], None];
+        }
+        self.fastest[1] = Some(round_trip.min(self.fastest[1].unwrap_or(round_trip)));
+        let called_for = self.round_trip().mul_f64(ROUND_TRIPS).clamp(SHORTEST, MAX_WINDOW);
+        if self.is_fixed || TOLERATED.contains(&self.window.length.div_duration_f64(called_for)) {
+            return false;
+        }
+        self.window = Window { length: called_for, serial: self.window.serial + 1 };
+        true
+    }
+
+    /// Whoever sets a window of zero means every hit to wait.
+    fn warn_if_too_short(&mut self) {
+        if self.is_fixed
+            && !self.window.length.is_zero()
+            && !self.allows_unbroken_leases()
+            && !self.has_warned
+        {
+            self.has_warned = true;
+            tracing::warn!(round_trip = ?self.round_trip(), "hits wait for Redis, which is too far for redis.window; unset that");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn window_after(sizer: &mut Sizer, round_trips: &[u64]) -> u128 {
+        for millis in round_trips {
+            tokio::time::advance(Duration::from_secs(1)).await;
+            sizer.observe(Duration::from_millis(*millis));
+        }
+        sizer.window().length.as_millis()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn it_follows_the_distance_and_not_a_slow_call() {
+        let mut sizer = Sizer::new(None);
+        assert_eq!(window_after(&mut sizer, &[1, 90, 1, 1, 90]).await, 5);
+        assert_eq!(window_after(&mut sizer, &[20; 4]).await, 70);
+        assert_eq!(window_after(&mut sizer, &[18]).await, 70);
+        assert_eq!(window_after(&mut sizer, &[0]).await, 5);
+        assert_eq!(window_after(&mut sizer, &[900; 4]).await, 1000);
+        assert_eq!(window_after(&mut Sizer::new(Some(SHORTEST)), &[20; 4]).await, 5);
+    }
+}
