@@ -36,6 +36,17 @@ async fn tls_needs_the_right_authority() {
 }
 
 #[tokio::test]
+async fn a_self_signed_certificate_is_taken_only_when_verifying_is_off() {
+    let (files, port) = (Certificates::self_signed(), free_port());
+    let (cert, key) = (files.path("cert"), files.path("key"));
+    let tls = format!("tls-port {port}\ntls-cert-file {cert}\ntls-key-file {key}\ntls-auth-clients no\n");
+    let _redis = Redis::with(&tls, &[]).await;
+    let url = format!("redis.url = 'rediss://127.0.0.1:{port}'\n");
+    is_refused(&url, "redis.verify_certificate").await;
+    caches_with(&format!("{url}redis.verify_certificate = false")).await;
+}
+
+#[tokio::test]
 async fn an_acl_user_logs_in_with_a_password_file() {
     let users = "user cache on >hunter%2 ~tagcache:* +@all -@dangerous +info\n\
                  user no-streams on >hunter2 ~* +@all -@stream\n\
@@ -88,7 +99,9 @@ async fn a_server_of_the_wrong_kind_is_refused() {
     let url = |redis: &Redis| format!("redis.url = '{}'\n", redis.url());
     is_refused(&url(&replica), "read-only replica").await;
     is_refused(&url(&sentinel), "lacks a command").await;
-    is_refused(&url(&cluster), "set redis.cluster = true").await;
+    // A Cluster of one node answers as a sharding proxy does.
+    is_refused(&url(&cluster), "give redis.prefix a hash tag").await;
+    caches_with(&(url(&cluster) + "redis.prefix = '{a}'")).await;
     is_refused(&(url(&cluster) + "redis.cluster = true"), "hash tag").await;
     is_refused(&(url(&primary) + "redis.cluster = true\nredis.prefix = '{a}'"), "not a Cluster").await;
     is_refused(&format!("redis.url = '{}/99'", primary.url()), "database").await;

@@ -41,6 +41,14 @@ impl Connection {
         if let Some(address) = address {
             info = moved_to(info, address.clone());
         }
+        if let ConnectionAddr::TcpTls { host, port, tls_params, .. } = info.addr().clone() {
+            info = info.set_addr(ConnectionAddr::TcpTls {
+                host,
+                port,
+                tls_params,
+                insecure: !settings.verify_certificate,
+            });
+        }
         let tcp = TcpSettings::default().set_nodelay(true);
         let uses_tls = matches!(info.addr(), ConnectionAddr::TcpTls { .. });
         let ca = settings.ca_file.as_ref().filter(|_| uses_tls).map(std::fs::read).transpose();
@@ -116,7 +124,7 @@ pub async fn within<T>(
 impl From<RedisError> for StoreError {
     fn from(error: RedisError) -> Self {
         // Errors inside a script or a Cluster's handshake keep their cause only as text.
-        const LASTING: [(&str, &str); 12] = [
+        const LASTING: [(&str, &str); 11] = [
             ("NOAUTH", "Redis needs a password"),
             ("WRONGPASS", "Redis refused the password"),
             ("uthentication", "Redis refused the password"),
@@ -126,14 +134,19 @@ impl From<RedisError> for StoreError {
             ("read only", "redis.url points to a read-only replica"),
             ("cluster support disabled", "this is not a Cluster, so unset redis.cluster"),
             ("unknown command", "this server lacks a command that tagcache needs"),
-            ("undeclared key", "this server must let scripts read undeclared keys"),
-            ("certificate", "the certificate of Redis is not trusted; see redis.ca_file"),
+            (
+                "certificate",
+                "the certificate of Redis is not trusted; see redis.ca_file and redis.verify_certificate",
+            ),
             ("DB index", "redis.url names a database that does not exist"),
         ];
         let message = error.to_string();
         let cause = match error.kind() {
-            ErrorKind::Server(ServerErrorKind::Moved | ServerErrorKind::CrossSlot) => {
+            ErrorKind::Server(ServerErrorKind::Moved) => {
                 Some("this is a Cluster, so set redis.cluster = true")
+            }
+            ErrorKind::Server(ServerErrorKind::CrossSlot) => {
+                Some("this server is sharded, so give redis.prefix a hash tag, such as \"{tagcache}\"")
             }
             ErrorKind::Server(ServerErrorKind::NoPerm) => Some("the Redis user lacks a permission"),
             ErrorKind::InvalidClientConfig => Some("the Redis settings cannot be used"),
