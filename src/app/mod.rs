@@ -120,6 +120,7 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
             let _ = proxy_server.await;
             proxy.writes.close();
             proxy.writes.wait().await;
+            proxy.cache.finish_sharing().await;
             stop_admin.cancel();
             let _ = admin_server.await;
         })

@@ -1,29 +1,32 @@
 //! Finds and stores entries, in memory and behind it in the shared store. [`Coherence`] says which are valid.
 
 pub mod budget;
+mod claim;
 mod memory;
+mod shared;
 mod status;
 
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use self::budget::Budget;
+pub use self::claim::{Claim, Turn};
 use self::memory::Memory;
+use self::shared::MAX_UNSENT_BYTES;
+pub use self::shared::{Bidding, Loaded, MAX_SHARED_BODY, Seeker};
 pub use self::status::Status;
-use crate::coherence::{Coherence, LEDGER_SHARE, SharedTier, Stamp, Unsettled, Validity};
+use crate::coherence::{Coherence, LEDGER_SHARE, Stamp, Unsettled, Validity};
 use crate::config::CacheSettings;
 use crate::entry::{Content, Entry};
 use crate::key::Key;
-use crate::store::Offer;
 use crate::tag::TagList;
 use crate::time::{Millis, millis};
 use crate::variant::{Address, Variant, Vary};
 
 /// How long an entry lives if it was fetched while one of its tags was settling.
 const SETTLING_LIFETIME: Millis = 1000;
-/// Larger bodies stay in the replica's own memory.
-const MAX_SHARED_BODY: usize = 1 << 20;
 
 /// What memory holds for a request.
 pub struct Found {
@@ -44,6 +47,7 @@ pub struct Cache {
     coherence: &'static Coherence,
     pub budget: Budget,
     memory: Memory,
+    unsent: Semaphore,
     memory_limit: u64,
     max_body: usize,
 }
@@ -57,6 +61,7 @@ impl Cache {
             coherence,
             budget: Budget::new(memory_limit, max_body as usize),
             memory: Memory::new(capacity, max_body, settings.max_variants)?,
+            unsent: Semaphore::new(MAX_UNSENT_BYTES as usize),
             memory_limit,
             max_body: max_body as usize,
         })
@@ -94,29 +99,6 @@ impl Cache {
         self.memory.variants(primary)
     }
 
-    /// Looks in the shared store, and keeps what it finds in memory. The answer holds for the
-    /// requests that arrived before this call.
-    pub async fn load(&self, address: Address, select: impl Fn(&Vary) -> Option<Key>) -> Option<Arc<Entry>> {
-        let is_selected =
-            |entry: &Arc<Entry>| select(&entry.content.variant.vary) == entry.content.variant.selection;
-        let first = self.read_shared(address).await?;
-        if is_selected(&first) {
-            return Some(first);
-        }
-        let selection = select(&first.content.variant.vary);
-        self.read_shared(Address { selection, ..address }).await.filter(is_selected)
-    }
-
-    async fn read_shared(&self, address: Address) -> Option<Arc<Entry>> {
-        let SharedTier { store, at, .. } = self.coherence.shared_tier()?;
-        let mut entry = store.read(at, address).await.ok()??;
-        if let Some(Entry { content, .. }) = Arc::get_mut(&mut entry) {
-            content.body = self.budget.admit(std::mem::take(&mut content.body))?;
-        }
-        self.memory.insert(address.primary, &entry);
-        Some(entry)
-    }
-
     /// Makes the entry for what a fill brought back at `now`.
     pub fn new_entry(&self, stamp: Stamp, content: Content, tags: &TagList, now: Millis) -> Arc<Entry> {
         let mut entry = Entry::new(content, tags, stamp.clock);
@@ -136,46 +118,33 @@ impl Cache {
     }
 
     /// Stores an entry unless one of its tags may have been invalidated since its stamp.
-    pub async fn insert(&self, primary: Key, entry: &Arc<Entry>) -> Insertion {
+    pub async fn insert(&'static self, primary: Key, entry: &Arc<Entry>, claim: Option<Claim>) -> Insertion {
         let coherence = self.coherence;
         // A sync lets the stamp advance over what was invalidated during the fill.
         if !coherence.is_up() || coherence.is_bypassed() || !coherence.wait_for_sync(Instant::now()).await {
             return Insertion::Suspended;
         }
         let displaced = match coherence.check(entry) {
-            Validity::Invalidated(_) => return Insertion::Overtaken,
+            Validity::Invalidated(_) => {
+                claim.into_iter().for_each(Claim::release);
+                return Insertion::Overtaken;
+            }
             Validity::Valid => {
                 let displaced = self.memory.insert(primary, entry);
-                self.share(primary, entry).await;
+                self.share_later(primary, entry, claim).await;
                 displaced
             }
-            Validity::Unknown if self.share(primary, entry).await => self.memory.insert(primary, entry),
-            Validity::Unknown => return Insertion::Overtaken,
+            Validity::Unknown => {
+                if !self.share(primary, entry, claim).await {
+                    return Insertion::Overtaken;
+                }
+                self.memory.insert(primary, entry)
+            }
         };
         if let Some(address) = displaced {
             self.remove(address).await;
         }
         Insertion::Stored
-    }
-
-    /// Offers an entry to the shared store, and returns whether that found it valid.
-    async fn share(&self, primary: Key, entry: &Entry) -> bool {
-        let Some(SharedTier { store, at, is_full: false }) = self.coherence.shared_tier() else {
-            return false;
-        };
-        // Read first, since a check that advances it may also find a soft purge, which the store would not keep.
-        let stamp = entry.stamp();
-        if entry.is_soft_purged() {
-            return false;
-        }
-        if entry.content.body.len() > MAX_SHARED_BODY {
-            return self.coherence.verify(entry).await;
-        }
-        let is_accepted = store.write(at, Offer { primary, entry, stamp }).await.unwrap_or(false);
-        if is_accepted {
-            entry.advance_stamp(at.cursor);
-        }
-        is_accepted
     }
 
     /// Housekeeping only: other replicas keep their copies, and a fill under way is not stopped.

@@ -1,12 +1,13 @@
 //! The store that replicas share: what it must do, and how Redis does it.
 
+mod entries;
 pub mod redis;
 
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
 
+pub use self::entries::{Award, Bid, CLAIM_LIFETIME, ClaimId, ClaimUpdate, Finding, Lookup, Offer};
 use crate::entry::{Clock, Entry};
 use crate::key::Key;
 use crate::tag::{FleetTagId, TagList};
@@ -146,13 +147,6 @@ pub struct Member {
     pub this: bool,
 }
 
-/// An entry to store, of which nothing up to `stamp` has named a tag.
-pub struct Offer<'a> {
-    pub primary: Key,
-    pub entry: &'a Entry,
-    pub stamp: Clock,
-}
-
 /// What a replica says about the Postgres outbox.
 #[derive(Clone, Copy, Debug)]
 pub struct DrainReport {
@@ -200,9 +194,10 @@ pub trait SharedStore: Send + Sync {
     /// Moves the clock by one and logs why. Returns the largest window that any replica may have.
     fn invalidate<'a>(&'a self, at: Position, invalidation: &'a Invalidation) -> Reply<'a, Duration>;
 
-    /// Returns an entry none of whose tags has been invalidated, stamped with the caller's cursor.
-    /// An address without a selection gives the URL's first variant.
-    fn read(&self, at: Position, address: Address) -> Reply<'_, Option<Arc<Entry>>>;
+    fn read(&self, at: Position, lookup: Lookup) -> Reply<'_, Finding>;
+
+    /// Does nothing if the claim has passed to another.
+    fn update_claim(&self, claim: ClaimId, update: ClaimUpdate) -> Reply<'_, ()>;
 
     /// Stores an entry, or returns false if one of its tags may have been invalidated since its stamp.
     fn write<'a>(&'a self, at: Position, offer: Offer<'a>) -> Reply<'a, bool>;

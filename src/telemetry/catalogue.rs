@@ -21,6 +21,7 @@ catalogue! {
         "Time from a request's arrival to its response head, by outcome.";
     Counter HITS "tagcache_hits_total" "Hits, by the tier that held the entry (memory, redis).";
     Counter ORIGIN_REQUESTS "tagcache_origin_requests_total" "Requests sent to the origin.";
+    Counter CLAIM_WAITS "tagcache_claim_waits_total" "Times that this replica waited for another's fetch.";
     Gauge CONNECTIONS "tagcache_connections" "Open client connections.";
     Gauge ENTRIES "tagcache_entries" "Entries in this replica's memory.";
     Gauge MEMORY "tagcache_memory_bytes" "Bytes that entries take in this replica's memory.";

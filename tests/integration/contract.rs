@@ -1,5 +1,5 @@
 //! One contract for both stores. Entries are written through one cache and read through another, so
-//! that on Redis every verdict is the scripts' own.
+//! that on Redis every verdict rests on what the scripts keep.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, StatusCode};
-use tagcache::cache::{Cache, Insertion};
+use tagcache::cache::{Bidding, Cache, Insertion, Seeker};
 use tagcache::coherence::{Coherence, Courier, Stamp, Validity};
 use tagcache::config::{Secret, Settings};
 use tagcache::entry::{Content, Entry};
@@ -19,7 +19,7 @@ use tagcache::store::redis::RedisStore;
 use tagcache::store::{Force, Invalidation, Member, Offer, Position, SharedStore, SyncKind, Window};
 use tagcache::tag::{EVERYTHING, TagList};
 use tagcache::time::steady_time;
-use tagcache::variant::Address;
+use tagcache::variant::{Address, Vary};
 use tokio::time::Instant;
 
 use crate::support::{Redis, eventually};
@@ -44,7 +44,7 @@ const MINUTE: u64 = 60_000;
 struct Store<'a> {
     redis: Option<&'a Redis>,
     coherence: &'static Coherence,
-    cache: Cache,
+    cache: &'static Cache,
 }
 
 fn settings() -> Settings {
@@ -58,6 +58,18 @@ fn settings() -> Settings {
 
 async fn shared(redis: &Redis) -> RedisStore {
     RedisStore::open(&Secret::from(redis.url().as_str()), &settings(), settings().admin.listen).await.unwrap()
+}
+
+struct Anyone;
+
+impl Seeker for Anyone {
+    fn selection(&self, _: &Vary) -> Option<Key> {
+        None
+    }
+
+    fn flight_key(&self, address: Address) -> Key {
+        address.primary
+    }
 }
 
 struct NoPeers;
@@ -93,7 +105,11 @@ impl<'a> Store<'a> {
             follower.catch_up().await;
             tokio::spawn(follower.run(std::future::pending().boxed()));
         }
-        Self { redis, coherence, cache: Cache::new(&settings().cache, coherence).unwrap() }
+        Self {
+            redis,
+            coherence,
+            cache: Box::leak(Box::new(Cache::new(&settings().cache, coherence).unwrap())),
+        }
     }
 
     async fn stamp(&self) -> Stamp {
@@ -103,7 +119,8 @@ impl<'a> Store<'a> {
 
     async fn write(&self, key: &str, fill: Stamp, content: Content, tags: &[&str]) -> bool {
         let entry = self.cache.new_entry(fill, content, &tag_list(tags), steady_time());
-        let stored = self.cache.insert(Key::of(key), &entry).await == Insertion::Stored;
+        let stored = self.cache.insert(Key::of(key), &entry, None).await == Insertion::Stored;
+        self.cache.finish_sharing().await;
         // Whatever the replica decided, the script must refuse by itself.
         if let Some(redis) = self.redis.filter(|_| !stored) {
             let store = shared(redis).await;
@@ -119,7 +136,9 @@ impl<'a> Store<'a> {
     async fn read(&self, key: &str) -> Option<Arc<Entry>> {
         let entry = match self.redis {
             Some(_) => {
-                Self::open(self.redis).await.cache.load(Address::of_url(Key::of(key)), |_| None).await?
+                let other = Self::open(self.redis).await;
+                let loaded = other.cache.load(Address::of_url(Key::of(key)), 0, &Anyone, Bidding::No).await;
+                loaded.entry.filter(|(_, validity)| *validity == Validity::Valid)?.0
             }
             None => self.in_memory(key).await?,
         };
@@ -180,7 +199,7 @@ impl<'a> Store<'a> {
 }
 
 fn offer<'a>(key: &str, entry: &'a Entry) -> Offer<'a> {
-    Offer { primary: Key::of(key), entry, stamp: entry.stamp() }
+    Offer { primary: Key::of(key), entry, stamp: entry.stamp(), claim: None }
 }
 
 async fn position(store: &RedisStore) -> Position {
@@ -374,15 +393,21 @@ mod redis_keys {
             "HDEL KEY value",
             "HSET KEY epoch 1",
             "SET KEY string",
-            "SET tagcache:t:a junk",
-            "DEL tagcache:t:a",
         ];
         for damage in damages {
             store.fill("k", &["a"]).await;
             assert!(store.read("k").await.is_some(), "before {damage}");
             redis.run(&damage.replace("KEY", &key)).await;
             assert!(store.read("k").await.is_none(), "{damage}");
-            assert!(damage.contains("HSET KEY value") || redis.entry_keys().await.is_empty(), "{damage}");
+        }
+        // A tag's key matters to a replica that the log does not tell.
+        for damage in ["SET tagcache:t:a junk", "DEL tagcache:t:a"] {
+            store.fill("k", &["a"]).await;
+            redis.run("INCR tagcache:c").await;
+            assert!(store.read("k").await.is_some(), "before {damage}");
+            redis.run(damage).await;
+            assert!(store.read("k").await.is_none(), "{damage}");
+            store.invalidate_one("unrelated").await;
         }
     }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tagcache::body::BoxError;
 use tokio::task::JoinSet;
@@ -173,6 +174,9 @@ impl Fleet {
         let hits: u64 = self.books.hits.iter().map(|hits| hits.load(SeqCst)).sum();
         println!("{name}: {reads} reads, {hits} hits, {writes} writes acknowledged, {pending} pending");
         assert_eq!(self.books.violations.lock().first(), None);
+        let waits =
+            join_all(self.replicas.iter().map(|replica| replica.metric("tagcache_claim_waits_total"))).await;
+        assert!(waits.iter().sum::<f64>() > 0.0, "no replica waited for another's fetch");
         assert!(writes > 20, "too few writes were acknowledged to prove anything");
     }
 }

@@ -1,6 +1,7 @@
 //! Scenarios against the real binary, real Redis, real Postgres and a real browser.
 
 mod admin;
+mod claims;
 mod cli;
 mod contract;
 mod credentials;
@@ -26,6 +27,7 @@ mod senders;
 mod settling;
 mod sharing;
 mod simulation;
+mod soft_purge;
 mod storing;
 mod support;
 mod templates;

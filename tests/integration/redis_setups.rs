@@ -119,6 +119,7 @@ async fn without_info_a_replica_that_starts_trusts_nothing() {
     let origin = Origin::with(&[("cache-tags", "a")]).await;
     let mut before = Proxy::start(&origin, &settings).await;
     before.get("/").await;
+    redis.wait_for_fills().await;
     redis.run("SAVE").await;
     before.invalidate(r#"{"tags": ["a"]}"#).await;
     before.stop().await;

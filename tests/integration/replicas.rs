@@ -71,6 +71,7 @@ async fn a_restart_from_an_old_snapshot_does_not_bring_entries_back() {
     a.get("/item").await;
     // With every replica gone, only the server's own id shows that something was forgotten.
     b.stop().await;
+    redis.wait_for_fills().await;
     redis.run("SAVE").await;
     a.invalidate(r#"{"tags": ["item"]}"#).await;
     a.stop().await;

@@ -138,6 +138,9 @@ async fn two_requests_share_an_entry_only_where_the_rules_allow_it(redis: Option
                     fetched_for.insert(reply.text().to_owned(), request.clone());
                 }
             }
+            if let Some(redis) = redis.filter(|_| round == 0) {
+                redis.wait_for_fills().await;
+            }
             change_a_header(&mut request, &mut random);
         }
     }

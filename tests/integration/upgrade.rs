@@ -86,6 +86,7 @@ async fn a_new_invalidation_is_logged_as_the_released_version_reads_it() {
     let (redis, proxy) = start().await;
     for golden in GOLDEN {
         proxy.get_with(golden.url, golden.headers).await;
+        redis.wait_for_fills().await;
         for tag in golden.entry_tags {
             assert!(redis.call::<bool>(&["EXISTS", &format!("tagcache:t:{tag}")]).await, "{tag}");
         }

@@ -1,5 +1,6 @@
 """What it costs to take a response's tags from its JSON body."""
 
+import time
 from statistics import median
 
 from ..checks import require
@@ -17,6 +18,7 @@ from .common import hitting
 WORK = "Tags from the body"
 ROUTES = [{"path": "/tagged/{id}", "tags": ["book:{$.data[*].id}"]}]
 FILLS = 200
+PAUSE_PER_BYTE = 30e-9
 
 
 def _start(lab: Lab, body_size: int, redis: Redis | None) -> tagcache.Tagcache:
@@ -24,12 +26,13 @@ def _start(lab: Lab, body_size: int, redis: Redis | None) -> tagcache.Tagcache:
 
 
 def _added_milliseconds(lab: Lab, body_size: int, redis: Redis | None) -> float:
-    """Fills with and without the template take turns."""
+    """Fills with and without the template take turns, each after the last has been written to Redis."""
     plain, tagged = [], []
     with Connection(_start(lab, body_size, redis).port) as connection:
         for number in range(FILLS):
-            plain.append(connection.milliseconds_for(get(f"/books/{number}")))
-            tagged.append(connection.milliseconds_for(get(f"/tagged/{number}")))
+            for times, path in ((plain, "books"), (tagged, "tagged")):
+                times.append(connection.milliseconds_for(get(f"/{path}/{number}")))
+                time.sleep(body_size * PAUSE_PER_BYTE)
         first = get("/tagged/0")
         require(connection.fetch_id(first) == connection.fetch_id(first), "a tagged fill was not stored")
     return median(tagged) - median(plain)

@@ -14,6 +14,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::{Method, Response, StatusCode};
+use http_body::Body as _;
 use tokio::time::{Instant, timeout};
 
 pub use self::admit::Admitted;
@@ -26,7 +27,7 @@ use super::off_hit_path;
 use super::read::{Miss, Read, Wanted};
 use super::request::Phrasing;
 use crate::body::Body;
-use crate::cache::Insertion;
+use crate::cache::{Claim, Insertion, MAX_SHARED_BODY, Seeker};
 use crate::entry::Entry;
 use crate::key::Key;
 use crate::origin::OriginError;
@@ -89,8 +90,8 @@ impl Fill {
     }
 
     /// Returns the answer for its own client. `lead` is released with the outcome, which may come later.
-    pub async fn run(self, lead: Option<Lead>) -> Answer {
-        let (answer, ending) = self.start().await;
+    pub async fn run(self, lead: Option<Lead>, claim: Option<Claim>) -> Answer {
+        let (answer, ending) = self.start(claim).await;
         let range_request = self.needs_range_from_origin(&answer).then(|| self.read.exchange.clone());
         match ending {
             Ending::Now(outcome) => self.conclude(outcome, lead).await,
@@ -103,7 +104,7 @@ impl Fill {
         Answer::forwarded(answer.cause, exchange.forward(Phrasing::AsSent(exchange.read_body())).await)
     }
 
-    async fn start(&self) -> (Answer, Ending) {
+    async fn start(&self, claim: Option<Claim>) -> (Answer, Ending) {
         let expired = match &self.wanted.miss {
             Miss::Expired(entry) => Some(entry.clone()),
             _ => None,
@@ -120,7 +121,7 @@ impl Fill {
             );
         }
         match Admitted::by_head(&self.read, &fetched) {
-            Ok(admitted) => off_hit_path(self.store(admitted, fetched)).await,
+            Ok(admitted) => off_hit_path(self.store(admitted, fetched, claim)).await,
             Err(cause) => (Answer::origin(cause, fetched.response), Ending::Now(outcome_of_refusal(status))),
         }
     }
@@ -144,7 +145,7 @@ impl Fill {
     }
 
     /// Buffers the body and stores the entry. The client is held back briefly, so that it can be answered from that.
-    async fn store(&self, admitted: Admitted, fetched: Fetched) -> (Answer, Ending) {
+    async fn store(&self, admitted: Admitted, fetched: Fetched, claim: Option<Claim>) -> (Answer, Ending) {
         let Read { proxy, exchange, .. } = &self.read;
         let cause = match fetched.confirmed {
             Some(_) => Reason::Revalidated.into(),
@@ -157,13 +158,14 @@ impl Fill {
         proxy.usual_host.note(exchange.host());
 
         let (head, origin_body) = response.into_parts();
+        let claim = claim.filter(|_| origin_body.size_hint().lower() <= MAX_SHARED_BODY as u64);
         let time_limit = exchange.config().settings.upstream.response_timeout;
         let (mut buffering, client_body) = buffer::tee(&proxy.cache, origin_body, time_limit);
         let streamed = |cause: Cause| Answer::origin(cause, Response::<Body>::from_parts(head, client_body));
         let hold_back = if self.dropped_range() { time_limit } else { HOLD_BACK };
         let read = self.read.clone();
         match timeout(hold_back, &mut buffering).await {
-            Ok(Ok(body)) => match insert(&read, draft, body, cause.clone()).await {
+            Ok(Ok(body)) => match insert(&read, draft, body, cause.clone(), claim).await {
                 Ok((filled, provenance)) => (
                     read.serve(filled.entry.clone(), cause, provenance),
                     Ending::Now(FillOutcome::Entry(filled)),
@@ -178,7 +180,7 @@ impl Fill {
                 let answer = streamed(cause.clone());
                 let outcome = async move {
                     match buffering.await {
-                        Ok(body) => insert(&read, draft, body, cause)
+                        Ok(body) => insert(&read, draft, body, cause, claim)
                             .await
                             .map_or(FillOutcome::Uncacheable, |(filled, _)| FillOutcome::Entry(filled)),
                         Err(unbuffered) => unbuffered.into(),
@@ -215,10 +217,11 @@ async fn insert(
     draft: admit::Draft,
     body: Bytes,
     cause: Cause,
+    claim: Option<Claim>,
 ) -> Result<(Filled, Provenance), Cause> {
     let as_of = draft.stamp.taken;
     let (entry, unshared) = draft.seal(read, body).await?;
-    let is_stored = read.proxy.cache.insert(read.key.digest, &entry).await == Insertion::Stored;
+    let is_stored = read.proxy.cache.insert(read.key.digest, &entry, claim).await == Insertion::Stored;
     let unshared = (!unshared.is_empty()).then(|| Box::new(unshared));
     Ok((Filled { entry, as_of, cause }, Provenance::OwnFill { is_stored, unshared }))
 }

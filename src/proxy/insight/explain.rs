@@ -89,10 +89,10 @@ async fn trace(
         Plan::Miss(_, action) => action,
     };
     let miss = match read.search().await {
-        Search::Found { entry, provenance: Provenance::Memory, .. } => {
+        Search::Found(entry, Provenance::Memory) => {
             return served(entry, Reason::Fresh, "memory");
         }
-        Search::Found { entry, .. } => return served(entry, Reason::Fresh, "redis"),
+        Search::Found(entry, _) => return served(entry, Reason::Fresh, "redis"),
         Search::Missed(wanted) => wanted.miss,
     };
     match (action, stored_for_usual_clients(&read, &miss)) {

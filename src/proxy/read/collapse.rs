@@ -5,9 +5,10 @@ use std::sync::Arc;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::Read;
 use super::lookup::{Search, Wanted};
 use super::plan::{Miss, Outage, Plan, Stored};
+use super::{Read, fleet};
+use crate::cache::Seeker;
 use crate::entry::Entry;
 use crate::origin::OriginError;
 use crate::proxy::answer::{Answer, Provenance};
@@ -54,7 +55,7 @@ pub async fn fill_or_wait(read: &Read, wanted: Wanted) -> Answer {
             Next::FillAlone => break,
         }
     }
-    Fill::new(read.clone(), wanted, mode).run(None).await
+    Fill::new(read.clone(), wanted, mode).run(None, None).await
 }
 
 /// Starts a fill for an entry that is being served stale, unless one is under way.
@@ -69,16 +70,16 @@ fn spawn_leader(read: &Read, lead: Lead, mode: Mode) -> JoinHandle<Answer> {
     let read = read.clone();
     tokio::spawn(async move {
         // The flight before this one may have ended since the request first looked.
-        match read.search().await {
-            Search::Found { entry, as_of, provenance } => {
+        match fleet::search_or_claim(&read).await {
+            (Search::Found(entry, provenance), _) => {
                 lead.release(FillOutcome::Entry(Filled {
                     entry: entry.clone(),
-                    as_of,
+                    as_of: read.exchange.arrived,
                     cause: Reason::Fresh.into(),
                 }));
                 read.serve(entry, Reason::Fresh, provenance)
             }
-            Search::Missed(wanted) => Fill::new(read, wanted, mode).run(Some(lead)).await,
+            (Search::Missed(wanted), claim) => Fill::new(read, wanted, mode).run(Some(lead), claim).await,
         }
     })
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use http::HeaderName;
-use tokio::time::Instant;
 
 use super::Read;
 use super::plan::{Demands, Miss, Plan, Stored, plan};
+use crate::cache::{Bidding, Loaded, MAX_SHARED_BODY, Seeker, Turn};
 use crate::coherence::Validity;
-use crate::entry::Entry;
+use crate::entry::{Content, Entry};
 use crate::key::Key;
 use crate::proxy::answer::Provenance;
 use crate::rules::reason::{Cause, Reason};
@@ -23,12 +23,8 @@ pub struct Wanted {
 }
 
 pub enum Search {
-    /// The entry is fresh, and right for the requests that arrived before `as_of`.
-    Found {
-        entry: Arc<Entry>,
-        as_of: Instant,
-        provenance: Provenance,
-    },
+    /// The entry is fresh, and right for the requests that arrived no later than this one.
+    Found(Arc<Entry>, Provenance),
     Missed(Wanted),
 }
 
@@ -42,44 +38,50 @@ impl Read {
         let stored = match found.entry.filter(|(entry, _)| self.may_use(entry)) {
             _ if !is_synced => Stored::Unusable,
             found if !is_vouched => Stored::Unvouched(found.filter(is_valid).map(|(entry, _)| entry)),
-            None => Stored::Nothing,
-            Some((_, Validity::Invalidated(_))) => Stored::Invalidated,
-            Some((entry, Validity::Unknown)) => Stored::Unverified(entry),
-            Some((entry, Validity::Valid)) => Stored::Valid(entry),
+            found => Stored::judged(found),
         };
         (self.plan(stored), found.address)
     }
 
     /// Looks in memory, and asks the shared store for what memory lacks or cannot vouch for.
     pub async fn search(&self) -> Search {
+        self.search_bidding(Bidding::No).await.0
+    }
+
+    pub(super) async fn search_bidding(&self, bidding: Bidding) -> (Search, Turn) {
         let (mut miss, address) = match self.look_in_memory() {
-            (Plan::Serve(entry), _) => {
-                return Search::Found { entry, as_of: self.exchange.arrived, provenance: Provenance::Memory };
-            }
+            (Plan::Serve(entry), _) => return (Search::Found(entry, Provenance::Memory), Turn::Anyones),
             (Plan::Miss(miss @ (Miss::StoreDown | Miss::OutboxLagging(_)), _), address) => {
-                return Search::Missed(Wanted { address, miss });
+                return (Search::Missed(Wanted { address, miss }), Turn::Anyones);
             }
             (Plan::Miss(miss, _), address) => (miss, address),
         };
-        let as_of = Instant::now();
-        let found = |entry| Search::Found { entry, as_of, provenance: Provenance::SharedStore };
         if let Miss::Unverified(entry) = &miss
             && self.proxy.coherence.verify(entry).await
         {
             match self.plan(Stored::Valid(entry.clone())) {
-                Plan::Serve(entry) => return found(entry),
+                Plan::Serve(entry) => return (Search::Found(entry, Provenance::SharedStore), Turn::Anyones),
                 Plan::Miss(verified, _) => miss = verified,
             }
         }
-        let loaded = self.proxy.cache.load(address, |vary| self.selection(vary)).await;
-        match loaded.filter(|entry| self.may_use(entry)).map(|entry| self.plan(Stored::Valid(entry))) {
-            Some(Plan::Serve(entry)) => found(entry),
-            Some(Plan::Miss(miss, _)) => {
-                let address = miss.prior().map_or(address, |entry| entry.address(address.primary));
-                Search::Missed(Wanted { address, miss })
-            }
-            None => Search::Missed(Wanted { address, miss }),
-        }
+        self.load(Wanted { address, miss }, bidding).await
+    }
+
+    pub(super) async fn load(&self, Wanted { address, miss }: Wanted, bidding: Bidding) -> (Search, Turn) {
+        let not_before = if let Miss::Invalidated(_, by) = miss { by } else { 0 };
+        let bidding = if miss.last_entry().is_none_or(|entry| is_worth_waiting_for(entry)) {
+            bidding
+        } else {
+            Bidding::No
+        };
+        let Loaded { address, entry, turn } = self.proxy.cache.load(address, not_before, self, bidding).await;
+        let miss = match self.plan(Stored::judged(entry.filter(|(entry, _)| self.may_use(entry)))) {
+            Plan::Serve(entry) => return (Search::Found(entry, Provenance::SharedStore), turn),
+            Plan::Miss(loaded @ (Miss::Expired(_) | Miss::TooOldForClient(_)), _) => loaded,
+            Plan::Miss(loaded @ Miss::Invalidated(..), _) if matches!(miss, Miss::Absent) => loaded,
+            Plan::Miss(..) => miss,
+        };
+        (Search::Missed(Wanted { address, miss }), turn)
     }
 
     pub(super) fn plan(&self, stored: Stored) -> Plan {
@@ -87,26 +89,11 @@ impl Read {
         plan(stored, &Demands { headers: &self.exchange.headers, is_heeded }, steady_time())
     }
 
-    pub(super) fn selection(&self, vary: &Vary) -> Option<Key> {
-        self.exchange.chooser().selection(vary)
-    }
-
     /// Whether this request's credentials allow it an entry that its key and headers select.
     pub fn may_use(&self, entry: &Entry) -> bool {
         self.key.scope != Scope::Everyone
             || entry.content.public
             || self.exchange.scan.credentials.first_outside(&entry.content.variant.vary.names).is_none()
-    }
-
-    /// Requests share a fill when they agree on this.
-    pub fn flight_key(&self, address: Address) -> Key {
-        let credentials = &self.exchange.scan.credentials;
-        if self.key.scope != Scope::Everyone || credentials.is_empty() {
-            return address.secondary();
-        }
-        let mut key = address.secondary().child("flight");
-        credentials.add_to_key(&mut key);
-        key.finish()
     }
 
     /// What a miss is reported as. If other variants are stored, it names the headers that keep it from them.
@@ -128,4 +115,26 @@ impl Read {
         });
         compared.min_by_key(|(_, differences)| differences.len())
     }
+}
+
+impl Seeker for Read {
+    fn selection(&self, vary: &Vary) -> Option<Key> {
+        self.exchange.chooser().selection(vary)
+    }
+
+    fn flight_key(&self, address: Address) -> Key {
+        let credentials = &self.exchange.scan.credentials;
+        if self.key.scope != Scope::Everyone || credentials.is_empty() {
+            return address.secondary();
+        }
+        let mut key = address.secondary().child("flight");
+        credentials.add_to_key(&mut key);
+        key.finish()
+    }
+}
+
+/// Whether another replica's fetch would help, if it brought an entry like this.
+fn is_worth_waiting_for(entry: &Entry) -> bool {
+    let Content { body, lifetime, .. } = &entry.content;
+    body.len() <= MAX_SHARED_BODY && lifetime.fresh_until > lifetime.born
 }

@@ -1,6 +1,7 @@
 //! A read: sync, find its key, look in memory, and do what the plan says.
 
 mod collapse;
+mod fleet;
 mod identity;
 mod lookup;
 mod plan;
@@ -99,7 +100,7 @@ impl Read {
                 self.serve(entry, Reason::Revalidating, Provenance::Memory)
             }
             Action::AskStoreOnly => match off_hit_path(self.search()).await {
-                Search::Found { entry, provenance, .. } => self.serve(entry, Reason::Fresh, provenance),
+                Search::Found(entry, provenance) => self.serve(entry, Reason::Fresh, provenance),
                 Search::Missed(_) => Answer::refusal(Reason::NotCached),
             },
             Action::Pass => {

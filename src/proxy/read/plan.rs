@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 
-use crate::entry::Entry;
+use crate::coherence::Validity;
+use crate::entry::{Clock, Entry};
 use crate::rules::directives::Directives;
 use crate::rules::freshness;
 use crate::rules::reason::Reason;
@@ -13,7 +14,8 @@ use crate::time::Millis;
 /// What the cache holds for a request.
 pub enum Stored {
     Nothing,
-    Invalidated,
+    /// By the invalidation with this clock.
+    Invalidated(Arc<Entry>, Clock),
     /// The replica has missed or forgotten invalidations since it was last checked.
     Unverified(Arc<Entry>),
     Valid(Arc<Entry>),
@@ -21,6 +23,17 @@ pub enum Stored {
     Unusable,
     /// Changes in the database may not be reaching the cache. This entry has not been invalidated.
     Unvouched(Option<Arc<Entry>>),
+}
+
+impl Stored {
+    pub fn judged(found: Option<(Arc<Entry>, Validity)>) -> Self {
+        match found {
+            None => Self::Nothing,
+            Some((entry, Validity::Invalidated(by))) => Self::Invalidated(entry, by),
+            Some((entry, Validity::Unknown)) => Self::Unverified(entry),
+            Some((entry, Validity::Valid)) => Self::Valid(entry),
+        }
+    }
 }
 
 pub enum Plan {
@@ -32,7 +45,7 @@ pub enum Plan {
 #[derive(Clone)]
 pub enum Miss {
     Absent,
-    Invalidated,
+    Invalidated(Arc<Entry>, Clock),
     Unverified(Arc<Entry>),
     /// The entry is valid, and may be revalidated or, where its lifetime allows, served stale.
     Expired(Arc<Entry>),
@@ -77,7 +90,7 @@ pub fn plan(stored: Stored, demands: &Demands<'_>, now: Millis) -> Plan {
             }
         }
         Stored::Nothing => Miss::Absent,
-        Stored::Invalidated => Miss::Invalidated,
+        Stored::Invalidated(entry, by) => Miss::Invalidated(entry, by),
         Stored::Unverified(entry) => Miss::Unverified(entry),
         Stored::Unusable => Miss::StoreDown,
         Stored::Unvouched(entry) => Miss::OutboxLagging(entry),
@@ -107,7 +120,7 @@ impl Miss {
     pub fn reason(&self) -> Reason {
         match self {
             Self::Absent => Reason::Cold,
-            Self::Invalidated => Reason::Invalidated,
+            Self::Invalidated(..) => Reason::Invalidated,
             Self::Unverified(_) => Reason::Unverified,
             Self::Expired(entry) | Self::Lapsed(entry) if entry.is_soft_purged() => Reason::SoftPurged,
             Self::Expired(_) | Self::Lapsed(_) => Reason::Expired,
@@ -122,7 +135,15 @@ impl Miss {
         match self {
             Self::Unverified(entry) | Self::Expired(entry) | Self::TooOldForClient(entry) => Some(entry),
             Self::OutboxLagging(entry) => entry.as_ref(),
-            Self::Absent | Self::Invalidated | Self::Lapsed(_) | Self::StoreDown => None,
+            Self::Absent | Self::Invalidated(..) | Self::Lapsed(_) | Self::StoreDown => None,
+        }
+    }
+
+    /// What the origin answered last time, as far as that is known.
+    pub fn last_entry(&self) -> Option<&Arc<Entry>> {
+        match self {
+            Self::Invalidated(entry, _) | Self::Lapsed(entry) => Some(entry),
+            _ => self.prior(),
         }
     }
 

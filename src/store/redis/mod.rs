@@ -2,6 +2,7 @@
 
 pub mod codec;
 mod connect;
+mod entries;
 mod link;
 mod registry;
 mod reply;
@@ -9,25 +10,23 @@ mod script;
 mod sentinel;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use http::HeaderName;
 
 use self::link::Link;
 use self::registry::Presence;
-use self::script::{BYPASS, DRAIN, INVALIDATE, PROBE, READ, SYNC, WRITE};
+use self::script::{BYPASS, DRAIN, INVALIDATE, PROBE, SYNC};
 use super::{
-    Deadline, DrainReport, DrainState, Force, Invalidation, Offer, Position, Reply, SharedStore, StoreError,
-    Switch, SyncKind, SyncReply, Window,
+    ClaimId, ClaimUpdate, Deadline, DrainReport, DrainState, Finding, Force, Invalidation, Lookup, Offer,
+    Position, Reply, SharedStore, StoreError, Switch, SyncKind, SyncReply, Window,
 };
 use crate::config::{Secret, Settings};
 use crate::entry::{Clock, Entry};
 use crate::key::Key;
 use crate::tag::{EVERYTHING, FleetTagId, TagList};
-use crate::time::{Millis, millis, steady_time};
-use crate::variant::{Address, Vary};
+use crate::time::{Millis, millis};
+use crate::variant::Address;
 
 pub struct RedisStore {
     link: Link,
@@ -41,6 +40,7 @@ pub struct RedisStore {
     /// The poller of the outbox, and what the other keys about that start with.
     outbox_key: String,
     entry_prefix: String,
+    claim_prefix: String,
     tag_prefix: String,
     presence: Presence,
     budget: u64,
@@ -54,7 +54,7 @@ impl RedisStore {
     pub async fn open(url: &Secret, settings: &Settings, admin: SocketAddr) -> Result<Self, StoreError> {
         let key = |suffix: &str| format!("{}:{suffix}", settings.redis.prefix);
         let link =
-            Link::new(&settings.redis, url, PROBE.call(2, ["x", "y"].map(key).to_vec(), key("t:"))).await;
+            Link::new(&settings.redis, url, PROBE.call(2, ["x", "y"].map(key).to_vec(), None::<u8>)).await;
         if let Err(error @ StoreError::Misconfigured(_)) = link.check().await {
             return Err(error);
         }
@@ -66,6 +66,7 @@ impl RedisStore {
             registry_keys: ["r", "a"].map(key),
             outbox_key: key("o"),
             entry_prefix: key("e:"),
+            claim_prefix: key("f:"),
             tag_prefix: key("t:"),
             presence: Presence::new(settings, admin),
             budget: settings.redis.budget.as_u64(),
@@ -79,11 +80,6 @@ impl RedisStore {
         self.link.check().await
     }
 
-    /// The two keys under which an address may have its entry.
-    fn entry_keys(&self, address: Address) -> [String; 2] {
-        [address.primary, address.secondary()].map(|key| format!("{}{key}", self.entry_prefix))
-    }
-
     fn tag_keys(&self, tags: &TagList) -> Vec<String> {
         tags.iter().map(|tag| [&self.tag_prefix, tag].concat()).collect()
     }
@@ -92,35 +88,6 @@ impl RedisStore {
     fn caller(&self, at: Position, detection: &'static str) -> (Clock, Clock, Millis, &'static str) {
         (at.epoch, at.cursor, self.max_ttl, detection)
     }
-
-    /// Runs the write script. With an empty `value` it only checks and re-arms the tags.
-    async fn put(
-        &self,
-        at: Position,
-        entry_keys: &[String],
-        entry: &Entry,
-        stamp: Clock,
-        ttl: Millis,
-        value: &[u8],
-    ) -> Result<bool, StoreError> {
-        let tags = entry.tags();
-        let json = serde_json::Value::from_iter(tags.iter()).to_string();
-        let keys = (&self.core_keys, entry_keys, self.tag_keys(tags));
-        let variant = &entry.content.variant;
-        let own = (stamp, json, ttl, value, selection_field(variant.selection), vary_field(&variant.vary));
-        let call = |detection| WRITE.call(5 + tags.len(), keys, (self.caller(at, detection), own));
-        self.link.data(&WRITE, call).await
-    }
-}
-
-/// Tells the variants of one URL apart. The whole digest, in the entry's value, has the last word.
-fn selection_field(selection: Option<Key>) -> String {
-    selection.map_or_else(String::new, |selection| format!("{:x}", selection.short()))
-}
-
-fn vary_field(vary: &Vary) -> String {
-    let names = vary.names.iter().map(HeaderName::as_str);
-    names.chain(vary.is_strict.then_some("*")).collect::<Vec<_>>().join(",")
 }
 
 impl SharedStore for RedisStore {
@@ -186,38 +153,20 @@ impl SharedStore for RedisStore {
         async move { self.link.control(&INVALIDATE, call).await.map(Duration::from_micros) }.boxed()
     }
 
-    fn read(&self, at: Position, address: Address) -> Reply<'_, Option<Arc<Entry>>> {
-        let call = move |detection| {
-            let own = (&self.tag_prefix, selection_field(address.selection));
-            READ.call(5, (&self.core_keys, &self.entry_keys(address)), (self.caller(at, detection), own))
-        };
-        async move {
-            let found: Option<(Vec<u8>, Vec<u8>, i64)> = self.link.data(&READ, call).await?;
-            Ok(found.and_then(|(json, value, ttl)| {
-                let tags: Vec<String> = serde_json::from_slice(&json).ok()?;
-                let mut content = codec::decode(&value)?;
-                content.lifetime.fit_to(u64::try_from(ttl).ok()?, steady_time())?;
-                Some(Arc::new(Entry::new(content, &tags.iter().map(String::as_str).collect(), at.cursor)))
-            }))
-        }
-        .boxed()
+    fn read(&self, at: Position, lookup: Lookup) -> Reply<'_, Finding> {
+        self.read_entry(at, lookup).boxed()
     }
 
-    fn write<'a>(&'a self, at: Position, Offer { primary, entry, stamp }: Offer<'a>) -> Reply<'a, bool> {
-        async move {
-            let ttl = entry.content.lifetime.keep_until.saturating_sub(steady_time());
-            let keys = self.entry_keys(entry.address(primary));
-            match codec::encode(&entry.content) {
-                Some(value) if ttl > 0 => self.put(at, &keys, entry, stamp, ttl, &value).await,
-                _ => Ok(false),
-            }
-        }
-        .boxed()
+    fn update_claim(&self, claim: ClaimId, update: ClaimUpdate) -> Reply<'_, ()> {
+        self.send_claim_update(claim, update).boxed()
+    }
+
+    fn write<'a>(&'a self, at: Position, offer: Offer<'a>) -> Reply<'a, bool> {
+        self.write_entry(at, offer).boxed()
     }
 
     fn verify<'a>(&'a self, at: Position, entry: &'a Entry) -> Reply<'a, bool> {
-        // With no value the entry's keys are not touched, so two that always exist stand in for them.
-        self.put(at, &self.core_keys[..2], entry, entry.stamp(), self.max_ttl, b"").boxed()
+        self.verify_entry(at, entry).boxed()
     }
 
     fn remove(&self, address: Address) -> Reply<'_, ()> {

@@ -25,8 +25,9 @@ script!(SYNC, "sync", "server.lua", "unchanged.lua", "state.lua", "log.lua", "sy
 script!(INVALIDATE, "invalidate", "server.lua", "state.lua", "log.lua", "invalidate.lua");
 script!(BYPASS, "bypass", "bypass.lua");
 script!(DRAIN, "drain", "drain.lua");
-script!(READ, "read", "server.lua", "state.lua", "read.lua");
-script!(WRITE, "write", "server.lua", "state.lua", "write.lua");
+script!(READ, "read", "server.lua", "state.lua", "claims.lua", "read.lua");
+script!(WRITE, "write", "server.lua", "state.lua", "claims.lua", "write.lua");
+script!(CLAIM, "claim", "claims.lua", "claim.lua");
 
 impl Script {
     pub fn call(&self, key_count: usize, keys: impl ToRedisArgs, arguments: impl ToRedisArgs) -> Cmd {

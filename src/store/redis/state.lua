@@ -23,23 +23,3 @@ local trusted = clock and epoch and detection ~= 'reconnected'
   and clock >= cursor and clock >= logged
   and (epoch == caller_epoch or epoch > cursor)
 
--- The versions of the tags in keys[first..], with nil for one that is missing or unreadable.
-local function versions_of(keys, first)
-  local versions = {}
-  for from = first, #keys, 1000 do
-    local values = redis.call('MGET', unpack(keys, from, math.min(from + 999, #keys)))
-    for offset, value in ipairs(values) do versions[from + offset - 1] = whole(value) end
-  end
-  return versions
-end
-
-local function decode_tags(json)
-  if type(json) ~= 'string' or string.sub(json, 1, 1) ~= '[' then return nil end
-  local ok, tags = pcall(cjson.decode, json)
-  if not ok then return nil end
-  for _, tag in ipairs(tags) do
-    if type(tag) ~= 'string' then return nil end
-  end
-  return tags
-end
-

@@ -22,7 +22,9 @@ local function register()
 end
 
 local largest, registered, described, full = whole(state[4]), {}, {}, 0
-if heartbeat or not trusted or not largest or redis.call('HEXISTS', REGISTRY, id) == 0 then
+-- A server that was rolled back may have an earlier window.
+local is_registered = string.match(redis.call('HGET', REGISTRY, id) or '', ' (%d+)$') == window
+if heartbeat or not trusted or not largest or not is_registered then
   register()
   local is_alive, struck_off = {}, false
   registered, described, largest = redis.call('HGETALL', REGISTRY), redis.call('HGETALL', ABOUT), 0

@@ -53,6 +53,7 @@ struct Findings {
     reads: BTreeMap<String, u32>,
     stale: Vec<String>,
     hand_overs: u32,
+    lost_bids: u32,
     grown_windows: u32,
 }
 
@@ -189,6 +190,7 @@ async fn simulate(seed: u64, findings: Arc<Mutex<Findings>>) {
     }
     let mut findings = world.findings.lock();
     findings.hand_overs += world.peers.accepted();
+    findings.lost_bids += world.server.lock().lost_bids;
     findings.grown_windows += u32::from(world.server.lock().longest_window_seen > Duration::from_millis(50));
 }
 
@@ -202,12 +204,10 @@ fn no_read_is_stale_whatever_the_store_does() {
         assert_eq!(findings.lock().stale.first(), None, "seed {seed}");
     }
     // A cache that serves nothing is never stale, so every way of serving must have been taken.
-    let Findings { reads, hand_overs, grown_windows, .. } = &*findings.lock();
-    println!("{reads:?}, {hand_overs} hand-overs, {grown_windows} grown windows");
-    assert!(
-        *hand_overs > 100 && *grown_windows > 10,
-        "{hand_overs} hand-overs, {grown_windows} grown windows"
-    );
+    let Findings { reads, hand_overs, lost_bids, grown_windows, .. } = &*findings.lock();
+    let counts = format!("{hand_overs} hand-overs, {lost_bids} lost bids, {grown_windows} grown windows");
+    println!("{reads:?}, {counts}");
+    assert!(*hand_overs > 100 && *lost_bids > 100 && *grown_windows > 10, "{counts}");
     for way in [
         "hit",
         "collapsed",

@@ -9,8 +9,9 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tagcache::entry::{Clock, Entry};
 use tagcache::store::{
-    Deadline, DrainReport, DrainState, Fleet, Invalidation, LogRecord, Member, Offer, Position, Reply,
-    SharedStore, StoreError, Switch, SyncKind, SyncReply, Window,
+    Award, Bid, CLAIM_LIFETIME, ClaimId, ClaimUpdate, Deadline, DrainReport, DrainState, Finding, Fleet,
+    Invalidation, LogRecord, Lookup, Member, Offer, Position, Reply, SharedStore, StoreError, Switch,
+    SyncKind, SyncReply, Window,
 };
 use tagcache::tag::EVERYTHING;
 use tagcache::variant::Address;
@@ -29,6 +30,8 @@ struct Data {
     server: u32,
     versions: BTreeMap<String, Clock>,
     entries: BTreeMap<[u8; 32], (Clock, Arc<Entry>)>,
+    /// The holder, unless it has given up, and the end.
+    claims: BTreeMap<[u8; 32], (Option<u64>, Instant)>,
     log: Vec<LogRecord>,
     windows: BTreeMap<usize, Window>,
 }
@@ -42,6 +45,7 @@ pub struct Server {
     /// For each replica, the milliseconds that each way of a call takes at least. `None` while it is cut off.
     pub distances: [Option<u64>; REPLICAS],
     pub longest_window_seen: Duration,
+    pub lost_bids: u32,
 }
 
 impl Server {
@@ -79,6 +83,31 @@ impl Server {
         };
         let can_advance = stamp + since.len() as u64 == data.clock && !since.iter().any(names_ours);
         (data.epoch..=data.clock).contains(&stamp) && (newest <= Some(stamp) || can_advance)
+    }
+
+    fn award(&mut self, bid: Bid) -> Award {
+        let now = Instant::now();
+        self.data.claims.retain(|_, (_, end)| *end > now);
+        match self.data.claims.entry(bid.keys[0].into()).or_insert((Some(bid.token), now + CLAIM_LIFETIME)).0
+        {
+            Some(token) if token == bid.token => Award::Won(ClaimId { key: bid.keys[0], token }),
+            Some(holder) => {
+                self.lost_bids += 1;
+                Award::Lost(holder)
+            }
+            None => Award::Nobody,
+        }
+    }
+
+    fn update_claim(&mut self, claim: ClaimId, update: ClaimUpdate) {
+        let held = self.data.claims.get_mut(&<[u8; 32]>::from(claim.key));
+        let Some(held) = held.filter(|(holder, _)| *holder == Some(claim.token)) else { return };
+        let now = Instant::now();
+        *held = match update {
+            ClaimUpdate::Renew => (held.0, now + CLAIM_LIFETIME),
+            ClaimUpdate::Release => (None, now),
+            ClaimUpdate::GiveUp => (None, now + CLAIM_LIFETIME),
+        };
     }
 
     fn largest_window(&self) -> Duration {
@@ -149,7 +178,6 @@ impl SharedStore for Model {
 
     fn sync<'a>(&'a self, at: Position, window: Window, kind: SyncKind<'a>) -> Reply<'a, Option<SyncReply>> {
         let replica = self.replica;
-        let is_heartbeat = kind == SyncKind::Heartbeat;
         let known =
             if let SyncKind::UnlessStill(summary) = kind { summary.to_owned() } else { String::new() };
         self.call(move |server| {
@@ -159,7 +187,7 @@ impl SharedStore for Model {
             }
             server.ensure_epoch(at);
             let registered = server.data.windows.entry(replica).or_insert(window);
-            if is_heartbeat && registered.serial <= window.serial {
+            if registered.serial <= window.serial {
                 *registered = window;
             }
             server.longest_window_seen = server.longest_window_seen.max(window.length);
@@ -200,26 +228,33 @@ impl SharedStore for Model {
         })
     }
 
-    fn read(&self, at: Position, address: Address) -> Reply<'_, Option<Arc<Entry>>> {
+    fn read(&self, at: Position, lookup: Lookup) -> Reply<'_, Finding> {
         self.call(move |server| {
-            let (stamp, entry) = server
-                .data
-                .entries
-                .get(&<[u8; 32]>::from(address.primary))
-                .filter(|_| server.is_trusted(at))?;
-            let is_valid = entry
-                .tags()
-                .iter()
-                .all(|tag| server.data.versions.get(tag).is_some_and(|version| version <= stamp));
-            is_valid.then(|| copy(entry, at.cursor))
+            if !server.is_trusted(at) {
+                return Finding { entry: None, award: Award::Nobody };
+            }
+            let stored = server.data.entries.get(&<[u8; 32]>::from(lookup.address.primary));
+            let wanted = lookup.not_before.max(server.data.epoch)..=server.data.clock;
+            let entry = stored.filter(|(stamp, _)| wanted.contains(stamp));
+            let entry = entry.map(|(stamp, entry)| copy(entry, at.cursor.min(*stamp)));
+            Finding { entry, award: lookup.bid.map_or(Award::Nobody, |bid| server.award(bid)) }
         })
     }
 
-    fn write<'a>(&'a self, at: Position, Offer { primary: key, entry, stamp }: Offer<'a>) -> Reply<'a, bool> {
+    fn update_claim(&self, claim: ClaimId, update: ClaimUpdate) -> Reply<'_, ()> {
+        self.call(move |server| server.update_claim(claim, update))
+    }
+
+    fn write<'a>(
+        &'a self,
+        at: Position,
+        Offer { primary, entry, stamp, claim }: Offer<'a>,
+    ) -> Reply<'a, bool> {
         let entry = copy(entry, stamp);
         self.call(move |server| {
             let accepted = server.accepts(at, &entry, stamp);
-            server.data.entries.extend(accepted.then_some((key.into(), (server.data.clock, entry))));
+            server.data.entries.extend(accepted.then_some((primary.into(), (server.data.clock, entry))));
+            claim.inspect(|claim| server.update_claim(*claim, ClaimUpdate::Release));
             accepted
         })
     }

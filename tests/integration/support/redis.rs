@@ -2,6 +2,7 @@
 
 use std::process::{Command, Stdio};
 
+use futures_util::future::join_all;
 use redis::{FromRedisValue, RedisResult};
 
 use super::eventually;
@@ -71,11 +72,24 @@ impl Redis {
     }
 
     pub async fn entry_keys(&self) -> Vec<String> {
+        self.wait_for_fills().await;
         self.call(&["KEYS", "*:e:*"]).await
+    }
+
+    /// A replica writes an entry after it has answered, and that ends its claim.
+    pub async fn wait_for_fills(&self) {
+        let is_done = async || {
+            let claims: Vec<String> = self.call(&["KEYS", "*:f:*"]).await;
+            let holders =
+                join_all(claims.iter().map(async |claim| self.call::<Option<String>>(&["GET", claim]).await));
+            holders.await.iter().flatten().all(|holder| holder == "given-up")
+        };
+        eventually("the fills are written", is_done).await;
     }
 
     /// Everything that it stores, as uncompressed bytes.
     pub async fn dump(&self) -> Vec<u8> {
+        self.wait_for_fills().await;
         self.run("CONFIG SET rdbcompression no").await;
         self.run("SAVE").await;
         std::fs::read(self.folder.path().join("dump.rdb")).unwrap()

@@ -1,0 +1,67 @@
+//! A claim: this replica fetches an entry, and the others wait for it. No answer's validity depends on one.
+
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use crate::store::{Award, CLAIM_LIFETIME, ClaimId, ClaimUpdate, SharedStore};
+
+/// Two renewals may be lost before it ends.
+const RENEWALS_PER_LIFETIME: u32 = 3;
+
+/// Who fetches an entry that is missing.
+pub enum Turn {
+    Ours(Claim),
+    /// That of the replica with this token.
+    Theirs(u64),
+    Anyones,
+}
+
+impl Turn {
+    pub(super) fn of(award: Award, store: &'static dyn SharedStore) -> Self {
+        match award {
+            Award::Won(id) => Self::Ours(Claim::keep(id, store)),
+            Award::Lost(holder) => Self::Theirs(holder),
+            Award::Nobody => Self::Anyones,
+        }
+    }
+
+    pub fn forgo(self) {
+        if let Self::Ours(claim) = self {
+            claim.release();
+        }
+    }
+}
+
+/// It is renewed while it is held. Dropping it tells the others at once to fetch for themselves.
+pub struct Claim {
+    pub(super) id: ClaimId,
+    last_update: oneshot::Sender<Option<ClaimUpdate>>,
+}
+
+impl Claim {
+    fn keep(id: ClaimId, store: &'static dyn SharedStore) -> Self {
+        let (last_update, mut ended) = oneshot::channel();
+        tokio::spawn(async move {
+            let last_update = loop {
+                match timeout(CLAIM_LIFETIME / RENEWALS_PER_LIFETIME, &mut ended).await {
+                    Ok(update) => break update.unwrap_or(Some(ClaimUpdate::GiveUp)),
+                    Err(_) => _ = store.update_claim(id, ClaimUpdate::Renew).await,
+                }
+            };
+            if let Some(update) = last_update {
+                let _ = store.update_claim(id, update).await;
+            }
+        });
+        Self { id, last_update }
+    }
+
+    /// Lets another replica claim the fetch.
+    pub fn release(self) {
+        let _ = self.last_update.send(Some(ClaimUpdate::Release));
+    }
+
+    /// For one that the store has released.
+    pub(super) fn forget(self) {
+        let _ = self.last_update.send(None);
+    }
+}

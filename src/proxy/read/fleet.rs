@@ -1,0 +1,43 @@
+//! Lets replicas share one fetch: a flight's leader claims it, or waits for the entry of the replica that has.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::Read;
+use super::lookup::Search;
+use crate::cache::{Bidding, Claim, Turn};
+use crate::telemetry::catalogue::CLAIM_WAITS;
+
+/// Under steady invalidation no fetch may ever be stored, so a replica waits for this many and then fetches.
+const MAX_HOLDERS: usize = 2;
+/// A waiter looks again after this share of the time that it has waited, within these limits.
+const PAUSE_SHARE: f64 = 0.25;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+
+/// With a miss comes the claim to fetch, if this replica has won it.
+pub async fn search_or_claim(read: &Read) -> (Search, Option<Claim>) {
+    let began = Instant::now();
+    let mut holders = Vec::new();
+    let mut outcome = read.search_bidding(Bidding::Yes(None)).await;
+    loop {
+        let (wanted, holder) = match outcome {
+            (Search::Missed(wanted), Turn::Theirs(holder)) => (wanted, holder),
+            (missed @ Search::Missed(_), Turn::Ours(claim)) => return (missed, Some(claim)),
+            (search, turn) => {
+                turn.forgo();
+                return (search, None);
+            }
+        };
+        if !holders.contains(&holder) {
+            if holders.len() == MAX_HOLDERS {
+                return (Search::Missed(wanted), None);
+            }
+            holders.push(holder);
+            metrics::counter!(CLAIM_WAITS).increment(1);
+        }
+        sleep(began.elapsed().mul_f64(PAUSE_SHARE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+        outcome = read.load(wanted, Bidding::Yes(Some(holder))).await;
+    }
+}

@@ -1,0 +1,68 @@
+//! Reading and writing entries in the shared store, and the claims by which replicas share a fetch.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::entry::{Clock, Entry};
+use crate::key::Key;
+use crate::variant::Address;
+
+/// A claim ends this long after its holder last renewed it.
+pub const CLAIM_LIFETIME: Duration = Duration::from_millis(750);
+
+pub struct Lookup {
+    /// Without a selection it gives the URL's first variant.
+    pub address: Address,
+    /// An entry that was stored before this is not wanted.
+    pub not_before: Clock,
+    pub bid: Option<Bid>,
+}
+
+/// An offer to fetch the entry, unless it is certain to be valid and fresh.
+#[derive(Clone, Copy)]
+pub struct Bid {
+    /// The claim for the URL's first variant, and that for the variant wanted.
+    pub keys: [Key; 2],
+    pub token: u64,
+    /// While this holder still has the claim, the entry is not sent again.
+    pub waiting_for: Option<u64>,
+}
+
+pub struct Finding {
+    /// It may have been invalidated. Its stamp is at most the caller's cursor.
+    pub entry: Option<Arc<Entry>>,
+    pub award: Award,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Award {
+    Won(ClaimId),
+    /// To the replica with this token.
+    Lost(u64),
+    /// Each replica fetches for itself.
+    Nobody,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ClaimId {
+    pub key: Key,
+    pub token: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ClaimUpdate {
+    Renew,
+    /// Another replica may claim the fetch.
+    Release,
+    /// The fetch gave nothing to share, so for a moment no replica waits for another.
+    GiveUp,
+}
+
+/// An entry to store, of which nothing up to `stamp` has named a tag.
+pub struct Offer<'a> {
+    pub primary: Key,
+    pub entry: &'a Entry,
+    pub stamp: Clock,
+    /// It is released, whether the entry is accepted or not.
+    pub claim: Option<ClaimId>,
+}
