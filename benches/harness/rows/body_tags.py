@@ -27,7 +27,8 @@ def _start(lab: Lab, body_size: int, redis: Redis | None) -> tagcache.Tagcache:
 
 def _added_milliseconds(lab: Lab, body_size: int, redis: Redis | None) -> float:
     """Fills with and without the template take turns, each after the last has been written to Redis."""
-    plain, tagged = [], []
+    plain: list[float] = []
+    tagged: list[float] = []
     with Connection(_start(lab, body_size, redis).port) as connection:
         for number in range(FILLS):
             for times, path in ((plain, "books"), (tagged, "tagged")):
