@@ -47,11 +47,15 @@ def books(count: int = URL_COUNT, headers: Mapping[str, str] | None = None) -> l
     return [get(book(number), headers) for number in range(count)]
 
 
-def zipf_mix(urls: int, write_every: int = 100, length: int = 200_000) -> list[bytes]:
-    """Reads and writes that both choose their book by Zipf's law, with exponent 1."""
-    reads = books(urls)
+def zipf_numbers(urls: int, length: int) -> list[int]:
+    """Books chosen by Zipf's law, with exponent 1. They are the same in every run."""
     weights = [1 / rank for rank in range(1, urls + 1)]
-    choices = random.Random(1).choices(range(urls), weights, k=length)
+    return random.Random(1).choices(range(urls), weights, k=length)
+
+
+def zipf_mix(urls: int, write_every: int = 100, length: int = 200_000) -> list[bytes]:
+    """Reads and writes that both choose their book by Zipf's law."""
+    reads, choices = books(urls), zipf_numbers(urls, length)
     return [reads[number] if at % write_every else put(book(number)) for at, number in enumerate(choices, 1)]
 
 

@@ -7,6 +7,7 @@ from . import (
     body_tags,
     capacity,
     credentials,
+    fleet,
     forwarding,
     growth,
     hits,
@@ -47,6 +48,7 @@ DEFAULT_ROWS: dict[str, Row] = {
 ROWS: dict[str, Row] = {
     **DEFAULT_ROWS,
     "growth": growth.run,
+    "fleet": fleet.run,
     "soak": soak.run,
     "limits": limits.run,
     "gitea": offload.gitea,
