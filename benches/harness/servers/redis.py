@@ -22,10 +22,10 @@ class Usage:
 
 class Redis:
     def __init__(self, lab: Lab) -> None:
-        self._port = free_port()
-        self.url = f"redis://{LOOPBACK}:{self._port}"
-        flags = ["--bind", LOOPBACK, "--port", str(self._port), "--save", "", "--loglevel", "warning"]
-        lab.start(["redis-server", *flags], lab.directory("redis"), self._port, LOAD_CORE)
+        self.port = free_port()
+        self.url = f"redis://{LOOPBACK}:{self.port}"
+        flags = ["--bind", LOOPBACK, "--port", str(self.port), "--save", "", "--loglevel", "warning"]
+        lab.start(["redis-server", *flags], lab.directory("redis"), self.port, LOAD_CORE)
 
     def used_memory(self) -> int:
         return int(re.findall(r"used_memory:(\d+)", self._call("INFO", "memory"))[0])
@@ -62,4 +62,4 @@ class Redis:
         )
 
     def _call(self, *command: str) -> str:
-        return output_of(["redis-cli", "-h", LOOPBACK, "-p", self._port, *command])
+        return output_of(["redis-cli", "-h", LOOPBACK, "-p", self.port, *command])
