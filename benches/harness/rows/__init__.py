@@ -19,6 +19,7 @@ from . import (
     protocols,
     replicas,
     soak,
+    syncs,
 )
 
 Row = Callable[[Lab], None]
@@ -51,6 +52,7 @@ ROWS: dict[str, Row] = {
     "growth": growth.run,
     "fleet": fleet.run,
     "distance": distance.run,
+    "syncs": syncs.run,
     "soak": soak.run,
     "limits": limits.run,
     "gitea": offload.gitea,

@@ -3,11 +3,14 @@
 from functools import partial
 
 from ..checks import require
+from ..lab import Lab
 from ..load.connection import Connection
 from ..load.requests import book, get, put
 from ..load.wrk import Wrk
+from ..results import Unit
 from ..rounds import Contender, Sample
 from ..servers.proxy import Proxy
+from ..servers.redis import Usage
 
 WARM_PASSES = 3
 
@@ -57,3 +60,11 @@ def require_writes_invalidate(name: str, proxy: Proxy) -> None:
         require(connection.fetch_id(read) == cached, f"{name} did not cache a book")
         connection.ask(put(book(number)))
         require(connection.fetch_id(read) != cached, f"a write through {name} did not invalidate its tag")
+
+
+def record_redis(lab: Lab, work: str, usage: Usage, operations: int) -> None:
+    require(usage.calls > 0, "Redis ran no script")
+    lab.findings.add(work, "time in scripts", usage.script_microseconds / operations, Unit.MICROSECONDS)
+    lab.findings.add(
+        work, "CPU of the whole process", usage.cpu_seconds * 1e6 / operations, Unit.MICROSECONDS
+    )

@@ -1,12 +1,10 @@
-"""What a hit costs at ten times the entries, tags, routes, connections and replicas, and what Redis pays."""
+"""What a hit costs as the cache grows tenfold in each way, and what an invalidation costs Redis."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from ..catalogue import USUAL_TAGS, many_tags
-from ..checks import require
 from ..lab import Lab
 from ..load.connection import Connection
 from ..load.pacer import paced
@@ -17,7 +15,7 @@ from ..rounds import Contender, Race
 from ..servers import tagcache
 from ..servers.origin import NginxOrigin
 from ..servers.redis import Redis, Usage
-from .common import hitting
+from .common import hitting, record_redis
 
 REQUESTS_TO_KEEP_SYNCING = 250
 INVALIDATIONS = 300
@@ -29,14 +27,7 @@ def run(lab: Lab) -> None:
     _tenfold(lab, "tags", 20, lambda inner, amount: _hits(inner, tags=amount))
     _tenfold(lab, "routes", 20, lambda inner, amount: _hits(inner, routes=amount))
     _tenfold(lab, "connections", CONNECTIONS, lambda inner, amount: _hits(inner, connections=amount))
-    usages = {1: Usage(), 10: Usage()}
-    _tenfold(lab, "replicas", 1, lambda inner, amount: _hits_in_fleet(inner, amount, usages[amount]))
-    for replicas, usage in usages.items():
-        work = f"Redis, a sync in a fleet of {replicas}"
-        _record_redis(lab, work, usage, usage.calls)
-        lab.findings.add(
-            work, "calls from each replica", usage.calls / usage.seconds / replicas, Unit.PER_SECOND
-        )
+    _tenfold(lab, "replicas", 1, _hits_in_fleet)
     _invalidation_cost(lab)
 
 
@@ -64,17 +55,12 @@ def _hits(
     return hitting(proxy, Wrk(lab, requests, connections))
 
 
-def _hits_in_fleet(lab: Lab, replicas: int, usage: Usage) -> Contender:
+def _hits_in_fleet(lab: Lab, replicas: int) -> Contender:
     """Measures one replica, while the others get just enough hits to keep them syncing."""
     origin, redis, wrk = NginxOrigin(lab, lab.options.size()), Redis(lab), Wrk(lab, books())
     fleet = [hitting(tagcache.start(lab, origin, redis), wrk) for _ in range(replicas)]
     ports = [each.proxy.port for each in fleet]
-
-    @contextmanager
-    def surroundings() -> Iterator[None]:
-        with paced(ports, REQUESTS_TO_KEEP_SYNCING * replicas, partial(get, book(0))), redis.metered(usage):
-            yield
-
+    surroundings = partial(paced, ports, REQUESTS_TO_KEEP_SYNCING * replicas, partial(get, book(0)))
     return replace(fleet[0], surroundings=surroundings)
 
 
@@ -87,15 +73,7 @@ def _invalidation_cost(lab: Lab) -> None:
         for number in range(INVALIDATIONS):
             admin.ask(invalidation(f"book:{number}"))
     work = "Redis, an invalidation"
-    _record_redis(lab, work, usage, INVALIDATIONS)
+    record_redis(lab, work, usage, INVALIDATIONS)
     lab.findings.note(
         work, f"{usage.calls / INVALIDATIONS:.1f} script calls each; the cost includes any syncs."
-    )
-
-
-def _record_redis(lab: Lab, work: str, usage: Usage, operations: int) -> None:
-    require(usage.calls > 0, "Redis ran no script")
-    lab.findings.add(work, "time in scripts", usage.script_microseconds / operations, Unit.MICROSECONDS)
-    lab.findings.add(
-        work, "CPU of the whole process", usage.cpu_seconds * 1e6 / operations, Unit.MICROSECONDS
     )
