@@ -29,5 +29,6 @@ pub mod telemetry;
 pub mod template;
 pub mod time;
 pub mod tls;
+pub mod transport;
 pub mod upstream;
 pub mod variant;

@@ -1,24 +1,40 @@
 //! The origin, as the proxy sees it: one call, and every way in which it can fail.
 
+use std::sync::atomic::AtomicBool;
+
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use tokio::sync::Notify;
 
 use crate::body::Body;
+use crate::config::ProxySettings;
 use crate::rules::reason::Reason;
+use crate::telemetry::RouteMetrics;
 
 pub type OriginReply = Result<Response<Body>, OriginError>;
 
 pub trait Origin: Send + Sync {
-    /// Sends a request at most once, unless it is a read. The response has no hop-by-hop headers.
-    fn send<'a>(&'a self, request: Request<Body>, patience: Patience<'a>) -> BoxFuture<'a, OriginReply>;
+    /// The origin gets a write at most once. The response has no hop-by-hop headers.
+    fn send<'a>(&'a self, request: OriginRequest<'a>) -> BoxFuture<'a, OriginReply>;
+}
+
+pub struct OriginRequest<'a> {
+    /// Makes the head, once for each attempt. It has a path for its target, and a `Host`.
+    pub head: Box<dyn Fn() -> Request<()> + Send + Sync + 'a>,
+    pub body: Body,
+    pub patience: Patience<'a>,
+    pub route: &'a RouteMetrics,
+    /// Those that its body is held to.
+    pub limits: &'a ProxySettings,
+    pub client_left: &'a AtomicBool,
 }
 
 /// What happens when `upstream.response_timeout` has passed.
 #[derive(Clone, Copy)]
 pub enum Patience<'a> {
+    /// For a read, which may also be repeated.
     GiveUp,
-    /// This is notified, and the wait goes on for `upstream.late_write_timeout`.
+    /// For a write. This is notified, and the wait goes on for `upstream.late_write_timeout`.
     NotifyAndWait(&'a Notify),
 }
 
@@ -26,6 +42,8 @@ pub enum Patience<'a> {
 pub enum OriginError {
     /// Too many requests are waiting for the origin.
     Overloaded,
+    /// Its client left while it was waiting for a place.
+    Abandoned,
     Unreachable,
     /// The client's body was malformed, stalled or ended early.
     BrokenUpload,
@@ -52,7 +70,7 @@ pub enum Delivery {
 impl OriginError {
     pub fn delivery(self) -> Delivery {
         match self {
-            Self::Overloaded | Self::Unreachable => Delivery::NotSent,
+            Self::Overloaded | Self::Abandoned | Self::Unreachable => Delivery::NotSent,
             Self::BrokenUpload | Self::UploadTooLarge => Delivery::HeadOnly,
             Self::Broken | Self::Timeout => Delivery::Unanswered,
             Self::Unreadable => Delivery::AnswerLost,
@@ -62,6 +80,7 @@ impl OriginError {
     pub fn reason(self) -> Reason {
         match self {
             Self::Overloaded => Reason::Overloaded,
+            Self::Abandoned => Reason::ClientLeft,
             Self::Unreachable => Reason::OriginUnreachable,
             Self::BrokenUpload => Reason::BrokenUpload,
             Self::UploadTooLarge => Reason::UploadTooLarge,

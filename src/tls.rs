@@ -50,11 +50,6 @@ pub fn client_checking(ca_file: Option<&Path>, check: Check) -> anyhow::Result<C
     Ok(client_builder()?.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
 }
 
-/// For a client that will not use TLS, which is then spared reading the system's certificates.
-pub fn unused_client() -> anyhow::Result<ClientConfig> {
-    trusting(RootCertStore::empty())
-}
-
 fn trusting(roots: RootCertStore) -> anyhow::Result<ClientConfig> {
     Ok(client_builder()?.with_root_certificates(roots).with_no_client_auth())
 }

@@ -24,7 +24,7 @@ use crate::server::{self, Server};
 use crate::store::SharedStore;
 use crate::store::redis::RedisStore;
 use crate::telemetry::{self, catalogue};
-use crate::upstream::Upstream;
+use crate::upstream::Upstreams;
 
 const MAX_ADMIN_CONNECTIONS: usize = 4096;
 /// Histograms keep every sample until their upkeep runs.
@@ -60,7 +60,8 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
 
     let coherence = forever(Coherence::new(&settings, open_store(&settings, admin_address).await?));
     let invalidator = forever(Invalidator::new(coherence, &settings));
-    let connect: Connect = Box::new(|url, settings| Ok(Arc::new(Upstream::new(url, settings)?)));
+    let upstreams = Upstreams::default();
+    let connect: Connect = Box::new(move |url, settings| Ok(upstreams.connect(url, settings)?));
     let proxy = forever(Proxy::new(config, coherence, invalidator, connect)?);
     let admin =
         forever(Admin::new(forever(AdminState { proxy, metrics: metrics.clone(), draining: &DRAINING })));

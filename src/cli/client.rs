@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use http::{Request, header};
@@ -9,19 +10,21 @@ use http_body_util::BodyExt;
 use serde_json::{Value, json};
 
 use crate::body;
-use crate::config::{Secret, Settings, UpstreamSettings, UpstreamUrl};
-use crate::origin::{Origin, Patience};
+use crate::config::{ProxySettings, Secret, Settings, UpstreamSettings, UpstreamUrl};
+use crate::origin::{Origin, OriginRequest, Patience};
 use crate::proxy::Explanation;
+use crate::telemetry::RouteMetrics;
 use crate::upstream::Upstream;
 
 pub struct AdminClient {
     admin: Upstream,
     url: UpstreamUrl,
     token: Option<Secret>,
+    timeout: Duration,
 }
 
 impl AdminClient {
-    pub fn new(address: Option<String>, settings: &Settings) -> anyhow::Result<Self> {
+    pub fn new(address: Option<String>, timeout: Duration, settings: &Settings) -> anyhow::Result<Self> {
         let listen = settings.admin.listen;
         let local = if listen.ip().is_unspecified() {
             SocketAddr::from((Ipv4Addr::LOCALHOST, listen.port()))
@@ -35,23 +38,34 @@ impl AdminClient {
             (None, Some(file)) => Secret::read_lines(file)?.into_iter().next(),
             (token, _) => token.clone(),
         };
-        Ok(Self { admin: Upstream::new(&url, &UpstreamSettings::default())?, url, token })
+        let patient = UpstreamSettings { response_timeout: timeout * 2, ..UpstreamSettings::default() };
+        Ok(Self { admin: Upstream::new(&url, &patient)?, url, token, timeout })
     }
 
     async fn post(&self, path: &str, payload: Value) -> anyhow::Result<Value> {
-        let mut request = Request::post(path).header(header::HOST, self.url.authority.as_str());
+        let mut head = Request::post(path).header(header::HOST, self.url.authority.as_str());
         if let Some(token) = &self.token {
-            request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.expose()));
+            head = head.header(header::AUTHORIZATION, format!("Bearer {}", token.expose()));
         }
+        let head = head.body(())?;
+        let exchange = async {
+            let request = OriginRequest {
+                head: Box::new(move || head.clone()),
+                body: body::full(payload.to_string()),
+                patience: Patience::GiveUp,
+                route: &RouteMetrics::new(path),
+                limits: &ProxySettings::default(),
+                client_left: &false.into(),
+            };
+            let (head, body) = self.admin.send(request).await.ok()?.into_parts();
+            Some((head.status, body.collect().await.ok()?.to_bytes()))
+        };
         let address = &self.url.authority;
-        let no_answer = || anyhow!("the admin API at {address} does not answer; is tagcache running there?");
-        let response = self
-            .admin
-            .send(request.body(body::full(payload.to_string()))?, Patience::GiveUp)
+        let limit = humantime::format_duration(self.timeout);
+        let (status, body) = tokio::time::timeout(self.timeout, exchange)
             .await
-            .map_err(|_| no_answer())?;
-        let status = response.status();
-        let body = response.into_body().collect().await.map_err(|_| no_answer())?.to_bytes();
+            .map_err(|_| anyhow!("the admin API at {address} did not answer within {limit}, and may still act on this; see --timeout"))?
+            .with_context(|| format!("the admin API at {address} does not answer; is tagcache running there?"))?;
         let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
         if status == http::StatusCode::UNAUTHORIZED {
             bail!("{status}: set the admin token in TAGCACHE_ADMIN__TOKEN, or pass --config");

@@ -6,6 +6,7 @@ mod demo;
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use serde::Serialize;
@@ -14,6 +15,11 @@ use self::client::AdminClient;
 use crate::app;
 use crate::config::{Config, Sources};
 use crate::invalidation::outbox::sql;
+
+const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// Explain may wait for the origin.
+const EXPLAIN_TIMEOUT: Duration = Duration::from_secs(120);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 /// A reverse-proxy cache for REST APIs that never serves what was invalidated.
 #[derive(Parser)]
@@ -140,6 +146,9 @@ struct AdminFlags {
     /// such as TAGCACHE_ADMIN__TOKEN
     #[arg(long, visible_alias = "admin-listen", value_name = "ADDR")]
     admin: Option<String>,
+    /// How long to wait for the answer [default: 10s, and for explain 2m]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    timeout: Option<Duration>,
     #[command(flatten)]
     file: FileFlag,
 }
@@ -167,7 +176,12 @@ impl ListenFlags {
 
 impl AdminFlags {
     fn client(self) -> anyhow::Result<AdminClient> {
-        AdminClient::new(self.admin, &self.file.sources().settings()?)
+        self.client_within(ADMIN_TIMEOUT)
+    }
+
+    fn client_within(self, usual_timeout: Duration) -> anyhow::Result<AdminClient> {
+        let timeout = self.timeout.unwrap_or(usual_timeout).min(LONGEST_TIMEOUT);
+        AdminClient::new(self.admin, timeout, &self.file.sources().settings()?)
     }
 }
 
@@ -207,7 +221,9 @@ async fn execute(command: Command) -> anyhow::Result<String> {
             Ok(toml::to_string(&config.settings)?)
         }
         Command::Invalidate { call, admin } => admin.client()?.invalidate(serde_json::to_value(call)?).await,
-        Command::Explain { url, headers, admin } => admin.client()?.explain(&url, &headers).await,
+        Command::Explain { url, headers, admin } => {
+            admin.client_within(EXPLAIN_TIMEOUT)?.explain(&url, &headers).await
+        }
         Command::Bypass { state, admin } => admin.client()?.bypass(state == "on").await,
         Command::Pg(PgCommand::Sql { config, remove }) => {
             let (schema, tables) = Config::load_tables(&FileFlag { config: Some(config) }.sources())?;

@@ -5,7 +5,9 @@ use std::time::Duration;
 use http::uri::Authority;
 use http::{HeaderValue, StatusCode, Uri};
 
-use super::{CredentialMode, Identity, Invalid, RouteSettings, Settings, fingerprint, validate};
+use super::{
+    CredentialMode, Identity, Invalid, RouteSettings, Settings, UpstreamSettings, fingerprint, validate,
+};
 use crate::key::Key;
 use crate::rules::freshness::Limits;
 use crate::rules::pattern::Patterns;
@@ -32,6 +34,16 @@ impl UpstreamUrl {
             let has_valid_port = authority.port_u16().is_some() || authority.as_str() == authority.host();
             (uri.path() == "/" && uri.query().is_none() && has_valid_port).then_some(Self { tls, authority })
         })
+    }
+
+    /// The `host:port` of each server that its requests go to.
+    pub fn servers(&self, settings: &UpstreamSettings) -> Vec<String> {
+        let is_general = settings.url.as_deref().and_then(Self::new).as_ref() == Some(self);
+        if is_general && !settings.servers.is_empty() {
+            return settings.servers.iter().map(|server| server.trim().to_owned()).collect();
+        }
+        let port = self.authority.port_u16().unwrap_or(if self.tls { 443 } else { 80 });
+        vec![format!("{}:{port}", self.authority.host())]
     }
 
     fn parse(key: &str, text: &str) -> Result<Self, Invalid> {

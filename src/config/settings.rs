@@ -78,9 +78,10 @@ section!(ProxySettings {
 
 section!(UpstreamSettings {
     url: Option<String> = None,
+    servers: Vec<String> = Vec::new(),
     keep_host: Option<bool> = None,
     ca_file: Option<PathBuf> = None,
-    http2: bool = false,
+    http2: Option<bool> = None,
     #[serde(with = "humantime_serde")]
     connect_timeout: Duration = Duration::from_secs(5),
     #[serde(with = "humantime_serde")]

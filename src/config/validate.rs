@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use http::HeaderName;
+use http::uri::Authority;
 
 use super::{Invalid, RedisSettings, Settings};
 
@@ -96,6 +97,17 @@ pub(super) fn check(settings: &Settings) -> Result<(), Invalid> {
             crate::tls::client(Some(file)).map_err(|error| Invalid::new(key, error))?;
         }
     }
+    let is_server = |server: &String| {
+        server
+            .trim()
+            .parse::<Authority>()
+            .is_ok_and(|server| server.port_u16().is_some() && !server.as_str().contains('@'))
+    };
+    require(
+        "upstream.servers",
+        upstream.servers.iter().all(is_server),
+        "must each be host:port, without a scheme",
+    )?;
     patterns("credentials.headers", &credentials.headers)?;
     patterns("credentials.exempt_headers", &credentials.exempt_headers)?;
     patterns("credentials.cookies", &credentials.cookies)?;

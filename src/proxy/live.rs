@@ -7,7 +7,7 @@ use http::HeaderValue;
 
 use crate::config::{Config, Route, UpstreamSettings, UpstreamUrl};
 use crate::origin::Origin;
-use crate::telemetry::RequestMetrics;
+use crate::telemetry::RouteMetrics;
 
 /// Makes the client for an upstream.
 pub type Connect =
@@ -27,7 +27,7 @@ pub struct Target {
     pub host: HeaderValue,
     /// Whether the origin gets the client's `Host` instead.
     pub keeps_host: bool,
-    pub metrics: RequestMetrics,
+    pub metrics: RouteMetrics,
 }
 
 impl Live {
@@ -45,7 +45,7 @@ impl Live {
                 host: url.authority.as_str().parse()?,
                 keeps_host: settings.keep_host.unwrap_or(!url.tls),
                 url,
-                metrics: RequestMetrics::new(&route.pattern),
+                metrics: RouteMetrics::new(&route.pattern),
             });
         }
         Ok(Self { config, targets })

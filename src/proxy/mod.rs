@@ -109,6 +109,7 @@ impl Proxy {
                 (ByHead::DependsOn(body), None) => Intent::Write(body),
             };
             let is_write = matches!(intent, Intent::Write(_));
+            let departure = respond::Departure::watch(&exchange);
             let mut answer = match intent {
                 Intent::Read => read::answer(self, &exchange).await,
                 Intent::Write(body) => off_hit_path(write::answer(self, &exchange, body)).await,
@@ -119,6 +120,7 @@ impl Proxy {
             if !is_write && let Some(log_out) = Effect::of_log_out(&exchange, &answer) {
                 answer = off_hit_path(write::hold_until_invalidated(self, answer, log_out)).await;
             }
+            departure.call_off();
             respond::response(self, exchange, answer)
         }
     }

@@ -4,7 +4,7 @@ use http::StatusCode;
 use hyper_util::rt::TokioIo;
 
 use super::answer::Answer;
-use super::request::{Exchange, Phrasing, announce_websocket};
+use super::request::{Exchange, Phrasing, Wording, announce_websocket};
 use crate::body::Body;
 use crate::rules::reason::Reason;
 
@@ -13,7 +13,7 @@ pub async fn answer(exchange: &Exchange, body: Body, reason: Reason) -> Answer {
 }
 
 pub async fn tunnel(exchange: &Exchange) -> Answer {
-    let mut reply = exchange.forward(Phrasing::WebSocket).await;
+    let mut reply = exchange.forward(Phrasing::Reworded(Wording::WebSocket)).await;
     if let (Ok(response), Some(client)) = (&mut reply, exchange.on_upgrade.clone())
         && response.status() == StatusCode::SWITCHING_PROTOCOLS
     {

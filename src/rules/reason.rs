@@ -111,8 +111,9 @@ reasons! {
     RequestBody Pass "request-body" "A GET has a body, or another read has one past cache.max_query_body." "";
     RequestNoStore Pass "request-no-store" "The request says no-store." "";
     Precondition Pass "precondition" "The request has If-Match or If-Unmodified-Since, or is a conditional POST." "";
+    Range Pass "range" "The request asks for something other than one range of bytes." "";
     Upgrade Pass "upgrade" "The request opens a WebSocket." "";
-    Uncacheable Pass "uncacheable" "This URL's last response could not be stored, so HEAD and conditional requests go straight on." "";
+    Uncacheable Pass "uncacheable" "The URL is not known to be cacheable, so this HEAD, conditional or range request went to the origin as it was." "";
     RouteOff Pass "route-off" "The route has cache = false." "Remove that setting.";
     Bypass Pass "bypass" "The bypass switch is on." "Run tagcache bypass off.";
     StoreDown Pass "store-down" "Redis cannot be used." "The log names the cause.";
@@ -127,7 +128,8 @@ reasons! {
     OriginBroken Error "origin-broken" "The origin hung up or sent a broken body." "Check the origin's log.";
     OriginUnreadable Error "origin-unreadable" "The origin's response has a malformed or oversized head, or a compressing transfer coding." "The log names the cause.";
     OriginTimeout Error "origin-timeout" "The origin did not answer in time." "Raise upstream.response_timeout.";
-    Overloaded Error "overloaded" "Too many requests are waiting for the origin." "Raise upstream.max_in_flight.";
+    Overloaded Error "overloaded" "Too many requests are waiting for the origin, or for this endpoint." "Raise upstream.max_in_flight.";
+    ClientLeft Error "client-left" "The client hung up before it was answered." "If many do, the origin is slower than they are patient.";
     NotCached Error "only-if-cached" "The request says only-if-cached, and nothing is stored." "";
     BadFraming Error "bad-framing" "The request has both Content-Length and Transfer-Encoding, or a transfer coding other than chunked." "";
     BadTarget Error "bad-target" "The request needs a path and exactly one valid Host." "";
@@ -144,6 +146,8 @@ impl Reason {
             Self::OriginTimeout | Self::NotCached => StatusCode::GATEWAY_TIMEOUT,
             Self::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
             Self::BadFraming | Self::BadTarget | Self::BrokenUpload => StatusCode::BAD_REQUEST,
+            // Nobody receives it. nginx logs this one.
+            Self::ClientLeft => StatusCode::from_u16(499).unwrap_or(StatusCode::BAD_REQUEST),
             Self::UriTooLong => StatusCode::URI_TOO_LONG,
             Self::UploadTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             _ => StatusCode::BAD_GATEWAY,
@@ -160,7 +164,11 @@ impl Reason {
             | Self::Revalidated
             | Self::Invalidated
             | Self::Unverified => "stale",
-            Self::ClientAsked | Self::RequestNoStore | Self::RequestBody | Self::Precondition => "request",
+            Self::ClientAsked
+            | Self::RequestNoStore
+            | Self::RequestBody
+            | Self::Precondition
+            | Self::Range => "request",
             Self::Method | Self::Acknowledged | Self::Pending | Self::Refused => "method",
             Self::Upgrade
             | Self::RouteOff

@@ -19,11 +19,12 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::framing::Framing;
-use super::stream::{ClientStream, Transport};
+use super::stream::ClientStream;
 use super::watch::Downloads;
 use super::{Client, Handler, Slot};
 use crate::body::Body;
 use crate::config::ProxySettings;
+use crate::transport::Transport;
 
 /// At shutdown, a request that is already on the wire gets this long to arrive.
 const LAST_CALL: Duration = Duration::from_millis(250);

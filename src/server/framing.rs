@@ -1,6 +1,7 @@
 //! What an HTTP/1 connection must know about the framing of its current request.
 
 use http::{Request, Version, header};
+use http_body::Body;
 use parking_lot::Mutex;
 
 use crate::rules::fields;
@@ -16,6 +17,7 @@ struct State {
     head: Vec<u8>,
     is_past_head: bool,
     is_http10: bool,
+    has_body: bool,
 }
 
 impl Framing {
@@ -37,10 +39,11 @@ impl Framing {
     }
 
     /// Returns whether another server might disagree on where the request's body ends.
-    pub fn on_request<B>(&self, request: &Request<B>) -> bool {
+    pub fn on_request<B: Body>(&self, request: &Request<B>) -> bool {
         let mut state = self.0.lock();
         state.is_past_head = true;
         state.is_http10 = request.version() == Version::HTTP_10;
+        state.has_body = !request.body().is_end_stream();
         let mut codings = request.headers().get_all(header::TRANSFER_ENCODING).iter();
         let Some(coding) = codings.next() else { return false };
         let head = state.head.trim_ascii_start();
@@ -50,6 +53,10 @@ impl Framing {
             || codings.next().is_some()
             || (head.starts_with(request.method().as_str().as_bytes())
                 && names.any(|name| name.eq_ignore_ascii_case(b"content-length")))
+    }
+
+    pub fn has_body(&self) -> bool {
+        self.0.lock().has_body
     }
 
     /// Whether the client may take the end of the connection for the end of the body.

@@ -7,34 +7,16 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
-use tokio_rustls::server::TlsStream;
+use tokio::time::Instant;
 
 use super::Slot;
 use super::framing::Framing;
 use crate::stall::Stall;
+use crate::transport::Transport;
 
-pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
-    const IS_TLS: bool;
-
-    fn socket(&self) -> &TcpStream;
-}
-
-impl Transport for TcpStream {
-    const IS_TLS: bool = false;
-
-    fn socket(&self) -> &TcpStream {
-        self
-    }
-}
-
-impl Transport for TlsStream<TcpStream> {
-    const IS_TLS: bool = true;
-
-    fn socket(&self) -> &TcpStream {
-        self.get_ref().0
-    }
-}
+/// After an early answer, what a client still sends is read for this long, or until it pauses for the second.
+const LINGER: Duration = Duration::from_secs(30);
+const LINGER_PAUSE: Duration = Duration::from_secs(1);
 
 /// Fails a write that the client does not take in time.
 pub struct ClientStream<S: Transport> {
@@ -42,6 +24,7 @@ pub struct ClientStream<S: Transport> {
     stall: Stall,
     /// Absent on HTTP/2, and once the connection has ended in good order.
     framing: Option<Arc<Framing>>,
+    lingering_since: Option<Instant>,
     /// Lives as long as the socket, also after an upgrade.
     _slot: Slot,
 }
@@ -57,7 +40,7 @@ impl<S: Transport> Drop for ClientStream<S> {
 
 impl<S: Transport> ClientStream<S> {
     pub fn new(stream: S, timeout: Duration, framing: Option<Arc<Framing>>, slot: Slot) -> Self {
-        Self { stream, stall: Stall::new(timeout), framing, _slot: slot }
+        Self { stream, stall: Stall::new(timeout), framing, lingering_since: None, _slot: slot }
     }
 
     fn write<T>(
@@ -69,6 +52,19 @@ impl<S: Transport> ClientStream<S> {
         self.stall
             .watch(cx, poll)
             .map(|result| result.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())))
+    }
+
+    /// Closing on unread bytes resets the connection, which can cost the client the answer that refused them.
+    fn poll_linger(&mut self, cx: &mut Context<'_>, since: Instant) -> Poll<()> {
+        let mut scratch = [0; 8192];
+        while since.elapsed() < LINGER {
+            let mut discarded = ReadBuf::new(&mut scratch);
+            let poll = Pin::new(&mut self.stream).poll_read(cx, &mut discarded);
+            if !matches!(ready!(self.stall.watch(cx, poll)), Ok(Ok(()))) || discarded.filled().is_empty() {
+                break;
+            }
+        }
+        Poll::Ready(())
     }
 
     fn note_write(&self) {
@@ -121,7 +117,12 @@ impl<S: Transport> AsyncWrite for ClientStream<S> {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.framing = None;
-        self.write(cx, |stream, cx| stream.poll_shutdown(cx))
+        if self.lingering_since.is_none() {
+            ready!(self.write(cx, |stream, cx| stream.poll_shutdown(cx)))?;
+            self.lingering_since =
+                self.framing.take().filter(|framing| framing.has_body()).map(|_| Instant::now());
+            self.stall = Stall::new(LINGER_PAUSE);
+        }
+        self.lingering_since.map_or(Poll::Ready(()), |since| self.poll_linger(cx, since)).map(Ok)
     }
 }

@@ -21,6 +21,9 @@ catalogue! {
         "Time from a request's arrival to its response head, by outcome.";
     Counter HITS "tagcache_hits_total" "Hits, by the tier that held the entry (memory, redis).";
     Counter ORIGIN_REQUESTS "tagcache_origin_requests_total" "Requests sent to the origin.";
+    Gauge ORIGIN_IN_FLIGHT "tagcache_origin_in_flight" "Requests that the origin has not begun to answer, by route pattern.";
+    Gauge ORIGIN_QUEUED "tagcache_origin_queued" "Requests that wait for a place among those in flight, by route pattern.";
+    Gauge SERVER_UP "tagcache_origin_server_up" "1 while an origin server gets requests, 0 while it is left out, by its address.";
     Counter CLAIM_WAITS "tagcache_claim_waits_total" "Times that this replica waited for another's fetch.";
     Gauge CONNECTIONS "tagcache_connections" "Open client connections.";
     Gauge ENTRIES "tagcache_entries" "Entries in this replica's memory.";

@@ -11,7 +11,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use self::catalogue::Kind;
-pub use self::requests::{RequestMetrics, Tier};
+pub use self::requests::{Counted, RouteMetrics, Tier};
 use crate::config::{LogFormat, LogSettings};
 
 const LATENCY_BUCKETS: [f64; 17] = [

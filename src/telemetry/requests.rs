@@ -3,9 +3,9 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use metrics::{Counter, Histogram, counter, histogram};
+use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
-use super::catalogue::{HITS, REQUEST_DURATION, REQUESTS};
+use super::catalogue::{HITS, ORIGIN_IN_FLIGHT, ORIGIN_QUEUED, REQUEST_DURATION, REQUESTS};
 use crate::rules::reason::{Outcome, Reason};
 
 /// Where a hit was found.
@@ -16,18 +16,22 @@ pub enum Tier {
 }
 
 /// The metrics of one route. A series appears with its first request.
-pub struct RequestMetrics {
-    pattern: String,
+pub struct RouteMetrics {
+    pub pattern: String,
+    pub in_flight: Gauge,
+    pub queued: Gauge,
     requests: [OnceLock<Counter>; Reason::ALL.len()],
     durations: [OnceLock<Histogram>; Outcome::ALL.len()],
     memory_hits: Counter,
     redis_hits: Counter,
 }
 
-impl RequestMetrics {
+impl RouteMetrics {
     pub fn new(pattern: &str) -> Self {
         Self {
             pattern: pattern.to_owned(),
+            in_flight: gauge!(ORIGIN_IN_FLIGHT, "route" => pattern.to_owned()),
+            queued: gauge!(ORIGIN_QUEUED, "route" => pattern.to_owned()),
             requests: std::array::from_fn(|_| OnceLock::new()),
             durations: Default::default(),
             memory_hits: counter!(HITS, "tier" => "memory"),
@@ -48,5 +52,21 @@ impl RequestMetrics {
                 Tier::Redis => self.redis_hits.increment(1),
             }
         }
+    }
+}
+
+/// Counts one in a gauge for as long as it lives.
+pub struct Counted<'a>(&'a Gauge);
+
+impl<'a> Counted<'a> {
+    pub fn among(gauge: &'a Gauge) -> Self {
+        gauge.increment(1);
+        Self(gauge)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.decrement(1);
     }
 }

@@ -12,7 +12,7 @@ use crate::entry::Entry;
 use crate::origin::OriginError;
 use crate::proxy::off_hit_path;
 use crate::proxy::read::Read;
-use crate::proxy::request::Phrasing;
+use crate::proxy::request::{Phrasing, Wording};
 use crate::rules::conditional;
 use crate::rules::freshness::{self, Timing};
 use crate::time::{steady_time, wall_time};
@@ -27,7 +27,7 @@ pub struct Fetched {
 
 pub async fn fetch(read: &Read, mode: Mode, expired: Option<Arc<Entry>>) -> Result<Fetched, OriginError> {
     if mode == Mode::HitForMiss {
-        return ask(read, Phrasing::Storable).await;
+        return ask(read, Wording::Storable).await;
     }
     // On a POST, a validator is a precondition. And it can miss the change that a purge was about.
     if let Some(entry) =
@@ -36,13 +36,13 @@ pub async fn fetch(read: &Read, mode: Mode, expired: Option<Arc<Entry>>) -> Resu
     {
         return Ok(revalidated);
     }
-    ask(read, Phrasing::Whole(None)).await
+    ask(read, Wording::Whole(None)).await
 }
 
-async fn ask(read: &Read, phrasing: Phrasing) -> Result<Fetched, OriginError> {
+async fn ask(read: &Read, wording: Wording) -> Result<Fetched, OriginError> {
     let stamp = read.proxy.coherence.stamp();
     let sent = steady_time();
-    let response = read.exchange.forward(phrasing).await?;
+    let response = read.exchange.forward(Phrasing::Reworded(wording)).await?;
     let timing = Timing { sent, received: steady_time(), date: wall_time() };
     Ok(Fetched { response, confirmed: None, stamp, timing })
 }
@@ -51,7 +51,7 @@ async fn ask(read: &Read, phrasing: Phrasing) -> Result<Fetched, OriginError> {
 /// entry has been invalidated meanwhile.
 async fn revalidate(read: &Read, entry: Arc<Entry>) -> Result<Option<Fetched>, OriginError> {
     let Some(validator) = conditional::validator(&entry.content.headers) else { return Ok(None) };
-    let mut fetched = ask(read, Phrasing::Whole(Some(validator))).await?;
+    let mut fetched = ask(read, Wording::Whole(Some(validator))).await?;
     if fetched.response.status() != StatusCode::NOT_MODIFIED {
         return Ok(Some(fetched));
     }

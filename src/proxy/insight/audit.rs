@@ -13,7 +13,7 @@ use crate::entry::Entry;
 use crate::invalidation::Source;
 use crate::path::Spellings;
 use crate::proxy::read::Read;
-use crate::proxy::request::Phrasing;
+use crate::proxy::request::{Phrasing, Wording};
 use crate::proxy::{codec, fill};
 use crate::rules::encoding::Coding;
 use crate::rules::{query, storable};
@@ -113,7 +113,7 @@ impl Audit {
 }
 
 async fn compare(read: &Read, entry: &Entry) -> Comparison {
-    let Ok(mut response) = read.exchange.forward(Phrasing::Whole(None)).await else {
+    let Ok(mut response) = read.exchange.forward(Phrasing::Reworded(Wording::Whole(None))).await else {
         return Comparison::Inconclusive;
     };
     if !storable::is_definite(response.status()) {

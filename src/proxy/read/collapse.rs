@@ -96,12 +96,12 @@ async fn wait(read: &Read, ticket: Ticket, address: Address) -> Next {
                 Next::Regroup(address)
             }
         }
+        None | Some(FillOutcome::Failed(OriginError::Abandoned)) => Next::Regroup(address),
         Some(FillOutcome::Failed(error)) => Next::Answer(Answer::failure(error)),
         Some(FillOutcome::ServerError) => {
             read.cover(Outage::Error).await.map_or(Next::FillAlone, Next::Answer)
         }
         Some(FillOutcome::Uncacheable | FillOutcome::NoRoom | FillOutcome::Inconclusive) => Next::FillAlone,
-        None => Next::Regroup(address),
     }
 }
 

@@ -5,10 +5,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, Version, he
 
 use super::Exchange;
 use crate::body::Body;
-use crate::origin::{OriginReply, Patience};
+use crate::origin::{OriginReply, OriginRequest, Patience};
 use crate::rules::conditional::{self, Validator};
 use crate::rules::encoding;
-use crate::upstream::upload;
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -19,6 +18,10 @@ const SURROGATE_CAPABILITY: HeaderName = HeaderName::from_static("surrogate-capa
 pub enum Phrasing {
     /// As the client asked, with this body.
     AsSent(Body),
+    Reworded(Wording),
+}
+
+pub enum Wording {
     WebSocket,
     /// With the client's method and conditions, and so that a whole response could be stored.
     Storable,
@@ -36,20 +39,32 @@ impl Exchange {
         phrasing: Phrasing,
         patience: Patience<'a>,
     ) -> BoxFuture<'a, OriginReply> {
-        self.target().origin.send(self.origin_request(phrasing), patience)
+        let target = self.target();
+        let (body, wording) = match phrasing {
+            Phrasing::AsSent(body) => (body, None),
+            Phrasing::Reworded(wording) => (self.read_body(), Some(wording)),
+        };
+        target.origin.send(OriginRequest {
+            head: Box::new(move || self.origin_head(wording.as_ref())),
+            body,
+            patience,
+            route: &target.metrics,
+            limits: &self.config().settings.proxy,
+            client_left: &self.client_left,
+        })
     }
 
-    fn origin_request(&self, phrasing: Phrasing) -> Request<Body> {
-        let mut request = Request::new(self.read_body());
+    fn origin_head(&self, wording: Option<&Wording>) -> Request<()> {
+        let mut request = Request::new(());
         *request.method_mut() = self.method.clone();
         *request.uri_mut() = self.uri.path_and_query().cloned().map_or_else(Uri::default, Uri::from);
         *request.headers_mut() = self.forwarded_headers();
         let mut has_etags = self.scan.conditional || self.scan.precondition;
-        match phrasing {
-            Phrasing::AsSent(body) => upload::attach(&mut request, body, &self.config().settings.proxy),
-            Phrasing::WebSocket => announce_websocket(request.headers_mut()),
-            Phrasing::Storable => self.make_storable(request.headers_mut()),
-            Phrasing::Whole(validator) => {
+        match wording {
+            None => {}
+            Some(Wording::WebSocket) => announce_websocket(request.headers_mut()),
+            Some(Wording::Storable) => self.make_storable(request.headers_mut()),
+            Some(Wording::Whole(validator)) => {
                 if self.method == Method::HEAD {
                     *request.method_mut() = Method::GET;
                 }
@@ -59,7 +74,7 @@ impl Exchange {
                     conditional::remove_conditions(headers);
                 }
                 has_etags = validator.is_some();
-                headers.extend(validator);
+                headers.extend(validator.clone());
             }
         }
         if has_etags {

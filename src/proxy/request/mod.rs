@@ -6,12 +6,13 @@ mod key;
 mod query_body;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use http::{HeaderMap, HeaderValue, Method, Request, Uri, Version, header, request};
 use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
 
-pub use self::forward::{Phrasing, announce_websocket};
+pub use self::forward::{Phrasing, Wording, announce_websocket};
 pub use self::intent::{ByHead, Intent};
 pub use self::key::PrimaryKey;
 use self::query_body::QueryBody;
@@ -36,6 +37,7 @@ pub struct Exchange {
     pub headers: HeaderMap,
     pub scan: Scan,
     pub on_upgrade: Option<OnUpgrade>,
+    pub client_left: AtomicBool,
     /// That of a read with a body.
     body: Option<QueryBody>,
 }
@@ -63,6 +65,7 @@ impl Exchange {
             headers,
             scan,
             on_upgrade,
+            client_left: false.into(),
             body: None,
         }
     }

@@ -11,6 +11,7 @@ use http::{HeaderMap, HeaderValue, Method, Response, header};
 use http_body::Body as _;
 
 pub use self::compress::Compressor;
+pub use self::report::Departure;
 use super::Proxy;
 use super::answer::Answer;
 use super::request::Exchange;

@@ -1,5 +1,7 @@
 //! Says how a request was answered: in `Cache-Status`, in the metrics and in the access log.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use http::{HeaderValue, StatusCode};
 
 use crate::proxy::answer::{Answer, Payload, Provenance};
@@ -88,5 +90,26 @@ impl Summary {
                 "request"
             );
         }
+    }
+}
+
+/// Is dropped with a request whose client hangs up before it is answered, and then reports that.
+pub struct Departure<'a>(&'a Exchange);
+
+impl<'a> Departure<'a> {
+    pub fn watch(exchange: &'a Exchange) -> Self {
+        Self(exchange)
+    }
+
+    pub fn call_off(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Departure<'_> {
+    fn drop(&mut self) {
+        self.0.client_left.store(true, Relaxed);
+        Summary { reason: Reason::ClientLeft, tier: Tier::Memory }
+            .record(self.0, Reason::ClientLeft.error_status());
     }
 }

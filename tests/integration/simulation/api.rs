@@ -5,9 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http::{Method, Request};
-use tagcache::body::Body;
-use tagcache::origin::{Origin, OriginError, OriginReply, Patience};
+use http::Method;
+use tagcache::origin::{Origin, OriginError, OriginReply, OriginRequest};
 
 use super::Dice;
 use crate::support::respond;
@@ -48,7 +47,8 @@ pub struct Api {
 }
 
 impl Origin for Api {
-    fn send<'a>(&'a self, request: Request<Body>, _: Patience<'a>) -> BoxFuture<'a, OriginReply> {
+    fn send<'a>(&'a self, request: OriginRequest<'a>) -> BoxFuture<'a, OriginReply> {
+        let request = (request.head)();
         async move {
             let item: usize = request.uri().path().rsplit('/').next().unwrap().parse().unwrap();
             let is_write = request.method() == Method::PUT;

@@ -1,0 +1,216 @@
+//! One request's way to the origin: a place, a connection, the wait for its head, and another try where that is safe.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use http::{Request, Response, header};
+use http_body::Body as _;
+use hyper::body::Incoming;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::Upstream;
+use super::connection::{Connection, Failure, Protocols};
+use super::download::Download;
+use super::gate::{self, Place};
+use super::pool::Reuse;
+use super::upload::{Progress, Upload};
+use crate::body::{self, Body, BoxError};
+use crate::origin::{OriginError, OriginReply, OriginRequest, Patience};
+use crate::rules::{fields, write};
+use crate::stall::Stall;
+use crate::telemetry::{Counted, RouteMetrics};
+
+/// How often a request that waits looks whether its client is still there.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// For a request that the origin keeps turning away unprocessed.
+const MAX_ATTEMPTS: usize = 5;
+
+pub struct Call<'a> {
+    upstream: &'a Upstream,
+    head: Box<dyn Fn() -> Request<()> + Send + Sync + 'a>,
+    upload: Upload,
+    patience: Patience<'a>,
+    route: &'a RouteMetrics,
+    client_left: &'a AtomicBool,
+    /// It is held until the response's head arrives at most, so that long streams do not use them up.
+    place: Option<Place<'a>>,
+}
+
+impl<'a> Call<'a> {
+    pub fn new(upstream: &'a Upstream, request: OriginRequest<'a>) -> Self {
+        let OriginRequest { head, body, patience, route, limits, client_left } = request;
+        Self { upstream, head, upload: Upload::new(body, limits), patience, route, client_left, place: None }
+    }
+
+    pub async fn run(mut self) -> OriginReply {
+        let upstream = self.upstream;
+        let first_head = (self.head)();
+        let is_upgrade = first_head.headers().contains_key(header::UPGRADE);
+        let protocols = if is_upgrade { Protocols::Http1 } else { Protocols::Any };
+        // A POST that the settings call a read may be repeated only if it is cached, and so known whole.
+        let is_write = !matches!(self.patience, Patience::GiveUp)
+            || (write::is_write(first_head.method()) && !matches!(self.upload, Upload::Whole(_)));
+        self.place = upstream.gate.enter(upstream.gate.endpoint(
+            &self.route.pattern,
+            first_head.uri().path(),
+            is_write,
+        ));
+        if self.place.as_ref().is_none_or(Place::is_queued) {
+            // Boxed, so that the future of every request has no room for this.
+            Box::pin(self.wait_for_place()).await?;
+        }
+        let _in_flight = Counted::among(&self.route.in_flight);
+
+        let mut request = self.upload.attach(first_head);
+        let mut last_tried = None;
+        let mut may_repeat = !is_write;
+        let mut cause = BoxError::from("its body could not be sent again");
+        for _ in 0..MAX_ATTEMPTS {
+            let Some(sending) = request.take() else { break };
+            let reuse = if last_tried.is_some() { Reuse::Avoided } else { Reuse::Allowed };
+            let connected = upstream.pool.get(protocols, reuse, last_tried).await;
+            let (mut connection, chosen) =
+                connected.map_err(|error| self.failed(OriginError::Unreachable, error))?;
+            let server = &chosen.0;
+            upstream.requests.increment(1);
+            let reply = self
+                .await_reply(connection.send(sending, is_write))
+                .await
+                .inspect_err(|_| server.failed())?;
+            let failure = match reply {
+                Ok(response) => {
+                    server.answered();
+                    return self.receive(response, connection, is_upgrade);
+                }
+                Err(failure) => failure,
+            };
+            if let Some(Progress::Failed(error)) = self.upload.progress() {
+                return Err(error);
+            }
+            cause = match failure {
+                Failure::Unreadable(error) => return Err(self.failed(OriginError::Unreadable, error.into())),
+                Failure::Unprocessed(error) => error.into(),
+                Failure::Broken(error) => {
+                    // Any server may close a connection that it takes to be idle.
+                    if !connection.is_reused {
+                        server.failed();
+                    }
+                    let may_fare_better = connection.is_reused || upstream.pool.servers.all().len() > 1;
+                    if !(may_fare_better && std::mem::take(&mut may_repeat)) {
+                        return Err(self.failed(OriginError::Broken, error.into()));
+                    }
+                    error.into()
+                }
+            };
+            last_tried = Some(server.address);
+            request = self.upload.attach((self.head)());
+        }
+        Err(self.failed(OriginError::Unreachable, cause))
+    }
+
+    async fn wait_for_place(&mut self) -> Result<(), OriginError> {
+        if self.upstream.queue_log.is_due() {
+            tracing::warn!(
+                route = self.route.pattern,
+                endpoint = self.endpoint(),
+                "requests wait for earlier ones that the origin has not answered"
+            );
+        }
+        let place = self.place.as_mut().ok_or(OriginError::Overloaded)?;
+        let _queued = Counted::among(&self.route.queued);
+        let deadline = Instant::now() + self.upstream.settings.response_timeout;
+        while timeout(LOOK_EVERY, place.admitted()).await.is_err() {
+            if self.client_left.load(Relaxed) {
+                return Err(OriginError::Abandoned);
+            }
+            if Instant::now() >= deadline {
+                return Err(OriginError::Overloaded);
+            }
+        }
+        Ok(())
+    }
+
+    /// The time limit counts from the last part of the upload that the origin took.
+    async fn await_reply<T>(&mut self, reply: impl Future<Output = T>) -> Result<T, OriginError> {
+        let mut reply = std::pin::pin!(reply);
+        let settings = &self.upstream.settings;
+        let mut now = Instant::now();
+        let mut deadline = now + settings.response_timeout;
+        let mut is_late = false;
+        loop {
+            if let Ok(reply) = timeout_at(deadline.min(now + LOOK_EVERY), &mut reply).await {
+                return Ok(reply);
+            }
+            now = Instant::now();
+            match self.upload.progress() {
+                Some(Progress::AwaitingClient) => {
+                    self.place = None;
+                    deadline = deadline.max(now + settings.response_timeout);
+                }
+                Some(Progress::AwaitingOriginSince(since)) => {
+                    deadline = deadline.max(since + settings.response_timeout)
+                }
+                Some(Progress::Failed(_)) | None => {}
+            }
+            if now >= deadline {
+                let timed_out = self.failed(OriginError::Timeout, "no response within the time limit".into());
+                let (Patience::NotifyAndWait(late), false) = (self.patience, is_late) else {
+                    return Err(timed_out);
+                };
+                late.notify_one();
+                is_late = true;
+                deadline = now + settings.late_write_timeout;
+            }
+            if is_late || self.client_left.load(Relaxed) {
+                self.place.iter_mut().for_each(Place::abandon);
+            }
+        }
+    }
+
+    fn receive(&self, response: Response<Incoming>, connection: Connection, is_upgrade: bool) -> OriginReply {
+        if is_compressed_in_transfer(&response) || (response.status().is_informational() && !is_upgrade) {
+            let cause = "it used an upgrade or a transfer coding that was not offered";
+            return Err(self.failed(OriginError::Unreadable, cause.into()));
+        }
+        let (mut head, body) = response.into_parts();
+        if head.headers.contains_key(header::TRANSFER_ENCODING) {
+            head.headers.remove(header::CONTENT_LENGTH);
+        }
+        fields::remove_hop_by_hop(&mut head.headers);
+        head.version = http::Version::HTTP_11;
+        let is_open_ended = body.size_hint().exact().is_none() && fields::is_event_stream(&head.headers);
+        let stall = (!is_open_ended).then(|| Stall::new(self.upstream.settings.response_timeout));
+        let download =
+            Download { body, stall, connection: Some(connection), pool: self.upstream.pool.clone() };
+        Ok(Response::<Body>::from_parts(head, body::stream(download)))
+    }
+
+    /// The method and the path without its ids, which may be secrets.
+    fn endpoint(&self) -> String {
+        let head = (self.head)();
+        format!("{} {:.200}", head.method(), Vec::from_iter(gate::shape(head.uri().path())).join("/"))
+    }
+
+    fn failed(&self, failure: OriginError, error: BoxError) -> OriginError {
+        if self.upstream.failure_log.is_due() {
+            tracing::warn!(
+                upstream = %self.upstream.url.authority,
+                route = self.route.pattern,
+                endpoint = self.endpoint(),
+                reason = failure.reason().name(),
+                cause = format!("{:#}", anyhow::Error::from_boxed(error)),
+                "a request failed"
+            );
+        }
+        failure
+    }
+}
+
+/// Whether the body would be passed on in a form that its headers no longer describe.
+fn is_compressed_in_transfer(response: &Response<Incoming>) -> bool {
+    let compresses = |coding: &[u8]| {
+        let coding = coding.to_ascii_lowercase();
+        [&b"gzip"[..], b"deflate", b"compress"].iter().any(|name| coding.ends_with(name))
+    };
+    fields::members(response.headers(), header::TRANSFER_ENCODING).any(compresses)
+}
