@@ -36,6 +36,10 @@ impl Lifetime {
         }
     }
 
+    pub fn was_ever_fresh(&self) -> bool {
+        self.fresh_until > self.born
+    }
+
     /// Whether `now` is within one of its graces.
     pub fn allows(&self, grace: Millis, now: Millis) -> bool {
         now < self.fresh_until.saturating_add(grace).min(self.keep_until)

@@ -8,7 +8,7 @@ use tagcache::invalidation::{purge, webhook};
 use tagcache::path::Spellings;
 use tagcache::rules::freshness::{Limits, Timing};
 use tagcache::rules::pattern::Patterns;
-use tagcache::rules::range::{self, Selection};
+use tagcache::rules::range::{ByteRange, Selection};
 use tagcache::rules::request::{self, RequestRules};
 use tagcache::rules::response::ResponseRules;
 use tagcache::rules::roles::OwnNames;
@@ -28,7 +28,10 @@ const NOW: u64 = 1_800_000_000_000;
 const MAX_TTL: u64 = 3_600_000;
 
 pub fn check(input: &[u8]) {
-    if let Selection::Part(part) = range::select(input, 100) {
+    let range = http::HeaderValue::from_bytes(input).map(|value| (http::header::RANGE, value));
+    if let Some(Selection::Part(part)) =
+        ByteRange::of(&range.into_iter().collect()).map(|range| range.select(100))
+    {
         assert!(part.start < part.end && part.end <= 100);
     }
     check_text(&String::from_utf8_lossy(input));

@@ -26,7 +26,7 @@ pub use self::secret::Secret;
 pub use self::settings::*;
 pub use self::tables::{Table, Watched};
 pub use self::validate::{MAX_SETTLE, MAX_WINDOW};
-use crate::rules::fields::SURROGATE_CONTROL;
+use crate::rules::fields::{CDN_CACHE_CONTROL, SURROGATE_CONTROL};
 use crate::rules::request::RequestRules;
 use crate::rules::response::ResponseRules;
 use crate::rules::roles::OwnNames;
@@ -91,7 +91,10 @@ impl Config {
         });
         let mut hidden_headers: Vec<_> = partitions.collect();
         hidden_headers.dedup();
-        hidden_headers.extend((!settings.cache.keep_tag_headers).then_some(SURROGATE_CONTROL));
+        if !settings.cache.keep_tag_headers {
+            // A CDN in front would keep the response for that long, and so outlive our invalidations.
+            hidden_headers.extend([SURROGATE_CONTROL, CDN_CACHE_CONTROL]);
+        }
         let response_rules = ResponseRules::new(own_names, [&hidden_headers[..], &tag_headers].concat());
 
         let tls = match (&settings.proxy.tls_cert_file, &settings.proxy.tls_key_file) {

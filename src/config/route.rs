@@ -42,8 +42,11 @@ impl UpstreamUrl {
         if is_general && !settings.servers.is_empty() {
             return settings.servers.iter().map(|server| server.trim().to_owned()).collect();
         }
-        let port = self.authority.port_u16().unwrap_or(if self.tls { 443 } else { 80 });
-        vec![format!("{}:{port}", self.authority.host())]
+        vec![format!("{}:{}", self.authority.host(), self.port())]
+    }
+
+    pub fn port(&self) -> u16 {
+        self.authority.port_u16().unwrap_or(if self.tls { 443 } else { 80 })
     }
 
     fn parse(key: &str, text: &str) -> Result<Self, Invalid> {

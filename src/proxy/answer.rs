@@ -13,6 +13,8 @@ use crate::rules::reason::{Cause, Reason};
 pub struct Answer {
     pub cause: Cause,
     pub payload: Payload,
+    /// Whether it is the whole response, to which the client's conditions and range have yet to be applied.
+    pub is_whole: bool,
 }
 
 pub enum Payload {
@@ -41,15 +43,15 @@ pub enum Provenance {
 
 impl Answer {
     pub fn origin(cause: impl Into<Cause>, response: Response<Body>) -> Self {
-        Self { cause: cause.into(), payload: Payload::Origin(Box::new(response)) }
+        Self { cause: cause.into(), payload: Payload::Origin(Box::new(response)), is_whole: false }
     }
 
     pub fn failure(error: OriginError) -> Self {
-        Self { cause: error.reason().into(), payload: Payload::Failure(error) }
+        Self { cause: error.reason().into(), payload: Payload::Failure(error), is_whole: false }
     }
 
     pub fn refusal(reason: Reason) -> Self {
-        Self { cause: reason.into(), payload: Payload::Refusal(reason) }
+        Self { cause: reason.into(), payload: Payload::Refusal(reason), is_whole: false }
     }
 
     /// The origin's response for this cause, or its failure.

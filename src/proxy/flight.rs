@@ -11,9 +11,10 @@ use tokio::time::Instant;
 use super::fill::FillOutcome;
 use crate::key::Key;
 
-const HIT_FOR_MISS_LIFETIME: Duration = Duration::from_secs(10);
+/// Longer than any response takes by default, so that a slow URL stays marked from one response to the next.
+const HIT_FOR_MISS_LIFETIME: Duration = Duration::from_secs(180);
 /// A mark that has this long left is not written again.
-const HIT_FOR_MISS_RENEWAL: Duration = Duration::from_secs(5);
+const HIT_FOR_MISS_RENEWAL: Duration = Duration::from_secs(120);
 const MAX_HIT_FOR_MISS_KEYS: usize = 32_768;
 
 pub enum Seat {

@@ -50,9 +50,22 @@ pub fn digits(text: &[u8]) -> Option<u64> {
     text.first().and_then(|_| text.iter().try_fold(0, add))
 }
 
+/// In any letter case (RFC 9111, section 4.2).
 pub fn date(value: Option<&HeaderValue>) -> Option<Millis> {
-    let time = httpdate::parse_http_date(value?.to_str().ok()?).ok()?;
+    let text = value?.to_str().ok()?;
+    let time =
+        httpdate::parse_http_date(text).or_else(|_| httpdate::parse_http_date(&in_usual_case(text))).ok()?;
     time.duration_since(UNIX_EPOCH).ok().map(millis)
+}
+
+fn in_usual_case(date: &str) -> String {
+    let mut recased = date.to_ascii_lowercase();
+    for start in [0].into_iter().chain(date.match_indices([' ', '-']).map(|(at, _)| at + 1)) {
+        if let Some(initial) = recased.get_mut(start..=start) {
+            initial.make_ascii_uppercase();
+        }
+    }
+    recased.replace("Gmt", "GMT")
 }
 
 /// The `Content-Type` without its parameters, in lower case.

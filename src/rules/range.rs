@@ -2,28 +2,62 @@
 
 use std::ops::Range;
 
+use http::{HeaderMap, header};
+
 use super::fields;
 
 #[derive(Debug, PartialEq)]
 pub enum Selection {
-    /// Also the answer to several ranges, or one that cannot be read, as the RFC allows.
     Whole,
     Part(Range<usize>),
     Unsatisfiable,
 }
 
-pub fn select(header: &[u8], length: usize) -> Selection {
-    let (unit, Some(range)) = fields::split_pair(header, b'=') else { return Selection::Whole };
-    let (first, Some(last)) = fields::split_pair(range, b'-') else { return Selection::Whole };
-    if !unit.eq_ignore_ascii_case(b"bytes") || length == 0 {
-        return Selection::Whole;
+/// The one kind of range that means the same at every origin.
+#[derive(Clone, Copy, Debug)]
+pub enum ByteRange {
+    Last(usize),
+    /// The first and the last byte.
+    Between(usize, usize),
+}
+
+impl ByteRange {
+    pub fn of(request: &HeaderMap) -> Option<Self> {
+        let mut lines = request.get_all(header::RANGE).iter();
+        let line = lines.next().filter(|_| lines.next().is_none())?;
+        let (unit, range) = fields::split_pair(line.as_bytes(), b'=');
+        let (first, last) = fields::split_pair(range.filter(|_| unit.eq_ignore_ascii_case(b"bytes"))?, b'-');
+        let position = |text| fields::digits(text).map(|n| usize::try_from(n).unwrap_or(usize::MAX));
+        match (first, last?) {
+            ([], suffix) => Some(Self::Last(position(suffix)?)),
+            (first, []) => Some(Self::Between(position(first)?, usize::MAX)),
+            (first, last) => position(first)
+                .zip(position(last))
+                .filter(|(first, last)| first <= last)
+                .map(|(first, last)| Self::Between(first, last)),
+        }
     }
-    let position = |text| fields::digits(text).map(|n| usize::try_from(n).unwrap_or(usize::MAX));
-    let part = match (position(first), position(last)) {
-        (None, Some(suffix)) if first.is_empty() => length.saturating_sub(suffix)..length,
-        (Some(start), None) if last.is_empty() => start..length,
-        (Some(start), Some(end)) if start <= end => start..end.saturating_add(1).min(length),
-        _ => return Selection::Whole,
-    };
-    if part.is_empty() { Selection::Unsatisfiable } else { Selection::Part(part) }
+
+    pub fn select(self, length: usize) -> Selection {
+        let part = match self {
+            _ if length == 0 => return Selection::Whole,
+            Self::Last(suffix) => length.saturating_sub(suffix)..length,
+            Self::Between(first, last) => first..last.saturating_add(1).min(length),
+        };
+        if part.is_empty() { Selection::Unsatisfiable } else { Selection::Part(part) }
+    }
+}
+
+/// False if the origin has said that it takes no ranges of bytes.
+pub fn is_offered(response: &HeaderMap) -> bool {
+    !response.contains_key(header::ACCEPT_RANGES)
+        || fields::members(response, header::ACCEPT_RANGES).any(|unit| unit.eq_ignore_ascii_case(b"bytes"))
+}
+
+/// The length of the whole body, as the answer to a HEAD or to a range states it.
+pub fn whole_length(response: &HeaderMap) -> Option<u64> {
+    match response.get(header::CONTENT_RANGE) {
+        Some(range) => fields::digits(fields::split_pair(range.as_bytes(), b'/').1?),
+        None => fields::digits(response.get(header::CONTENT_LENGTH)?.as_bytes()),
+    }
 }

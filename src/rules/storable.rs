@@ -128,7 +128,8 @@ fn check_refusals(candidate: &Candidate<'_>, directives: &Directives) -> Result<
     let refusals = [
         (status.is_informational() || matches!(status.as_u16(), 206 | 304 | 412 | 416), Reason::Status),
         (directives.must_understand && status.canonical_reason().is_none(), Reason::Status),
-        (directives.no_store && heeds(Obstacle::NoStore), Reason::NoStore),
+        // RFC 9111, section 5.2.2.3: `no-store` beside it is for caches that do not know it.
+        (directives.no_store && !directives.must_understand && heeds(Obstacle::NoStore), Reason::NoStore),
         (directives.private && heeds(Obstacle::Private) && !scope.is_one_caller(), Reason::Private),
         (headers.contains_key(header::SET_COOKIE) && heeds(Obstacle::SetCookie), Reason::SetCookie),
         (headers.contains_key(header::TRAILER) || fields::is_event_stream(headers), Reason::Stream),
@@ -153,7 +154,12 @@ pub fn is_definite(status: StatusCode) -> bool {
     !status.is_server_error() && !matches!(status.as_u16(), 206 | 304 | 408 | 412 | 416 | 429)
 }
 
-/// The answers that `stale-if-error` covers (RFC 5861, section 4).
-pub fn is_error(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 500 | 502 | 503 | 504)
+/// Which requests may be given a server error that was sent for another. `None` if it is tied to its caller.
+///
+/// `no-store` does not count, since frameworks put it on every error and this one is not stored.
+pub fn error_vary(headers: &HeaderMap, scope: Scope, rules: &ResponseRules) -> Option<Vary> {
+    let is_private = Directives::of_response(headers).directives.private && !scope.is_one_caller();
+    let names =
+        vary::names(headers, false).filter(|_| !is_private && rules.first_secret(headers).is_none())?;
+    Some(Vary { names: names.into(), is_strict: true })
 }

@@ -46,7 +46,8 @@ proptest! {
     #[test]
     fn a_range_selects_the_bytes_that_it_names(first in 0..40_usize, last in 0..40_usize, length in 1..30_usize) {
         let named: Vec<_> = (0..length).filter(|at| (first..=last).contains(at)).collect();
-        match range::select(format!("bytes={first}-{last}").as_bytes(), length) {
+        let request = [(http::header::RANGE, format!("bytes={first}-{last}").parse().unwrap())].into_iter().collect();
+        match range::ByteRange::of(&request).map_or(Selection::Whole, |range| range.select(length)) {
             Selection::Part(part) => prop_assert_eq!(Vec::from_iter(part), named),
             Selection::Unsatisfiable => prop_assert!(first >= length),
             Selection::Whole => prop_assert!(first > last),

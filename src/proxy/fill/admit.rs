@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, Response, header};
+use http::{HeaderMap, HeaderName, Response, StatusCode, header};
 use http_body::Body as _;
 
 use super::fetch::Fetched;
 use super::tags::{self, Tagging};
 use crate::body::Body;
 use crate::coherence::Stamp;
-use crate::config::Identity;
+use crate::config::{Config, Identity};
 use crate::entry::{Content, Entry};
 use crate::headers::Headers;
 use crate::path::Spellings;
@@ -18,9 +18,9 @@ use crate::proxy::codec;
 use crate::proxy::off_hit_path;
 use crate::proxy::read::Read;
 use crate::rules::encoding::{self, Coding};
-use crate::rules::freshness;
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::{self, Candidate, Terms};
+use crate::rules::{freshness, range};
 use crate::tag::{self, TagList};
 use crate::time::steady_time;
 
@@ -82,6 +82,23 @@ impl Admitted {
         Ok(Self { terms, tags, needs_body })
     }
 
+    /// Whether the answer to a HEAD, a condition or a range suggests that the whole response could be reused.
+    pub fn is_promised_by(read: &Read, part: &mut Fetched) -> bool {
+        let status = std::mem::replace(part.response.status_mut(), StatusCode::OK);
+        let verdict = Self::by_head(read, part);
+        *part.response.status_mut() = status;
+        let fits = range::whole_length(part.response.headers())
+            .is_none_or(|length| length <= read.proxy.cache.max_body() as u64);
+        fits && match (status, verdict) {
+            (StatusCode::OK | StatusCode::PARTIAL_CONTENT | StatusCode::NOT_MODIFIED, Ok(admitted)) => {
+                admitted.terms.lifetime.was_ever_fresh()
+            }
+            // Many servers leave the tags off a 304.
+            (StatusCode::NOT_MODIFIED, Err(cause)) => cause.reason == Reason::NoLifetime,
+            _ => false,
+        }
+    }
+
     /// Brings the response into the form in which it is stored, and drafts its entry.
     pub fn prepare(self, read: &Read, fetched: Fetched) -> (Draft, Response<Body>) {
         let Self { terms, tags, needs_body } = self;
@@ -102,18 +119,11 @@ impl Admitted {
         }
         freshness::add_date(headers, timing);
 
-        let unshared = config.response_rules.unshared(headers);
-        let is_stored = |name: &HeaderName| {
-            let is_hidden_tags = !config.settings.cache.keep_tag_headers && config.tag_headers.contains(name);
-            name != header::AGE
-                && name != header::CONTENT_LENGTH
-                && !is_hidden_tags
-                && !unshared.contains_key(name)
-        };
+        let (packed, unshared) = divide_headers(config, headers);
         let vary = read.proxy.cache.common_vary(read.key.digest, terms.vary, timing.received);
         let content = Content {
             status,
-            headers: Headers::pack(headers, is_stored),
+            headers: packed,
             body: Bytes::new(),
             variant: read.exchange.chooser().variant(vary).shared(),
             public: terms.public,
@@ -122,6 +132,19 @@ impl Admitted {
         };
         (Draft { content, tags, needs_body, stamp, confirmed, unshared }, response)
     }
+}
+
+/// The headers that other clients get, and those that only the client whose request was sent does.
+pub fn divide_headers(config: &Config, headers: &HeaderMap) -> (Headers, HeaderMap) {
+    let unshared = config.response_rules.unshared(headers);
+    let is_stored = |name: &HeaderName| {
+        let is_hidden_tags = !config.settings.cache.keep_tag_headers && config.tag_headers.contains(name);
+        name != header::AGE
+            && name != header::CONTENT_LENGTH
+            && !is_hidden_tags
+            && !unshared.contains_key(name)
+    };
+    (Headers::pack(headers, is_stored), unshared)
 }
 
 impl Draft {

@@ -26,7 +26,7 @@ pub struct Fetched {
 }
 
 pub async fn fetch(read: &Read, mode: Mode, expired: Option<Arc<Entry>>) -> Result<Fetched, OriginError> {
-    if mode == Mode::HitForMiss {
+    if matches!(mode, Mode::AsAsked | Mode::HitForMiss) {
         return ask(read, Wording::Storable).await;
     }
     // On a POST, a validator is a precondition. And it can miss the change that a purge was about.

@@ -4,6 +4,7 @@
 
 mod admit;
 mod buffer;
+mod error;
 mod fetch;
 mod tags;
 
@@ -11,7 +12,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::{Method, Response, StatusCode};
 use http_body::Body as _;
@@ -24,7 +24,7 @@ pub use self::fetch::{Fetched, fetch};
 use super::answer::{Answer, Provenance};
 use super::flight::Lead;
 use super::off_hit_path;
-use super::read::{Miss, Read, Wanted};
+use super::read::{Miss, Read, Wanted, refresh};
 use super::request::Phrasing;
 use crate::body::Body;
 use crate::cache::{Claim, Insertion, MAX_SHARED_BODY, Seeker};
@@ -36,6 +36,8 @@ use crate::rules::storable;
 
 /// A body that is complete this soon is answered from its entry. A slower one streams as it comes.
 const HOLD_BACK: Duration = Duration::from_millis(25);
+/// A body of unknown length that takes longer may never end, so nobody waits for it unless the last one did.
+const WAIT_FOR_STREAM: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -43,7 +45,9 @@ pub enum Mode {
     Normal,
     /// The same, for a client that has been served stale.
     Background,
-    /// The last response could not be stored, so the client's own method and conditions are sent.
+    /// The URL is not known to be cacheable, so the client's own method and conditions are sent.
+    AsAsked,
+    /// The same, since the last response could not be stored.
     HitForMiss,
 }
 
@@ -55,10 +59,10 @@ pub enum FillOutcome {
     Uncacheable,
     /// It could have been stored, but too many large bodies are in memory.
     NoRoom,
-    /// It says nothing about the resource: a 429, or the answer to one client's HEAD or conditions.
+    /// It says nothing about the resource, as the answer to one client's HEAD or conditions does.
     Inconclusive,
-    /// The origin answered with an error that a stale entry may cover.
-    ServerError,
+    /// The origin answered with this error. Those who had arrived before it was asked may have the copy.
+    Refused(StatusCode, Option<Filled>),
     Failed(OriginError),
 }
 
@@ -71,11 +75,25 @@ pub struct Filled {
     pub cause: Cause,
 }
 
-/// When a fill's outcome is known, seen from the moment at which its client can be answered.
+/// Those who wait for a fill: on this replica, and on the others.
+#[derive(Default)]
+pub struct Waiters {
+    pub here: Option<Lead>,
+    pub elsewhere: Option<Claim>,
+}
+
+/// How far a fill is when its client can be answered.
 enum Ending {
     Now(FillOutcome),
     /// The client's body streams while the rest of it is buffered.
-    Later(BoxFuture<'static, FillOutcome>),
+    Later(Box<Unfinished>),
+}
+
+struct Unfinished {
+    buffering: BoxFuture<'static, Result<Bytes, Unbuffered>>,
+    draft: admit::Draft,
+    cause: Cause,
+    may_be_endless: bool,
 }
 
 pub struct Fill {
@@ -89,47 +107,62 @@ impl Fill {
         Self { read, wanted, mode }
     }
 
-    /// Returns the answer for its own client. `lead` is released with the outcome, which may come later.
-    pub async fn run(self, lead: Option<Lead>, claim: Option<Claim>) -> Answer {
-        let (answer, ending) = self.start(claim).await;
+    /// Returns the answer for its own client. The waiters are released with the outcome, which may come later.
+    pub async fn run(self, mut waiters: Waiters) -> Answer {
+        let (mut answer, ending) = self.start(&mut waiters).await;
+        answer.is_whole = !self.is_as_asked();
         let range_request = self.needs_range_from_origin(&answer).then(|| self.read.exchange.clone());
         match ending {
-            Ending::Now(outcome) => self.conclude(outcome, lead).await,
-            Ending::Later(outcome) => {
-                _ = tokio::spawn(async move { self.conclude(outcome.await, lead).await })
-            }
+            Ending::Now(outcome) => self.conclude(outcome, waiters).await,
+            Ending::Later(unfinished) => _ = tokio::spawn(self.finish(*unfinished, waiters)),
         }
         let Some(exchange) = range_request else { return answer };
         drop(answer.payload);
         Answer::forwarded(answer.cause, exchange.forward(Phrasing::AsSent(exchange.read_body())).await)
     }
 
-    async fn start(&self, claim: Option<Claim>) -> (Answer, Ending) {
+    async fn start(&self, waiters: &mut Waiters) -> (Answer, Ending) {
+        let read = &self.read;
         let expired = match &self.wanted.miss {
             Miss::Expired(entry) => Some(entry.clone()),
             _ => None,
         };
-        let fetched = match fetch(&self.read, self.mode, expired).await {
+        let mut fetched = match fetch(read, self.mode, expired).await {
             Ok(fetched) => fetched,
             Err(error) => return (Answer::failure(error), Ending::Now(FillOutcome::Failed(error))),
         };
         let status = fetched.response.status();
         if self.is_only_for_its_client(status) {
+            if self.mode == Mode::AsAsked && Admitted::is_promised_by(read, &mut fetched) {
+                refresh(read, self.wanted.address);
+            }
             return (
                 Answer::origin(Reason::Uncacheable, fetched.response),
                 Ending::Now(FillOutcome::Inconclusive),
             );
         }
-        match Admitted::by_head(&self.read, &fetched) {
-            Ok(admitted) => off_hit_path(self.store(admitted, fetched, claim)).await,
-            Err(cause) => (Answer::origin(cause, fetched.response), Ending::Now(outcome_of_refusal(status))),
-        }
+        let cause = match Admitted::by_head(read, &fetched) {
+            Ok(admitted) => return off_hit_path(self.store(admitted, fetched, waiters)).await,
+            Err(cause) => cause,
+        };
+        let outcome = if storable::is_definite(status) {
+            FillOutcome::Uncacheable
+        } else if waiters.here.is_some() {
+            FillOutcome::Refused(status, off_hit_path(error::share(read, &mut fetched, cause.clone())).await)
+        } else {
+            FillOutcome::Inconclusive
+        };
+        (Answer::origin(cause, fetched.response), Ending::Now(outcome))
+    }
+
+    fn is_as_asked(&self) -> bool {
+        matches!(self.mode, Mode::AsAsked | Mode::HitForMiss)
     }
 
     /// Whether the response answers the client's own method or conditions, and so is not the whole.
     fn is_only_for_its_client(&self, status: StatusCode) -> bool {
         let exchange = &self.read.exchange;
-        self.mode == Mode::HitForMiss
+        self.is_as_asked()
             && (exchange.method == Method::HEAD || (exchange.scan.conditional && status != StatusCode::OK))
     }
 
@@ -145,27 +178,25 @@ impl Fill {
     }
 
     /// Buffers the body and stores the entry. The client is held back briefly, so that it can be answered from that.
-    async fn store(&self, admitted: Admitted, fetched: Fetched, claim: Option<Claim>) -> (Answer, Ending) {
+    async fn store(&self, admitted: Admitted, fetched: Fetched, waiters: &mut Waiters) -> (Answer, Ending) {
         let Read { proxy, exchange, .. } = &self.read;
         let cause = match fetched.confirmed {
             Some(_) => Reason::Revalidated.into(),
             None => self.read.cause_of(&self.wanted.miss),
         };
         let (draft, response) = admitted.prepare(&self.read, fetched);
-        if self.mode == Mode::HitForMiss {
-            proxy.flights.clear_hit_for_miss(&self.flight_key());
-        }
         proxy.usual_host.note(exchange.host());
 
         let (head, origin_body) = response.into_parts();
-        let claim = claim.filter(|_| origin_body.size_hint().lower() <= MAX_SHARED_BODY as u64);
+        let length = origin_body.size_hint();
+        waiters.elsewhere.take_if(|_| length.lower() > MAX_SHARED_BODY as u64);
         let time_limit = exchange.config().settings.upstream.response_timeout;
         let (mut buffering, client_body) = buffer::tee(&proxy.cache, origin_body, time_limit);
         let streamed = |cause: Cause| Answer::origin(cause, Response::<Body>::from_parts(head, client_body));
         let hold_back = if self.dropped_range() { time_limit } else { HOLD_BACK };
-        let read = self.read.clone();
+        let read = &self.read;
         match timeout(hold_back, &mut buffering).await {
-            Ok(Ok(body)) => match insert(&read, draft, body, cause.clone(), claim).await {
+            Ok(Ok(body)) => match insert(read, draft, body, cause.clone(), waiters.elsewhere.take()).await {
                 Ok((filled, provenance)) => (
                     read.serve(filled.entry.clone(), cause, provenance),
                     Ending::Now(FillOutcome::Entry(filled)),
@@ -177,18 +208,33 @@ impl Fill {
             }
             Ok(Err(unbuffered)) => (streamed(unbuffered.reason().into()), Ending::Now(unbuffered.into())),
             Err(_still_arriving) => {
-                let answer = streamed(cause.clone());
-                let outcome = async move {
-                    match buffering.await {
-                        Ok(body) => insert(&read, draft, body, cause, claim)
-                            .await
-                            .map_or(FillOutcome::Uncacheable, |(filled, _)| FillOutcome::Entry(filled)),
-                        Err(unbuffered) => unbuffered.into(),
-                    }
-                };
-                (answer, Ending::Later(outcome.boxed()))
+                let may_be_endless = length.exact().is_none() && !self.wanted.miss.is_known_cacheable();
+                (
+                    streamed(cause.clone()),
+                    Ending::Later(Box::new(Unfinished { buffering, draft, cause, may_be_endless })),
+                )
             }
         }
+    }
+
+    async fn finish(self, unfinished: Unfinished, mut waiters: Waiters) {
+        let Unfinished { mut buffering, draft, cause, may_be_endless } = unfinished;
+        let buffered = match timeout(WAIT_FOR_STREAM, &mut buffering).await {
+            Ok(buffered) => buffered,
+            Err(_still_arriving) => {
+                if may_be_endless {
+                    self.conclude(FillOutcome::Uncacheable, std::mem::take(&mut waiters)).await;
+                }
+                buffering.await
+            }
+        };
+        let outcome = match buffered {
+            Ok(body) => insert(&self.read, draft, body, cause, waiters.elsewhere.take())
+                .await
+                .map_or(FillOutcome::Uncacheable, |(filled, _)| FillOutcome::Entry(filled)),
+            Err(unbuffered) => unbuffered.into(),
+        };
+        self.conclude(outcome, waiters).await;
     }
 
     fn flight_key(&self) -> Key {
@@ -196,14 +242,16 @@ impl Fill {
     }
 
     /// Acts on what the outcome says about the URL, and releases the waiters.
-    async fn conclude(&self, outcome: FillOutcome, lead: Option<Lead>) {
+    async fn conclude(&self, outcome: FillOutcome, waiters: Waiters) {
         let proxy = self.read.proxy;
-        if matches!(outcome, FillOutcome::Uncacheable) {
-            proxy.flights.mark_hit_for_miss(self.flight_key(), Instant::now());
+        match outcome {
+            FillOutcome::Uncacheable => proxy.flights.mark_hit_for_miss(self.flight_key(), Instant::now()),
+            FillOutcome::Entry(_) => proxy.flights.clear_hit_for_miss(&self.flight_key()),
+            _ => {}
         }
         let is_definite = matches!(outcome, FillOutcome::Uncacheable | FillOutcome::NoRoom);
         let superseded = self.wanted.miss.prior().filter(|_| is_definite);
-        if let Some(lead) = lead {
+        if let Some(lead) = waiters.here {
             lead.release(outcome);
         }
         if let Some(prior) = superseded {
@@ -224,16 +272,6 @@ async fn insert(
     let is_stored = read.proxy.cache.insert(read.key.digest, &entry, claim).await == Insertion::Stored;
     let unshared = (!unshared.is_empty()).then(|| Box::new(unshared));
     Ok((Filled { entry, as_of, cause }, Provenance::OwnFill { is_stored, unshared }))
-}
-
-fn outcome_of_refusal(status: StatusCode) -> FillOutcome {
-    if storable::is_definite(status) {
-        FillOutcome::Uncacheable
-    } else if storable::is_error(status) {
-        FillOutcome::ServerError
-    } else {
-        FillOutcome::Inconclusive
-    }
 }
 
 impl From<Unbuffered> for FillOutcome {

@@ -6,13 +6,13 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::lookup::{Search, Wanted};
-use super::plan::{Miss, Outage, Plan, Stored};
+use super::plan::{Miss, Plan, Stored};
 use super::{Read, fleet};
 use crate::cache::Seeker;
 use crate::entry::Entry;
 use crate::origin::OriginError;
 use crate::proxy::answer::{Answer, Provenance};
-use crate::proxy::fill::{Fill, FillOutcome, Filled, Mode};
+use crate::proxy::fill::{Fill, FillOutcome, Filled, Mode, Waiters};
 use crate::proxy::flight::{Lead, Seat, Ticket};
 use crate::proxy::off_hit_path;
 use crate::rules::reason::Reason;
@@ -29,10 +29,11 @@ enum Next {
     FillAlone,
 }
 
-pub async fn fill_or_wait(read: &Read, wanted: Wanted) -> Answer {
+pub async fn fill_or_wait(read: &Read, mut wanted: Wanted) -> Answer {
     let flights = &read.proxy.flights;
+    let wants_part = read.exchange.wants_part();
     let mut address = wanted.address;
-    let mut mode = Mode::Normal;
+    let mut mode = if wants_part { Mode::AsAsked } else { Mode::Normal };
     for _ in 0..MAX_FLIGHTS {
         let key = read.flight_key(address);
         if flights.is_hit_for_miss(&key, read.exchange.arrived) {
@@ -40,6 +41,14 @@ pub async fn fill_or_wait(read: &Read, wanted: Wanted) -> Answer {
             break;
         }
         if matches!(wanted.miss, Miss::TooOldForClient(_)) {
+            break;
+        }
+        // Its method or its conditions may mean something to this origin, so nobody else's answer will do.
+        if wants_part && !wanted.miss.is_known_cacheable() {
+            match off_hit_path(read.search()).await {
+                Search::Found(entry, provenance) => return read.serve(entry, Reason::Fresh, provenance),
+                Search::Missed(missed) => wanted = missed,
+            }
             break;
         }
         let ticket = match flights.join(key) {
@@ -55,10 +64,10 @@ pub async fn fill_or_wait(read: &Read, wanted: Wanted) -> Answer {
             Next::FillAlone => break,
         }
     }
-    Fill::new(read.clone(), wanted, mode).run(None, None).await
+    Fill::new(read.clone(), wanted, mode).run(Waiters::default()).await
 }
 
-/// Starts a fill for an entry that is being served stale, unless one is under way.
+/// Starts a fill for a client that does not wait for it, unless one is under way.
 pub fn refresh(read: &Read, address: Address) {
     if let Seat::Leader(lead) = read.proxy.flights.join(read.flight_key(address)) {
         spawn_leader(read, lead, Mode::Background);
@@ -79,29 +88,35 @@ fn spawn_leader(read: &Read, lead: Lead, mode: Mode) -> JoinHandle<Answer> {
                 }));
                 read.serve(entry, Reason::Fresh, provenance)
             }
-            (Search::Missed(wanted), claim) => Fill::new(read, wanted, mode).run(Some(lead), claim).await,
+            (Search::Missed(wanted), elsewhere) => {
+                Fill::new(read, wanted, mode).run(Waiters { here: Some(lead), elsewhere }).await
+            }
         }
     })
 }
 
 async fn wait(read: &Read, ticket: Ticket, address: Address) -> Next {
     match ticket.outcome().await {
-        Some(FillOutcome::Entry(Filled { entry, as_of, cause })) => {
-            let selection = read.selection(&entry.content.variant.vary);
-            if selection != entry.content.variant.selection {
-                Next::Regroup(Address { selection, ..address })
-            } else if passes_waiter_check(read, &entry, as_of).await {
-                Next::Answer(read.serve(entry, cause, Provenance::OthersFill))
-            } else {
-                Next::Regroup(address)
-            }
-        }
+        Some(FillOutcome::Entry(filled)) => take(read, filled, address).await,
         None | Some(FillOutcome::Failed(OriginError::Abandoned)) => Next::Regroup(address),
         Some(FillOutcome::Failed(error)) => Next::Answer(Answer::failure(error)),
-        Some(FillOutcome::ServerError) => {
-            read.cover(Outage::Error).await.map_or(Next::FillAlone, Next::Answer)
-        }
+        Some(FillOutcome::Refused(status, copy)) => match (read.cover_for(status).await, copy) {
+            (Some(stale), _) => Next::Answer(stale),
+            (None, Some(copy)) => take(read, copy, address).await,
+            (None, None) => Next::FillAlone,
+        },
         Some(FillOutcome::Uncacheable | FillOutcome::NoRoom | FillOutcome::Inconclusive) => Next::FillAlone,
+    }
+}
+
+async fn take(read: &Read, Filled { entry, as_of, cause }: Filled, address: Address) -> Next {
+    let selection = read.selection(&entry.content.variant.vary);
+    if selection != entry.content.variant.selection {
+        Next::Regroup(Address { selection, ..address })
+    } else if passes_waiter_check(read, &entry, as_of).await {
+        Next::Answer(read.serve(entry, cause, Provenance::OthersFill))
+    } else {
+        Next::Regroup(address)
     }
 }
 

@@ -136,5 +136,5 @@ impl Seeker for Read {
 /// Whether another replica's fetch would help, if it brought an entry like this.
 fn is_worth_waiting_for(entry: &Entry) -> bool {
     let Content { body, lifetime, .. } = &entry.content;
-    body.len() <= MAX_SHARED_BODY && lifetime.fresh_until > lifetime.born
+    body.len() <= MAX_SHARED_BODY && lifetime.was_ever_fresh()
 }

@@ -8,8 +8,10 @@ mod plan;
 
 use std::sync::Arc;
 
+use http::StatusCode;
 use tokio::time::Instant;
 
+pub use self::collapse::refresh;
 pub use self::identity::Caller;
 pub use self::lookup::{Search, Wanted};
 use self::plan::Outage;
@@ -20,7 +22,6 @@ use super::{Proxy, off_hit_path, pass};
 use crate::entry::Entry;
 use crate::origin::OriginError;
 use crate::rules::reason::{Cause, Reason};
-use crate::rules::storable;
 use crate::time::steady_time;
 
 /// A request that the cache may answer, and the key of its entries.
@@ -83,6 +84,7 @@ impl Read {
         Answer {
             cause: cause.into(),
             payload: Payload::Entry { entry, primary: self.key.digest, provenance },
+            is_whole: true,
         }
     }
 
@@ -109,6 +111,10 @@ impl Read {
         }
     }
 
+    async fn cover_for(&self, status: StatusCode) -> Option<Answer> {
+        self.cover(Outage::of(status)?).await
+    }
+
     /// An expired entry in place of a failure. It is looked up anew, since it may have been invalidated.
     async fn cover(&self, outage: Outage) -> Option<Answer> {
         if !self.proxy.coherence.wait_for_sync(Instant::now()).await {
@@ -123,6 +129,6 @@ impl Read {
 fn outage(answer: &Answer) -> Option<Outage> {
     match answer.payload {
         Payload::Failure(OriginError::Unreachable | OriginError::Broken) => Some(Outage::Unreachable),
-        _ => storable::is_error(answer.status()).then_some(Outage::Error),
+        _ => Outage::of(answer.status()),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::HeaderMap;
+use http::{HeaderMap, StatusCode};
 
 use crate::coherence::Validity;
 use crate::entry::{Clock, Entry};
@@ -116,6 +116,17 @@ pub enum Outage {
     Error,
 }
 
+impl Outage {
+    /// RFC 5861's errors, and a 429. A gateway's show that the origin behind it cannot be reached.
+    pub fn of(status: StatusCode) -> Option<Self> {
+        match status.as_u16() {
+            502..=504 => Some(Self::Unreachable),
+            429 | 500 => Some(Self::Error),
+            _ => None,
+        }
+    }
+}
+
 impl Miss {
     pub fn reason(&self) -> Reason {
         match self {
@@ -145,6 +156,11 @@ impl Miss {
             Self::Invalidated(entry, _) | Self::Lapsed(entry) => Some(entry),
             _ => self.prior(),
         }
+    }
+
+    /// Whether the last response could be reused without asking the origin.
+    pub fn is_known_cacheable(&self) -> bool {
+        self.last_entry().is_some_and(|entry| entry.content.lifetime.was_ever_fresh())
     }
 
     /// The entry that may be served in place of the origin's failure.

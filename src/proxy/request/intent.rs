@@ -11,6 +11,7 @@ use super::query_body::{self, Gathered, QueryBody};
 use crate::body::{self, Body};
 use crate::config::Posts;
 use crate::key::{Key, KeyBuilder};
+use crate::rules::range::ByteRange;
 use crate::rules::reason::Reason;
 use crate::rules::{graphql, write};
 
@@ -118,6 +119,8 @@ fn obstacle(exchange: &Exchange) -> Option<Reason> {
     // On a POST, a validator is a precondition too.
     if exchange.scan.precondition || (exchange.scan.conditional && exchange.method == Method::POST) {
         Some(Reason::Precondition)
+    } else if exchange.wants_range() && ByteRange::of(&exchange.headers).is_none() {
+        Some(Reason::Range)
     } else {
         (!exchange.route().cache).then_some(Reason::RouteOff)
     }

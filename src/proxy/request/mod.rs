@@ -12,7 +12,7 @@ use http::{HeaderMap, HeaderValue, Method, Request, Uri, Version, header, reques
 use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
 
-pub use self::forward::{Phrasing, Wording, announce_websocket};
+pub use self::forward::{FORWARDED_HOST, FORWARDED_PROTO, Phrasing, Wording, announce_websocket};
 pub use self::intent::{ByHead, Intent};
 pub use self::key::PrimaryKey;
 use self::query_body::QueryBody;
@@ -119,6 +119,11 @@ impl Exchange {
     /// Whether its response is what a cache stores, and can be cut down to the client's conditions.
     pub fn is_retrieval(&self) -> bool {
         self.method == Method::GET || self.method == Method::HEAD || self.body.is_some()
+    }
+
+    /// Whether the origin may answer it with less than the whole response.
+    pub fn wants_part(&self) -> bool {
+        self.scan.conditional || self.method == Method::HEAD
     }
 
     pub fn wants_range(&self) -> bool {

@@ -5,7 +5,7 @@ use http::{HeaderValue, Method, Response, StatusCode, header};
 use crate::body::{self, Body};
 use crate::proxy::request::Exchange;
 use crate::rules::conditional;
-use crate::rules::range::{self, Selection};
+use crate::rules::range::{self, ByteRange, Selection};
 
 pub fn apply(exchange: &Exchange, response: &mut Response<Body>) {
     let request = &exchange.headers;
@@ -15,19 +15,20 @@ pub fn apply(exchange: &Exchange, response: &mut Response<Body>) {
         for name in conditional::BODY_HEADERS {
             response.headers_mut().remove(name);
         }
-    } else if let Some(asked) = request.get(header::RANGE)
+    } else if let Some(asked) = ByteRange::of(request)
         && exchange.method != Method::HEAD
         && response.status() == StatusCode::OK
+        && range::is_offered(response.headers())
         && conditional::range_applies(request, response.headers())
     {
         apply_range(asked, response);
     }
 }
 
-fn apply_range(asked: &HeaderValue, response: &mut Response<Body>) {
+fn apply_range(asked: ByteRange, response: &mut Response<Body>) {
     let Body::Whole(whole) = response.body() else { return };
     let whole = whole.clone();
-    let (status, part, position) = match range::select(asked.as_bytes(), whole.len()) {
+    let (status, part, position) = match asked.select(whole.len()) {
         Selection::Whole => return,
         Selection::Unsatisfiable => {
             // Or a cache downstream could take the refusal for the resource.

@@ -2,6 +2,7 @@
 
 mod compress;
 mod conditions;
+mod links;
 mod payload;
 mod report;
 
@@ -27,6 +28,8 @@ pub fn response(proxy: &'static Proxy, mut exchange: Arc<Exchange>, answer: Answ
     let cache_status = report::cache_status(&answer, now);
     let summary = report::Summary::of(&answer);
     let outcome = answer.cause.reason.outcome();
+    let applies_conditions = answer.is_whole && exchange.scan.conditional;
+    let public_origin = links::public_origin(&exchange);
     let mut response = payload::response(proxy, &mut exchange, answer, now);
 
     if exchange.is_retrieval() {
@@ -35,9 +38,12 @@ pub fn response(proxy: &'static Proxy, mut exchange: Arc<Exchange>, answer: Answ
         {
             replace_cache_control(response.headers_mut(), replacement, &exchange.scan.credentials);
         }
-        if exchange.scan.conditional {
+        if applies_conditions {
             conditions::apply(&exchange, &mut response);
         }
+    }
+    if let Some(public_origin) = public_origin {
+        links::rewrite(response.headers_mut(), &exchange.target().url, &public_origin);
     }
     if exchange.method == Method::HEAD {
         strip_body(&mut response);

@@ -1,0 +1,46 @@
+//! A server error is not stored, but the requests that waited for it may have it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http_body::Body as _;
+
+use super::admit::divide_headers;
+use super::fetch::Fetched;
+use super::{Filled, buffer};
+use crate::body;
+use crate::cache::budget::UNCOUNTED;
+use crate::entry::{Content, Entry};
+use crate::lifetime::Lifetime;
+use crate::proxy::read::Read;
+use crate::rules::reason::Cause;
+use crate::rules::storable;
+use crate::tag::TagList;
+
+const BODY_PATIENCE: Duration = Duration::from_millis(250);
+
+/// A copy for the waiters, unless it is tied to its caller, or is large or slow. The response stays whole.
+pub async fn share(read: &Read, fetched: &mut Fetched, cause: Cause) -> Option<Filled> {
+    let Fetched { response, stamp, timing, .. } = fetched;
+    let config = read.exchange.config();
+    let is_shareable =
+        response.status().is_server_error() && response.body().size_hint().lower() <= UNCOUNTED as u64;
+    let vary = storable::error_vary(response.headers(), read.key.scope, &config.response_rules)
+        .filter(|_| is_shareable)?;
+    let body = std::mem::replace(response.body_mut(), body::empty());
+    let (buffering, copy) = buffer::tee(&read.proxy.cache, body, BODY_PATIENCE);
+    *response.body_mut() = copy;
+    let content = Content {
+        status: response.status(),
+        headers: divide_headers(config, response.headers()).0,
+        body: buffering.await.ok()?,
+        variant: Arc::new(read.exchange.chooser().variant(vary)),
+        lifetime: Lifetime { born: timing.received, ..Lifetime::default() },
+        ..Content::default()
+    };
+    Some(Filled {
+        entry: Arc::new(Entry::new(content, &TagList::default(), stamp.clock)),
+        as_of: stamp.taken,
+        cause,
+    })
+}
