@@ -11,6 +11,8 @@ pub struct Lifetime {
     /// After this it is neither served stale nor revalidated.
     pub keep_until: Millis,
     pub grace: Grace,
+    /// A validator can miss the change that a purge was about.
+    pub needs_full_fetch: bool,
 }
 
 /// For how long after its expiry an entry may be served, in each situation.
@@ -54,6 +56,7 @@ impl Lifetime {
     /// What a soft purge leaves: only the graces that the origin or the route asked for.
     pub fn soft_purged(mut self, at: Millis) -> Self {
         self.fresh_until = self.fresh_until.min(at);
+        self.needs_full_fetch = true;
         self.grace.when_unreachable = self.grace.on_error;
         self.cap(self.fresh_until.saturating_add(self.grace.longest()));
         self

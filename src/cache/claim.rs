@@ -1,12 +1,16 @@
 //! A claim: this replica fetches an entry, and the others wait for it. No answer's validity depends on one.
 
+use std::time::Duration;
+
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::store::{Award, CLAIM_LIFETIME, ClaimId, ClaimUpdate, SharedStore};
 
 /// Two renewals may be lost before it ends.
 const RENEWALS_PER_LIFETIME: u32 = 3;
+/// A fetch that takes longer may hang for a cause of its own, so the others stop waiting for it.
+const LONGEST_CLAIM: Duration = Duration::from_secs(3);
 
 /// Who fetches an entry that is missing.
 pub enum Turn {
@@ -41,10 +45,12 @@ pub struct Claim {
 impl Claim {
     fn keep(id: ClaimId, store: &'static dyn SharedStore) -> Self {
         let (last_update, mut ended) = oneshot::channel();
+        let deadline = Instant::now() + LONGEST_CLAIM;
         tokio::spawn(async move {
             let last_update = loop {
                 match timeout(CLAIM_LIFETIME / RENEWALS_PER_LIFETIME, &mut ended).await {
                     Ok(update) => break update.unwrap_or(Some(ClaimUpdate::GiveUp)),
+                    Err(_) if Instant::now() >= deadline => break Some(ClaimUpdate::GiveUp),
                     Err(_) => _ = store.update_claim(id, ClaimUpdate::Renew).await,
                 }
             };

@@ -21,6 +21,7 @@ use crate::coherence::{Coherence, LEDGER_SHARE, Stamp, Unsettled, Validity};
 use crate::config::CacheSettings;
 use crate::entry::{Content, Entry};
 use crate::key::Key;
+use crate::store::Force;
 use crate::tag::TagList;
 use crate::time::{Millis, millis};
 use crate::variant::{Address, Variant, Vary};
@@ -102,17 +103,18 @@ impl Cache {
     /// Makes the entry for what a fill brought back at `now`.
     pub fn new_entry(&self, stamp: Stamp, content: Content, tags: &TagList, now: Millis) -> Arc<Entry> {
         let mut entry = Entry::new(content, tags, stamp.clock);
-        let life = self.coherence.unsettled(tags, stamp.taken).map(|unsettled| match unsettled {
-            Unsettled::Tag(..) => SETTLING_LIFETIME,
+        // What may be old data is never revalidated, and is served stale only where a soft purge allows that.
+        let lifetime = &mut entry.content.lifetime;
+        let soon = lifetime.fresh_until.min(now + SETTLING_LIFETIME);
+        match self.coherence.unsettled(tags, stamp.taken) {
+            Some(Unsettled::Tag(_, Force::Hard, _)) => lifetime.cap(soon),
+            Some(Unsettled::Tag(_, Force::Soft, _)) => *lifetime = lifetime.soft_purged(soon),
             // Nearly all such entries are right, and a lifetime of a second for all would flood the origin.
-            Unsettled::Spill(until) => {
-                millis(until.saturating_duration_since(Instant::now())).max(SETTLING_LIFETIME)
+            Some(Unsettled::Spill(until)) => {
+                let end = now + millis(until.saturating_duration_since(Instant::now()));
+                lifetime.cap(lifetime.fresh_until.min(end).max(soon));
             }
-        });
-        if let Some(life) = life {
-            // It may be old data, so it is neither served stale nor revalidated.
-            let lifetime = &mut entry.content.lifetime;
-            lifetime.cap(lifetime.fresh_until.min(now + life));
+            None => {}
         }
         Arc::new(entry)
     }
@@ -126,7 +128,9 @@ impl Cache {
         }
         let displaced = match coherence.check(entry) {
             Validity::Invalidated(_) => {
-                claim.into_iter().for_each(Claim::release);
+                if let Some(claim) = claim {
+                    claim.release();
+                }
                 return Insertion::Overtaken;
             }
             Validity::Valid => {

@@ -131,7 +131,9 @@ impl Cache {
         // Read first, since a check that advances it may also find a soft purge, which the store would not keep.
         let stamp = entry.stamp();
         if entry.is_soft_purged() {
-            claim.into_iter().for_each(Claim::release);
+            if let Some(claim) = claim {
+                claim.release();
+            }
             return false;
         }
         if entry.content.body.len() > MAX_SHARED_BODY {
@@ -140,7 +142,9 @@ impl Cache {
         }
         let offer = Offer { primary, entry, stamp, claim: claim.as_ref().map(|claim| claim.id) };
         let Ok(is_accepted) = store.write(at, offer).await else { return false };
-        claim.into_iter().for_each(Claim::forget);
+        if let Some(claim) = claim {
+            claim.forget();
+        }
         if is_accepted {
             entry.advance_stamp(at.cursor);
         }

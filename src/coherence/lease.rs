@@ -7,9 +7,9 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 /// A lease lasts a little less than the window, since clocks on two machines differ in rate.
-const TERM_SHARE: f64 = 0.98;
+pub const TERM_SHARE: f64 = 0.98;
 /// It is renewed when this much of the window has passed, so that the next sync has the rest to arrive.
-const RENEW_AFTER_SHARE: f64 = 0.6;
+pub const RENEW_AFTER_SHARE: f64 = 0.6;
 
 pub struct Lease {
     /// What the times below count from, in nanoseconds.

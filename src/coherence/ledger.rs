@@ -64,14 +64,24 @@ impl Shard {
 
     fn add_soft(&mut self, tag: TagId, purge: SoftPurge, generation: usize) {
         if self.soft.len() >= SOFT_TAGS_PER_SHARD && !self.soft.contains_key(&tag) {
-            for (tag, purges) in std::mem::take(&mut self.soft) {
-                purges.into_iter().for_each(|purge| self.set(tag, purge.clock, generation));
-            }
+            self.harden_older_half(generation);
         }
         let purges = self.soft.entry(tag).or_default();
         let oldest = (purges.len() >= SOFT_PURGES_PER_TAG).then(|| purges.remove(0));
         purges.push(purge);
-        oldest.inspect(|oldest| self.set(tag, oldest.clock, generation));
+        if let Some(oldest) = oldest {
+            self.set(tag, oldest.clock, generation);
+        }
+    }
+
+    fn harden_older_half(&mut self, generation: usize) {
+        let mut latest: Vec<_> =
+            self.soft.iter().filter_map(|(tag, purges)| Some((purges.last()?.clock, *tag))).collect();
+        latest.sort_unstable();
+        for &(clock, tag) in &latest[..latest.len() / 2] {
+            self.soft.remove(&tag);
+            self.set(tag, clock, generation);
+        }
     }
 
     fn first_soft_purge(&self, tag: TagId, after: Clock) -> Option<Millis> {
@@ -154,7 +164,9 @@ impl Ledger {
                     Some(_) => {}
                     None => known &= shard.forgotten <= stamp,
                 }
-                shard.first_soft_purge(tag, stamp).inspect(|at| entry.soft_purge(*at));
+                if let Some(at) = shard.first_soft_purge(tag, stamp) {
+                    entry.soft_purge(at);
+                }
             }
         }
         if !known {

@@ -34,7 +34,7 @@ use self::source::SourceWatch;
 use crate::config::{MAX_SETTLE, Settings};
 use crate::entry::{Clock, Entry};
 use crate::store::{Force, Invalidation, LogRecord, Position, SharedStore, StoreError, Switch};
-use crate::tag::{FleetTagId, TagList};
+use crate::tag::TagList;
 use crate::time::{millis, steady_time, wall_time};
 
 /// The ledger takes this fraction of `cache.memory`.
@@ -210,7 +210,7 @@ impl Coherence {
 
     fn mark(&self, LogRecord { clock, invalidation, .. }: &LogRecord, age: Duration) {
         let Invalidation { tags, force, settle, .. } = invalidation;
-        self.settling.add(tags.iter().map(FleetTagId::of), settle.min(&MAX_SETTLE).saturating_sub(age));
+        self.settling.add(invalidation.settling_ids(), settle.min(&MAX_SETTLE).saturating_sub(age));
         match force {
             Force::Hard => self.ledger.invalidate(*clock, tags),
             Force::Soft => self.ledger.soft_purge(*clock, tags, steady_time().saturating_sub(millis(age))),

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::settling::MAX_SPILL;
 use crate::store::Invalidation;
 use crate::tag::TagList;
+use crate::telemetry::catalogue::SPILLS;
 
 /// One script call must not hold up the other replicas' syncs.
 const RECORD_TAGS: usize = 1000;
@@ -110,6 +111,7 @@ impl Queue {
         tracing::warn!(tags = self.tags, "too many invalidations are queued, so everything is invalidated");
         let overdue = self.has_overdue();
         let settle = self.batches.iter().map(|batch| batch.invalidation.settle).max().unwrap_or_default();
+        metrics::counter!(SPILLS).increment((!settle.is_zero()).into());
         let waiters = self.batches.drain(..).flat_map(|batch| batch.waiters).collect();
         self.tags = 0;
         self.bytes = 0;

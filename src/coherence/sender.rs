@@ -10,8 +10,10 @@ use super::replica::{RETRY_AFTER, Replica};
 use crate::store::{Invalidation, Member};
 use crate::telemetry::catalogue::HAND_OVERS;
 
-/// Each may cost a timeout, which a write waits for.
-const PEERS_PER_ATTEMPT: usize = 3;
+/// No further peer is asked after this, since a write waits meanwhile.
+const SEARCH_FOR_PEER: Duration = Duration::from_millis(1500);
+/// When Redis is down for all, every replica retries.
+const PEERS_PER_RETRY: usize = 2;
 
 /// The way to other replicas.
 pub trait Courier: Send + Sync {
@@ -49,9 +51,12 @@ impl<'a> Sender<'a> {
 
     /// Sends all that is queued, unless every way fails.
     pub async fn flush(&mut self) {
-        let attempts = self.replica.peers().len().div_ceil(PEERS_PER_ATTEMPT).max(1);
-        for _ in 0..attempts {
+        let deadline = Instant::now() + SEARCH_FOR_PEER;
+        for _ in 0..self.replica.peers().len().div_ceil(PEERS_PER_RETRY).max(1) {
             while self.send_one().await {}
+            if Instant::now() >= deadline {
+                break;
+            }
         }
     }
 
@@ -103,14 +108,17 @@ impl<'a> Sender<'a> {
 
     async fn through_peer(&mut self, invalidation: &Invalidation) -> Option<Duration> {
         let peers = self.replica.peers();
-        for _ in 0..peers.len().min(PEERS_PER_ATTEMPT) {
+        let is_retry = self.replica.queue.lock().is_stuck();
+        let to_ask = if is_retry { peers.len().min(PEERS_PER_RETRY) } else { peers.len() };
+        let deadline = Instant::now() + SEARCH_FOR_PEER;
+        for _ in (0..to_ask).take_while(|_| Instant::now() < deadline) {
             let peer = &peers[self.next_peer % peers.len()];
             let outcome = self.courier.hand_over(peer, invalidation).await;
             let result = if outcome.is_ok() { "accepted" } else { "failed" };
             metrics::counter!(HAND_OVERS, "result" => result).increment(1);
             match outcome {
                 Ok(wait) => return Some(wait),
-                Err(error) if self.replica.queue.lock().is_stuck() => {
+                Err(error) if is_retry => {
                     tracing::debug!(%error, "a hand-over failed")
                 }
                 Err(error) => {

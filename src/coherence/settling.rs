@@ -7,6 +7,7 @@ use parking_lot::RwLock;
 use tokio::time::Instant;
 
 use crate::rules::write::OPEN_SETTLE;
+use crate::store::Force;
 use crate::tag::{FleetTagId, TagList};
 use crate::telemetry::catalogue::SPILLS;
 
@@ -20,7 +21,7 @@ pub const MAX_SPILL: Duration = Duration::from_secs(30);
 /// Why a fetch may have brought old data.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Unsettled<'a> {
-    Tag(&'a str, Instant),
+    Tag(&'a str, Force, Instant),
     /// Some deadline up to this one has lost its tags.
     Spill(Instant),
 }
@@ -67,10 +68,14 @@ impl Settling {
         }
         let now = self.millis(Instant::now());
         let until = now + crate::time::millis(left);
-        let class = usize::from(left > self.usual) + usize::from(left > self.usual.max(OPEN_SETTLE));
         let mut state = self.state.write();
         let State { classes, swept_until, .. } = &mut *state;
-        let class = &mut classes[class];
+        let [usual, of_open_writes, long] = classes;
+        let class = match left {
+            _ if left <= self.usual => usual,
+            _ if left <= OPEN_SETTLE => of_open_writes,
+            _ => long,
+        };
         class.latest = class.latest.max(until);
         let mut all_fit = true;
         for tag in tags {
@@ -112,17 +117,21 @@ impl Settling {
         let state = self.state.read();
         let began = self.millis(at);
         let live = || state.classes.iter().filter(|class| class.latest > began);
-        if live().next().is_some() {
-            for tag in tags.iter() {
-                let id = FleetTagId::of(tag);
-                let deadline = live().filter_map(|class| class.deadlines.get(&id)).max();
-                if let Some(&until) = deadline.filter(|until| **until > began) {
-                    return Some(Unsettled::Tag(tag, self.instant(until)));
-                }
-            }
-        }
+        let find = |force: Force| {
+            live().next()?;
+            tags.iter().find_map(|tag| {
+                let id =
+                    if force == Force::Soft { FleetTagId::of(tag).softly() } else { FleetTagId::of(tag) };
+                let until = live()
+                    .filter_map(|class| class.deadlines.get(&id))
+                    .max()
+                    .filter(|until| **until > began)?;
+                Some(Unsettled::Tag(tag, force, self.instant(*until)))
+            })
+        };
         let swept = (state.swept_until > began).then(|| self.instant(state.swept_until));
-        state.spill_until.filter(|until| *until > at).max(swept).map(Unsettled::Spill)
+        let spill = state.spill_until.filter(|until| *until > at).max(swept).map(Unsettled::Spill);
+        find(Force::Hard).or(spill).or_else(|| find(Force::Soft))
     }
 }
 
@@ -166,13 +175,19 @@ mod tests {
         flood(&settling, OPEN_SETTLE);
         settling.add([FleetTagId::of("long")], SECOND * 3600);
         settling.add([FleetTagId::of("usual")], SECOND * 2);
-        assert_eq!(settling.of(&usual, start), Some(Unsettled::Tag("usual", start + SECOND * 2)));
+        assert_eq!(
+            settling.of(&usual, start),
+            Some(Unsettled::Tag("usual", Force::Hard, start + SECOND * 2))
+        );
         assert_eq!(settling.of(&other, start), Some(Unsettled::Spill(start + OPEN_SETTLE)));
 
         tokio::time::advance(OPEN_SETTLE + SECOND).await;
         settling.add([FleetTagId::of("again")], OPEN_SETTLE);
         assert_eq!(settling.of(&other, Instant::now()), None);
-        assert_eq!(settling.of(&long, Instant::now()), Some(Unsettled::Tag("long", start + SECOND * 3600)));
+        assert_eq!(
+            settling.of(&long, Instant::now()),
+            Some(Unsettled::Tag("long", Force::Hard, start + SECOND * 3600))
+        );
         // A fetch from before the sweep can no longer be cleared.
         assert!(matches!(settling.of(&other, start), Some(Unsettled::Spill(_))));
     }

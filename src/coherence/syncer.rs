@@ -1,5 +1,6 @@
 //! Follows the shared log, and so keeps the ledger current and the lease alive.
 
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -12,12 +13,14 @@ use super::replica::{RETRY_AFTER, Replica};
 use super::window::Sizer;
 use crate::config::MAX_SETTLE;
 use crate::entry::Clock;
-use crate::store::{Deadline, Invalidation, LogRecord, Position, StoreError, SyncKind, SyncReply};
+use crate::store::{Deadline, Invalidation, LogRecord, Member, Position, StoreError, SyncKind, SyncReply};
 use crate::telemetry::catalogue::{EPOCHS, GAPS, SYNCS};
 use crate::time::Millis;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
-/// For this long after a request the lease is renewed unasked, so that the next need not wait.
+/// While this many leases are used within this time, the lease is renewed unasked for as long, so that the next request
+/// need not wait. A health check now and then is not worth that.
+const USES_TO_KEEP_WARM: usize = 4;
 const KEEP_WARM: Duration = Duration::from_secs(1);
 
 pub struct Syncer<'a> {
@@ -25,10 +28,12 @@ pub struct Syncer<'a> {
     replica: &'a Replica,
     sizer: Sizer,
     next_heartbeat: Instant,
+    last_uses: VecDeque<Instant>,
     warm_until: Instant,
     /// That of the last reply, if that was complete.
     summary: Option<String>,
     roster: u64,
+    has_warned_of_address: bool,
     /// The failure that is being retried.
     failure: Option<String>,
     syncs: metrics::Counter,
@@ -41,9 +46,11 @@ impl<'a> Syncer<'a> {
             replica,
             sizer: Sizer::new(replica.set_window),
             next_heartbeat: Instant::now(),
+            last_uses: VecDeque::new(),
             warm_until: Instant::now(),
             summary: None,
             roster: 0,
+            has_warned_of_address: false,
             failure: None,
             syncs: counter!(SYNCS),
         }
@@ -134,7 +141,11 @@ impl<'a> Syncer<'a> {
     fn grant(&mut self, sent: Instant, window: Duration, clear_since: Option<u64>) {
         let replica = self.replica;
         if replica.lease.take_use() {
-            self.warm_until = sent + KEEP_WARM;
+            self.last_uses.truncate(USES_TO_KEEP_WARM - 1);
+            self.last_uses.push_front(sent);
+            if self.last_uses.get(USES_TO_KEEP_WARM - 1).is_some_and(|oldest| sent - *oldest <= KEEP_WARM) {
+                self.warm_until = sent + KEEP_WARM;
+            }
         }
         let queue = replica.queue.lock();
         if queue.clear_since() == clear_since {
@@ -154,9 +165,26 @@ impl<'a> Syncer<'a> {
         if std::mem::replace(&mut self.roster, reply.roster) != reply.roster && reply.fleet.is_none() {
             self.next_heartbeat = Instant::now();
         }
+        if let Some(fleet) = reply.fleet.as_ref().filter(|_| !self.has_warned_of_address) {
+            self.warn_of_shared_address(&fleet.members);
+        }
         self.summary = reply.complete.then(|| std::mem::take(&mut reply.summary));
         self.apply(from, reply);
         Ok(())
+    }
+
+    /// Replicas on several machines that all listen on loopback, as by default, would find out only in an outage.
+    fn warn_of_shared_address(&mut self, members: &[Member]) {
+        let Some(own) = members.iter().find(|member| member.this && member.address.is_some()) else { return };
+        if let Some(other) =
+            members.iter().find(|other| other.address == own.address && other.name != own.name)
+        {
+            self.has_warned_of_address = true;
+            tracing::warn!(
+                other = other.name,
+                "another replica has registered this one's address, so neither can reach the other; see admin.listen and replica.address"
+            );
+        }
     }
 
     /// Learns what is settling without the records that said so.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::lease::{RENEW_AFTER_SHARE, TERM_SHARE};
 use crate::config::MAX_WINDOW;
 use crate::store::Window;
 
@@ -45,7 +46,7 @@ impl Sizer {
 
     /// Whether one lease can arrive before the last has run out.
     pub fn allows_unbroken_leases(&self) -> bool {
-        self.window.length > self.round_trip() * 2
+        self.window.length.mul_f64(TERM_SHARE - RENEW_AFTER_SHARE) > self.round_trip()
     }
 
     /// Takes a sync's round trip, and returns whether the window has changed.

@@ -97,7 +97,7 @@ pub fn lifetime(
     };
     let has_validator = headers.contains_key(header::ETAG) || headers.contains_key(header::LAST_MODIFIED);
     let keep_until = if has_validator { Millis::MAX } else { fresh_until + grace.longest() };
-    let mut lifetime = Lifetime { born, fresh_until, keep_until, grace };
+    let mut lifetime = Lifetime { born, fresh_until, keep_until, grace, needs_full_fetch: false };
     lifetime.cap(now + limits.max_ttl);
     match lifetime.keep_until > now {
         true => Ok(lifetime),

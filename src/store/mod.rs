@@ -45,6 +45,11 @@ pub struct Invalidation {
 }
 
 impl Invalidation {
+    pub fn settling_ids(&self) -> impl Iterator<Item = FleetTagId> {
+        let ids = self.tags.iter().map(FleetTagId::of);
+        ids.map(|id| if self.force == Force::Soft { id.softly() } else { id })
+    }
+
     pub fn of_everything(source: &str, settle: Duration) -> Self {
         Self { tags: TagList::everything(), force: Force::Hard, settle, source: source.into() }
     }

@@ -38,7 +38,7 @@ fn bodies(replies: &[Reply]) -> Vec<&str> {
 }
 
 #[tokio::test]
-async fn one_replica_fetches_for_all_however_slow_the_origin() {
+async fn one_replica_fetches_for_all_and_renews_its_claim() {
     let (redis, origin) = (Redis::start().await, Origin::obedient().await);
     let fleet = fleet(&redis, &origin, 4).await;
     let varying = [TAGGED, ("reply-vary", "authorization")];
@@ -76,6 +76,22 @@ async fn waiters_all_fetch_at_once_if_the_answer_cannot_be_shared() {
         race(&fleet, &origin, &[], all_ask_while_none_is_answered).await;
         assert_eq!(waits(&fleet).await, 3.0, "{headers:?}");
     }
+}
+
+#[tokio::test]
+async fn nobody_waits_for_long_on_a_fetch_that_hangs() {
+    let origin = Origin::new(|seen| {
+        let mut response = seen.obey();
+        response.extensions_mut().insert(Duration::from_secs(if seen.number == 1 { 3600 } else { 0 }));
+        response
+    })
+    .await;
+    let redis = Redis::start().await;
+    let fleet = fleet(&redis, &origin, 2).await;
+    let hung = fleet[0].spawn("GET", "/", &[TAGGED]);
+    origin.wait_for(1).await;
+    assert_eq!(fleet[1].get_with("/", &[TAGGED]).await.text(), "2");
+    hung.abort();
 }
 
 #[tokio::test]

@@ -48,12 +48,17 @@ async fn the_lease_is_renewed_between_requests_and_not_once_they_stop() {
         tokio::time::sleep(time).await;
         proxy.metric("tagcache_syncs_total").await - before
     };
-    eventually("one request keeps it syncing", async || {
-        proxy.get("/item").await;
+    eventually("a few requests keep it syncing", async || {
+        for _ in 0..5 {
+            proxy.get("/item").await;
+            tokio::time::sleep(Duration::from_millis(60)).await;
+        }
         syncs_in(Duration::from_millis(500)).await > 8.0
     })
     .await;
     eventually("only heartbeats are left", async || syncs_in(Duration::from_secs(1)).await <= 2.0).await;
+    proxy.get("/item").await;
+    assert!(syncs_in(Duration::from_millis(500)).await <= 2.0);
 }
 
 #[tokio::test]
@@ -64,5 +69,18 @@ async fn a_replica_of_another_server_is_noticed_although_the_clock_is_the_same()
         proxy.warm(&["/item"], &[]).await;
         redis.run("REPLICAOF 127.0.0.1 1").await;
         assert_eq!(proxy.get("/item").await.reason(), "store-down");
+    }
+}
+
+#[tokio::test]
+async fn a_replica_that_starts_on_a_flushed_redis_waits_out_windows_that_it_cannot_know() {
+    for loss in ["FLUSHALL", "DEL tagcache:r"] {
+        let (redis, origin) = (Redis::start().await, Origin::tagged_by_url().await);
+        let settings = format!("{NO_SETTLE}redis.window = '1s'");
+        let slow = Proxy::on(Some(&redis), &origin, &settings).await;
+        slow.warm(&["/item"], &[]).await;
+        redis.run(loss).await;
+        Proxy::on(Some(&redis), &origin, NO_SETTLE).await.invalidate_tag("item").await;
+        assert_eq!(slow.get("/item").await.text(), "2", "{loss}");
     }
 }

@@ -133,3 +133,20 @@ async fn replicas_register_a_name_and_an_address() {
     assert!(replicas[1]["name"].as_str().unwrap().ends_with(&format!(":{}", fleet.cut_off.admin.port())));
     assert_eq!(replicas[1]["address"], fleet.cut_off.admin.to_string());
 }
+
+#[tokio::test]
+async fn the_one_peer_that_has_redis_is_found_among_many() {
+    let fleet = Fleet::start("", "").await;
+    let settings = fleet.to_redis.setting();
+    let others = futures_util::future::join_all((0..5).map(|_| Proxy::start(&fleet.origin, &settings))).await;
+    for other in &others {
+        eventually("it knows them all", async || other.metric("tagcache_replicas").await == 7.0).await;
+    }
+    fleet.to_redis.cut();
+    for other in &others {
+        other.wait_until_store_is(false).await;
+    }
+    for other in &others {
+        assert_eq!(other.webhook(HOOKED).await.status, 200);
+    }
+}

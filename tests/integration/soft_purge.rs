@@ -159,3 +159,18 @@ async fn each_client_can_ask_for_a_soft_purge_and_is_told_so() {
     assert_eq!(proxy.get("/item").await.reason(), "stale-while-revalidate");
     assert_eq!(proxy.webhook(r#"{"tags": ["a"], "soft": "yes"}"#).await.status, 400);
 }
+
+#[tokio::test]
+async fn a_refresh_while_the_tag_settles_keeps_its_grace() {
+    let origin = Origin::with(WITH_GRACE).await;
+    let proxy = Proxy::start(&origin, "invalidation.settle = '1m'").await;
+    proxy.warm(&["/"], &[]).await;
+    proxy.invalidate(SOFT).await;
+    eventually("it has been refreshed twice", async || {
+        let reply = proxy.get("/").await;
+        assert!(["hit", "stale-while-revalidate"].contains(&reply.reason()), "{reply:?}");
+        reply.text() == "3"
+    })
+    .await;
+    assert_eq!(origin.last().header("if-none-match"), None);
+}

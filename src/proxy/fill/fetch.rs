@@ -29,9 +29,9 @@ pub async fn fetch(read: &Read, mode: Mode, expired: Option<Arc<Entry>>) -> Resu
     if matches!(mode, Mode::AsAsked | Mode::HitForMiss) {
         return ask(read, Wording::Storable).await;
     }
-    // On a POST, a validator is a precondition. And it can miss the change that a purge was about.
+    // On a POST, a validator is a precondition.
     if let Some(entry) =
-        expired.filter(|entry| read.exchange.method != Method::POST && !entry.is_soft_purged())
+        expired.filter(|entry| read.exchange.method != Method::POST && !entry.lifetime().needs_full_fetch)
         && let Some(revalidated) = off_hit_path(revalidate(read, entry)).await?
     {
         return Ok(revalidated);

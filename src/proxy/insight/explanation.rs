@@ -99,9 +99,9 @@ impl Explanation {
     pub(super) fn describe_settling(&mut self, unsettled: Unsettled<'_>) {
         let seconds = |until: Instant| until.saturating_duration_since(Instant::now()).as_secs() + 1;
         self.settling = Some(match unsettled {
-            Unsettled::Tag(tag, until) => {
+            Unsettled::Tag(tag, _, until) => {
                 format!(
-                    "{tag:?} settles for {} s more, so an entry that is fetched now lives 1 s.",
+                    "{tag:?} settles for {} s more, so an entry that is fetched now is fresh for 1 s.",
                     seconds(until)
                 )
             }

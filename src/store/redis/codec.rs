@@ -47,6 +47,7 @@ struct StoredLifetime {
     while_revalidating: u64,
     on_error: u64,
     when_unreachable: u64,
+    needs_full_fetch: bool,
 }
 
 pub fn encode(content: &Content) -> Option<Vec<u8>> {
@@ -110,17 +111,34 @@ impl<'a> StoredVariant<'a> {
 
 impl StoredLifetime {
     fn new(lifetime: &Lifetime) -> Self {
-        let Lifetime { born, fresh_until, keep_until, grace } = *lifetime;
+        let Lifetime { born, fresh_until, keep_until, grace, needs_full_fetch } = *lifetime;
         let Grace { while_revalidating, on_error, when_unreachable } = grace;
-        Self { born, fresh_until, keep_until, while_revalidating, on_error, when_unreachable }
+        Self {
+            born,
+            fresh_until,
+            keep_until,
+            while_revalidating,
+            on_error,
+            when_unreachable,
+            needs_full_fetch,
+        }
     }
 
     fn parse(self) -> Lifetime {
-        let Self { born, fresh_until, keep_until, while_revalidating, on_error, when_unreachable } = self;
+        let Self {
+            born,
+            fresh_until,
+            keep_until,
+            while_revalidating,
+            on_error,
+            when_unreachable,
+            needs_full_fetch,
+        } = self;
         Lifetime {
             born,
             fresh_until,
             keep_until,
+            needs_full_fetch,
             grace: Grace { while_revalidating, on_error, when_unreachable },
         }
     }

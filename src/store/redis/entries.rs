@@ -33,7 +33,7 @@ impl RedisStore {
 
     /// Without a claim, a key that never exists stands in.
     fn claim_key(&self, key: Option<Key>) -> String {
-        key.map_or_else(|| self.log_keys[1].clone(), |key| format!("{}{key}", self.claim_prefix))
+        key.map_or_else(|| self.absent_key.clone(), |key| format!("{}{key}", self.claim_prefix))
     }
 
     pub(super) async fn read_entry(&self, at: Position, lookup: Lookup) -> Result<Finding, StoreError> {

@@ -46,7 +46,7 @@ if not trusted then
   redis.call('SET', EVERYTHING, text(clock), 'PX', max_ttl)
   lose_log(cursor > 0 and now + default_settle or 0)
   redis.call('HSET', STATE, 'epoch', text(epoch), 'server', server)
-  if cursor > 0 then lose_registry() end
+  lose_registry()
 elseif logged > 0 and redis.call('EXISTS', LOG) == 0 then
   lose_log(0)
 end

@@ -28,12 +28,15 @@ use crate::tag::{EVERYTHING, FleetTagId, TagList};
 use crate::time::{Millis, millis};
 use crate::variant::Address;
 
+const DEADLINES_PER_PAGE: usize = 2000;
+
 pub struct RedisStore {
     link: Link,
     /// The clock, the state and the log, which every script declares.
     core_keys: [String; 3],
-    /// What scripts that move the clock also declare.
-    log_keys: [String; 2],
+    everything_key: String,
+    /// It never exists. Deleting it is a write that needs no memory.
+    absent_key: String,
     deadlines_key: String,
     /// The registry, and what replicas say about themselves.
     registry_keys: [String; 2],
@@ -61,7 +64,8 @@ impl RedisStore {
         Ok(Self {
             link,
             core_keys: ["c", "s", "l"].map(key),
-            log_keys: [key("t:") + EVERYTHING, key("x")],
+            everything_key: key("t:") + EVERYTHING,
+            absent_key: key("x"),
             deadlines_key: key("d"),
             registry_keys: ["r", "a"].map(key),
             outbox_key: key("o"),
@@ -108,7 +112,7 @@ impl SharedStore for RedisStore {
                 self.budget,
                 self.presence.description(window),
             );
-            let keys = (&self.core_keys, &self.log_keys, &self.registry_keys);
+            let keys = (&self.core_keys, (&self.everything_key, &self.absent_key), &self.registry_keys);
             SYNC.call(7, keys, (self.caller(at, detection), self.default_settle, own))
         };
         async move {
@@ -117,7 +121,7 @@ impl SharedStore for RedisStore {
             }
             let reply: Option<_> = self.link.control(&SYNC, call).await?;
             if heartbeat {
-                self.link.ping_data_connection(&self.core_keys[0]);
+                self.link.ping_data_connection(&self.absent_key);
             }
             reply
                 .map(|reply| reply::sync(reply, &self.presence))
@@ -133,9 +137,19 @@ impl SharedStore for RedisStore {
             Deadline { tags, until: until as Millis }
         };
         async move {
-            let all = redis::cmd("ZRANGE").arg(&self.deadlines_key).arg((0, -1, "WITHSCORES")).take();
-            let found: Vec<_> = self.link.command("deadlines", &all).await?;
-            Ok(found.into_iter().map(deadline).collect())
+            let mut deadlines = Vec::new();
+            let mut cursor = 0_u64;
+            loop {
+                let next_page = redis::cmd("ZSCAN")
+                    .arg((&self.deadlines_key, cursor, "COUNT", DEADLINES_PER_PAGE))
+                    .take();
+                let page: Vec<_>;
+                (cursor, page) = self.link.command("deadlines", &next_page).await?;
+                deadlines.extend(page.into_iter().map(deadline));
+                if cursor == 0 {
+                    return Ok(deadlines);
+                }
+            }
         }
         .boxed()
     }
@@ -143,10 +157,15 @@ impl SharedStore for RedisStore {
     fn invalidate<'a>(&'a self, at: Position, invalidation: &'a Invalidation) -> Reply<'a, Duration> {
         let Invalidation { tags, force, settle, source } = invalidation;
         let call = move |detection| {
-            let keys = (&self.core_keys, &self.log_keys, &self.deadlines_key, self.tag_keys(tags));
-            let long_settling = tags.iter().filter(|_| millis(*settle) > self.default_settle);
-            let long_settling: Vec<u8> =
-                long_settling.flat_map(|tag| FleetTagId::of(tag).0.to_le_bytes()).collect();
+            let keys = (
+                &self.core_keys,
+                (&self.everything_key, &self.absent_key),
+                &self.deadlines_key,
+                self.tag_keys(tags),
+            );
+            let long_settling =
+                invalidation.settling_ids().take_while(|_| millis(*settle) > self.default_settle);
+            let long_settling: Vec<u8> = long_settling.flat_map(|id| id.0.to_le_bytes()).collect();
             let own = (tags.as_lines(), millis(*settle), source, *force == Force::Soft, long_settling);
             INVALIDATE.call(6 + tags.len(), keys, (self.caller(at, detection), self.default_settle, own))
         };
@@ -175,7 +194,8 @@ impl SharedStore for RedisStore {
     }
 
     fn set_bypass(&self, switch: Switch) -> Reply<'_, ()> {
-        let keys = (&self.core_keys[1], &self.log_keys[1]);
+        let [_, state_key, _] = &self.core_keys;
+        let keys = (state_key, &self.absent_key);
         self.link.data(&BYPASS, move |_| BYPASS.call(2, keys, switch == Switch::On)).boxed()
     }
 
@@ -183,8 +203,7 @@ impl SharedStore for RedisStore {
         let call = move |_| {
             let about_subject =
                 |what| format!("{}:{:.16}:{what}", self.outbox_key, report.subject.to_string());
-            let keys =
-                (&self.outbox_key, about_subject("vouch"), about_subject("catalog"), &self.log_keys[1]);
+            let keys = (&self.outbox_key, about_subject("vouch"), about_subject("catalog"), &self.absent_key);
             let catalog = report.catalog.as_ref().map_or(&[][..], Key::as_ref);
             DRAIN.call(
                 4,

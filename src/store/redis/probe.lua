@@ -9,7 +9,7 @@ for _, command in ipairs({
   { 'SET', KEY, 1, 'PX', 1000 }, { 'PEXPIRE', KEY, 1000 }, { 'PTTL', KEY }, { 'DEL', KEY },
   { 'HSET', KEY, 'a', 1 }, { 'HGET', KEY, 'a' }, { 'HMGET', KEY, 'a' }, { 'HGETALL', KEY },
   { 'HDEL', KEY, 'a' },
-  { 'ZADD', KEY, 1, 'a' }, { 'ZSCORE', KEY, 'a' }, { 'ZCARD', KEY }, { 'ZRANGE', KEY, 0, 0 },
+  { 'ZADD', KEY, 1, 'a' }, { 'ZSCORE', KEY, 'a' }, { 'ZCARD', KEY }, { 'ZSCAN', KEY, 0 },
   { 'ZREMRANGEBYSCORE', KEY, 0, 0 }, { 'ZPOPMIN', KEY },
   { 'XADD', KEY, '1-0', 'a', 1 }, { 'XRANGE', KEY, '-', '+' }, { 'XDEL', KEY, '1-0' }, { 'DEL', KEY },
 }) do

@@ -12,8 +12,9 @@ local roster = whole(state[9]) or 0
 local function register()
   local known = redis.call('HGET', ABOUT, id)
   if serial(known) > serial(about) then return end
+  local was_lost = cursor > 0 or redis.call('EXISTS', REGISTRY) == 0
   local is_new = redis.call('HSET', REGISTRY, id, text(now) .. ' ' .. window) == 1
-  if is_new and cursor > 0 then lose_registry() end
+  if is_new and was_lost then lose_registry() end
   if known ~= about then redis.call('HSET', ABOUT, id, about) end
   if is_new then
     roster = math.max(roster + 1, now)
