@@ -129,7 +129,8 @@ impl<'a> Syncer<'a> {
         if self.summary.is_some() && clear_since.is_some() {
             self.grant(sent, window.length, clear_since);
         }
-        if self.sizer.observe(round_trip) {
+        let replicas = replica.progress.lock().members.len();
+        if self.sizer.observe(round_trip, replicas) {
             // A longer window is used only once it is registered, and a shorter one before.
             replica.lease.shorten(sent, self.sizer.window().length);
             self.next_heartbeat = Instant::now();

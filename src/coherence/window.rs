@@ -1,4 +1,4 @@
-//! How long a replica's window is: as it is set, or else as the round trip to the shared store calls for.
+//! How long a replica's window is: as it is set, or else as the distance to the shared store and the fleet call for.
 
 use std::time::Duration;
 
@@ -9,6 +9,8 @@ use crate::config::MAX_WINDOW;
 use crate::store::Window;
 
 const SHORTEST: Duration = Duration::from_millis(5);
+/// In a large fleet it is this long for each replica, so that their syncs together take under half a core of Redis.
+const PER_REPLICA: Duration = Duration::from_micros(170);
 /// A lease then still has more than one round trip left when it is renewed.
 const ROUND_TRIPS: f64 = 3.5;
 /// A window within these shares of the one called for is left alone.
@@ -49,15 +51,19 @@ impl Sizer {
         self.window.length.mul_f64(TERM_SHARE - RENEW_AFTER_SHARE) > self.round_trip()
     }
 
-    /// Takes a sync's round trip, and returns whether the window has changed.
-    pub fn observe(&mut self, round_trip: Duration) -> bool {
+    /// Takes a sync's round trip and the fleet's size, and returns whether the window has changed.
+    pub fn observe(&mut self, round_trip: Duration, replicas: usize) -> bool {
         if self.period_began.elapsed() >= PERIOD {
             self.warn_if_too_short();
             self.period_began = Instant::now();
             self.fastest = [self.fastest[1], None];
         }
         self.fastest[1] = Some(round_trip.min(self.fastest[1].unwrap_or(round_trip)));
-        let called_for = self.round_trip().mul_f64(ROUND_TRIPS).clamp(SHORTEST, MAX_WINDOW);
+        let called_for = self
+            .round_trip()
+            .mul_f64(ROUND_TRIPS)
+            .max(PER_REPLICA * replicas as u32)
+            .clamp(SHORTEST, MAX_WINDOW);
         if self.is_fixed || TOLERATED.contains(&self.window.length.div_duration_f64(called_for)) {
             return false;
         }
@@ -85,7 +91,7 @@ mod tests {
     async fn window_after(sizer: &mut Sizer, round_trips: &[u64]) -> u128 {
         for millis in round_trips {
             tokio::time::advance(Duration::from_secs(1)).await;
-            sizer.observe(Duration::from_millis(*millis));
+            sizer.observe(Duration::from_millis(*millis), 3);
         }
         sizer.window().length.as_millis()
     }
@@ -98,6 +104,8 @@ mod tests {
         assert_eq!(window_after(&mut sizer, &[18]).await, 70);
         assert_eq!(window_after(&mut sizer, &[0]).await, 5);
         assert_eq!(window_after(&mut sizer, &[900; 4]).await, 1000);
+        sizer.observe(Duration::ZERO, 100);
+        assert_eq!(sizer.window().length.as_millis(), 17);
         assert_eq!(window_after(&mut Sizer::new(Some(SHORTEST)), &[20; 4]).await, 5);
     }
 }

@@ -53,10 +53,9 @@ pub async fn explain(proxy: &'static Proxy, uri: Uri, mut headers: HeaderMap) ->
     let (cause, tags) =
         trace(proxy, &exchange, &mut report).await.unwrap_or_else(|cause| (cause, TagList::default()));
     report.describe_cause(&cause);
-    proxy
-        .coherence
-        .unsettled(&tags, exchange.arrived)
-        .inspect(|unsettled| report.describe_settling(*unsettled));
+    if let Some(unsettled) = proxy.coherence.unsettled(&tags, exchange.arrived) {
+        report.describe_settling(unsettled);
+    }
     report.tags = last_invalidations(proxy, &tags.deduplicated()).await;
     report
 }
