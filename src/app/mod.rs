@@ -1,5 +1,6 @@
 //! Wires the parts together, owns their tasks, and stops them in order.
 
+mod files;
 mod reload;
 
 use std::net::SocketAddr;
@@ -13,6 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use self::files::Connections;
 use self::reload::Reloader;
 use crate::admin::{Admin, AdminState, Peers};
 use crate::coherence::{Coherence, Shutdown};
@@ -23,10 +25,9 @@ use crate::proxy::{Connect, Proxy};
 use crate::server::{self, Server};
 use crate::store::SharedStore;
 use crate::store::redis::RedisStore;
-use crate::telemetry::{self, catalogue};
+use crate::telemetry::{self, Logs, catalogue};
 use crate::upstream::Upstreams;
 
-const MAX_ADMIN_CONNECTIONS: usize = 4096;
 /// Histograms keep every sample until their upkeep runs.
 const METRICS_UPKEEP: Duration = Duration::from_millis(250);
 
@@ -41,15 +42,14 @@ fn forever<T>(part: T) -> &'static T {
 pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAddr)) -> anyhow::Result<()> {
     let config = Config::load(&sources)?;
     let settings = config.settings.clone();
-    telemetry::install_logs(&settings.log);
+    let logs = Logs::install(&settings.log);
     let metrics = telemetry::install_metrics()?;
     let mut stop_signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     let mut stop_signal = async || {
         let [terminate, interrupt] = &mut stop_signals;
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     };
-    // The usual soft limit of 1,024 would cap the connections far below their setting.
-    let _ = rlimit::increase_nofile_limit(u64::MAX);
+    let connections = Connections::within_file_limit(&settings);
 
     let bind =
         |key, address| server::bind(address).with_context(|| format!("{key}: cannot listen on {address}"));
@@ -84,8 +84,10 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
         outbox = Some((fleet, tokio::spawn(drain)));
     }
     tokio::spawn(reloader.run());
+    let dropped_logs = logs.dropped.clone();
     tokio::spawn(async move {
         loop {
+            metrics::counter!(catalogue::DROPPED_LOGS).absolute(dropped_logs.dropped_lines() as u64);
             tokio::time::sleep(METRICS_UPKEEP).await;
             metrics.run_upkeep();
         }
@@ -95,13 +97,13 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
     let stop_admin = CancellationToken::new();
     let proxy_server = Server {
         handler: proxy,
-        max_connections: settings.proxy.max_connections,
+        max_connections: connections.clients,
         open: metrics::gauge!(catalogue::CONNECTIONS),
         draining: &DRAINING,
     };
     let admin_server = Server {
         handler: admin,
-        max_connections: MAX_ADMIN_CONNECTIONS,
+        max_connections: connections.admin,
         open: metrics::Gauge::noop(),
         draining: &DRAINING,
     };

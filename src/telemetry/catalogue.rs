@@ -54,5 +54,6 @@ catalogue! {
     Gauge OUTBOX_BACKLOG "tagcache_outbox_backlog" "Rows in the Postgres outbox.";
     Gauge OUTBOX_AGE "tagcache_outbox_age_seconds" "Age of the oldest row in the Postgres outbox.";
     Counter AUDITS "tagcache_audits_total" "Audited hits, by route pattern and result (same, differs, skipped).";
+    Counter DROPPED_LOGS "tagcache_dropped_log_lines_total" "Log lines that were dropped because standard error was not read in time.";
     Counter RELOADS "tagcache_reloads_total" "Reloads of the settings, by result (applied, refused).";
 }

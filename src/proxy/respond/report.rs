@@ -13,6 +13,8 @@ use crate::time::Millis;
 
 /// How many headers a `detail` names.
 const MAX_BLAMED: usize = 4;
+/// So that the lines that wait to be written stay small.
+const MAX_LOGGED_URL: usize = 1024;
 /// Enough for a hit's.
 const USUAL_LENGTH: usize = 32;
 
@@ -81,7 +83,7 @@ impl Summary {
                 target: "tagcache::access",
                 client = %exchange.client.ip,
                 method = %exchange.method,
-                url = query::redacted(&exchange.uri),
+                url = format!("{:.MAX_LOGGED_URL$}", query::redacted(&exchange.uri)),
                 route = exchange.route().pattern,
                 status = status.as_u16(),
                 outcome = self.reason.outcome().name(),

@@ -1,0 +1,35 @@
+//! Shares out the file descriptors, so that clients cannot take those of the origin and the admin listener.
+
+use crate::config::Settings;
+
+const MAX_ADMIN_CONNECTIONS: usize = 4096;
+const ADMIN_SHARE: usize = 16;
+/// For listeners, Redis, Postgres, peers, look-ups and files.
+const RESERVED: usize = 48;
+/// Beside those in flight, the origin's connections carry bodies or wait in the pool.
+const ORIGIN_CONNECTIONS_PER_PLACE: usize = 8;
+
+/// How many may be open on each listener.
+pub struct Connections {
+    pub clients: usize,
+    pub admin: usize,
+}
+
+impl Connections {
+    /// First raises the soft limit, which is often 1,024.
+    pub fn within_file_limit(settings: &Settings) -> Self {
+        let limit = rlimit::increase_nofile_limit(u64::MAX).map_or(usize::MAX, |limit| limit as usize);
+        let admin = (limit / ADMIN_SHARE).clamp(1, MAX_ADMIN_CONNECTIONS);
+        let rest = limit.saturating_sub(admin + RESERVED);
+        let origin = (rest / 2).min(settings.upstream.max_in_flight * ORIGIN_CONNECTIONS_PER_PLACE);
+        let clients = (rest - origin).clamp(1, settings.proxy.max_connections);
+        if clients < settings.proxy.max_connections {
+            tracing::warn!(
+                limit,
+                clients,
+                "the limit on open files allows fewer clients than proxy.max_connections"
+            );
+        }
+        Self { clients, admin }
+    }
+}
