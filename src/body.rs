@@ -26,7 +26,7 @@ pub fn full(bytes: impl Into<Bytes>) -> Body {
 }
 
 /// A body this small is handed to a connection whole, and may then outlive any watch on it.
-pub const SMALL: usize = 128 << 10;
+pub const SMALL: usize = 64 << 10;
 
 /// A small part is copied, so that it does not keep the whole in memory.
 pub fn part_of(whole: &Bytes, part: Range<usize>) -> Body {

@@ -131,18 +131,20 @@ impl Entry {
         }
     }
 
+    /// Its body, and the compressed forms that it has.
+    pub fn bodies(&self) -> impl Iterator<Item = &Bytes> {
+        let forms = self.derived.get().into_iter().flat_map(|derived| &derived.forms);
+        forms.filter_map(|form| form.body.get()?.as_ref()).chain([&self.content.body])
+    }
+
     /// The memory that it takes, in bytes.
     pub fn weight(&self) -> usize {
-        let compressed = |derived: &Derived| {
-            let bodies = derived.forms.iter().filter_map(|form| form.body.get()?.as_ref());
-            size_of_val(derived) + bodies.map(Bytes::len).sum::<usize>()
-        };
         size_of::<Self>()
-            + self.content.body.len()
+            + self.bodies().map(Bytes::len).sum::<usize>()
             + self.content.headers.weight()
             + self.content.variant.weight()
             + self.tags.as_lines().len()
             + size_of_val(&*self.tag_ids)
-            + self.derived.get().map_or(0, |derived| compressed(derived))
+            + self.derived.get().map_or(0, |derived| size_of_val(&**derived))
     }
 }

@@ -6,6 +6,7 @@
 //! The library exists for the binary and its tests, and is not a stable interface.
 
 pub mod admin;
+pub mod allocator;
 pub mod app;
 pub mod body;
 pub mod cache;

@@ -1,7 +1,6 @@
 //! Who may use the admin API: holders of the token, or without one, local programs but not web pages.
 
 use std::net::IpAddr;
-use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::middleware::Next;
@@ -11,18 +10,13 @@ use base64::engine::general_purpose::STANDARD;
 use http::uri::Authority;
 use http::{HeaderMap, Method, StatusCode, header};
 use http_body::Body;
-use tokio::sync::Semaphore;
 
 use super::error::ApiError;
 use super::signature::Signed;
-use super::{MAX_BODY, Shared, dashboard, peer};
+use super::{MAX_BODY, Payload, Shared, dashboard, peer};
 use crate::config::Secret;
 use crate::rules::fields;
 use crate::time::wall_time;
-
-const SIGNED_BODY_TIMEOUT: Duration = Duration::from_secs(10);
-/// A signature can be checked only against the whole body, so callers who have proved nothing yet take turns.
-static SIGNED_BODIES: Semaphore = Semaphore::const_new(4);
 
 pub async fn guard(State(state): Shared, mut request: Request, next: Next) -> Result<Response, ApiError> {
     let path = request.uri().path();
@@ -60,11 +54,9 @@ async fn is_signed(request: &mut Request, tokens: &[Secret]) -> bool {
     let Some(signed) = Signed::read(request.headers(), wall_time()).filter(|_| may_be_signed) else {
         return false;
     };
-    let _turn = SIGNED_BODIES.acquire().await;
-    let body = axum::body::to_bytes(std::mem::take(request.body_mut()), MAX_BODY);
-    let Ok(Ok(body)) = tokio::time::timeout(SIGNED_BODY_TIMEOUT, body).await else { return false };
-    *request.body_mut() = body.clone().into();
-    tokens.iter().any(|token| signed.is_by(token, &body))
+    let Ok(payload) = Payload::of_stranger(request).await else { return false };
+    request.extensions_mut().insert(payload.clone());
+    tokens.iter().any(|token| signed.is_by(token, &payload.0))
 }
 
 /// Takes the token as a bearer token, a Basic password or a `Fastly-Key`.

@@ -1,7 +1,6 @@
 //! The admin API's errors, all as `{"error": "…"}`.
 
 use axum::Json;
-use axum::extract::rejection::BytesRejection;
 use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, StatusCode, header};
 
@@ -61,14 +60,5 @@ impl From<Pending> for ApiError {
     fn from(_: Pending) -> Self {
         let message = "neither Redis nor a peer can be reached; the invalidation is queued on this replica, but does not hold yet";
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
-    }
-}
-
-impl From<BytesRejection> for ApiError {
-    fn from(rejection: BytesRejection) -> Self {
-        match rejection.status() {
-            StatusCode::PAYLOAD_TOO_LARGE => Self::too_large(),
-            status => Self::new(status, rejection.body_text()),
-        }
     }
 }

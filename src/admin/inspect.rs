@@ -1,7 +1,6 @@
 //! The endpoints that only look: status, history, audit findings, explain and metrics.
 
 use axum::Json;
-use axum::body::Bytes;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, RawQuery, State};
 use axum::response::IntoResponse;
@@ -9,8 +8,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Shared;
 use super::error::ApiError;
+use super::{Payload, Shared};
 use crate::proxy::{self, Explanation};
 use crate::store::{Force, LogRecord};
 use crate::tag::EVERYTHING;
@@ -102,7 +101,7 @@ pub async fn explain_query(state: Shared, RawQuery(query): RawQuery) -> Result<J
     explain(state, question).await
 }
 
-pub async fn explain_body(state: Shared, body: Bytes) -> Result<Json<Explanation>, ApiError> {
+pub async fn explain_body(state: Shared, Payload(body): Payload) -> Result<Json<Explanation>, ApiError> {
     // The parser's message could quote a header, and so a credential.
     let malformed = |_| ApiError::bad_request(r#"the body must be {"url": "…", "headers": ["Name: value"]}"#);
     explain(state, serde_json::from_slice(&body).map_err(malformed)?).await

@@ -5,7 +5,6 @@ use axum::extract::State;
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
 
 use super::error::ApiError;
 use super::{Payload, Shared};
@@ -13,26 +12,18 @@ use crate::invalidation::webhook;
 use crate::store::{Force, Switch};
 use crate::tag::EVERYTHING;
 
-/// A larger body is parsed on another thread, so that hits go on meanwhile.
-const PARSE_IN_PLACE: usize = 64 << 10;
-
-/// Parsing takes several times a body's size, so large ones take turns.
-static LARGE_PARSES: Semaphore = Semaphore::const_new(1);
-
 type Reply = Result<Json<Value>, ApiError>;
 
-pub async fn webhook(State(state): Shared, body: Payload) -> Reply {
-    let body = body?;
+pub async fn webhook(State(state): Shared, payload: Payload) -> Reply {
     let live = state.proxy.live();
-    let is_small = body.len() <= PARSE_IN_PLACE;
+    let body = payload.0.clone();
     let parse = move || webhook::parse(&body, &live.config.tables);
-    let call = if is_small {
-        parse()?
+    let call = if payload.is_large() {
+        // On another thread, so that hits go on meanwhile.
+        let parsed = tokio::task::spawn_blocking(parse).await;
+        parsed.map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))??
     } else {
-        let _turn = LARGE_PARSES.acquire().await;
-        tokio::task::spawn_blocking(parse)
-            .await
-            .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))??
+        parse()?
     };
     let count = call.tags.len();
     let everything = call.tags.iter().any(|tag| tag == EVERYTHING);
@@ -51,13 +42,13 @@ pub async fn webhook(State(state): Shared, body: Payload) -> Reply {
     })
 }
 
-pub async fn bypass(State(state): Shared, body: Payload) -> Reply {
+pub async fn bypass(State(state): Shared, Payload(body): Payload) -> Reply {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Call {
         enabled: bool,
     }
-    let Call { enabled } = serde_json::from_slice(&body?).map_err(ApiError::bad_request)?;
+    let Call { enabled } = serde_json::from_slice(&body).map_err(ApiError::bad_request)?;
     let unavailable =
         |error| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format!("Redis cannot be used: {error}"));
     state

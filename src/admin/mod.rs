@@ -5,6 +5,7 @@ mod dashboard;
 mod error;
 mod inspect;
 mod invalidate;
+mod payload;
 mod peer;
 mod purge;
 mod signature;
@@ -13,26 +14,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::Router;
-use axum::body::Bytes;
-use axum::extract::rejection::BytesRejection;
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::State;
 use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post};
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use metrics_exporter_prometheus::PrometheusHandle;
 use tower_http::set_header::SetResponseHeaderLayer;
-use tower_http::timeout::RequestBodyTimeoutLayer;
 use tower_service::Service;
 
 use self::error::ApiError;
+use self::payload::{MAX_BODY, Payload};
 pub use self::peer::Peers;
 use crate::body::{self, Body};
 use crate::config::ProxySettings;
 use crate::proxy::Proxy;
 use crate::server::{Client, Handler};
-
-const MAX_BODY: usize = 16 << 20;
 
 pub struct AdminState {
     pub proxy: &'static Proxy,
@@ -41,7 +38,6 @@ pub struct AdminState {
 }
 
 type Shared = State<&'static AdminState>;
-type Payload = Result<Bytes, BytesRejection>;
 
 pub struct Admin {
     router: Router,
@@ -70,10 +66,8 @@ impl Admin {
             .route("/readyz", get(ready))
             .merge(dashboard::routes())
             .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such admin endpoint"))
-            .layer(RequestBodyTimeoutLayer::new(limits.client_timeout))
             .layer(from_fn_with_state(state, purge::by_method))
             .layer(from_fn_with_state(state, auth::guard))
-            .layer(DefaultBodyLimit::max(MAX_BODY))
             .layer(SetResponseHeaderLayer::overriding(
                 header::CACHE_CONTROL,
                 HeaderValue::from_static("no-store"),

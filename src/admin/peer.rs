@@ -50,8 +50,8 @@ struct HandedOver {
     wait: Duration,
 }
 
-pub async fn answer(State(state): Shared, body: Payload) -> Result<Json<Value>, ApiError> {
-    let Call { replica, errand } = serde_json::from_slice(&body?).map_err(ApiError::bad_request)?;
+pub async fn answer(State(state): Shared, Payload(body): Payload) -> Result<Json<Value>, ApiError> {
+    let Call { replica, errand } = serde_json::from_slice(&body).map_err(ApiError::bad_request)?;
     let coherence = state.proxy.coherence;
     if coherence.replica_id() != Some(&replica) {
         return Err(ApiError::new(StatusCode::MISDIRECTED_REQUEST, "another replica has this address now"));

@@ -65,8 +65,8 @@ pub async fn fastly_key(
     apply_and_confirm(state, purge::fastly_force(&headers), purge::fastly(Some(&key), &headers, b"")?).await
 }
 
-pub async fn fastly_keys(State(state): Shared, headers: HeaderMap, body: Payload) -> Reply {
-    let keys = purge::fastly(None, &headers, &body?)?;
+pub async fn fastly_keys(State(state): Shared, headers: HeaderMap, Payload(body): Payload) -> Reply {
+    let keys = purge::fastly(None, &headers, &body)?;
     let purged = Purged::apply(state, purge::fastly_force(&headers), keys.clone()).await;
     Ok(purged.with_body(keys.iter().map(|key| (key, purged.id.as_str())).collect()))
 }
@@ -81,8 +81,8 @@ pub async fn fastly_url(State(state): Shared, uri: Uri, headers: HeaderMap) -> R
     apply_and_confirm(state, purge::fastly_force(&headers), tags).await
 }
 
-pub async fn cloudflare(State(state): Shared, body: Payload) -> Response {
-    match body.map_err(ApiError::from).and_then(|body| Ok(purge::cloudflare(&body)?)) {
+pub async fn cloudflare(State(state): Shared, body: Result<Payload, ApiError>) -> Response {
+    match body.and_then(|Payload(body)| Ok(purge::cloudflare(&body)?)) {
         Ok(tags) => {
             let purged = Purged::apply(state, Force::Hard, tags).await;
             purged.with_body(

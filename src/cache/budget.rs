@@ -1,5 +1,5 @@
-//! Bounds the memory of large bodies, wherever they are: being buffered, stored, or evicted but still
-//! on their way to a slow client.
+//! Bounds the memory of large bodies that are in transit: being buffered, or evicted but still on their way to a
+//! slow client. The cache bounds those that it holds.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -9,29 +9,47 @@ use bytes::Bytes;
 /// A body up to this size takes no more than its connection's own buffers, and is not counted.
 pub const UNCOUNTED: usize = 64 << 10;
 
-/// Bodies that are not stored may add this fraction of `cache.memory`, and always one of the largest.
-const IN_TRANSIT_SHARE: usize = 4;
+/// Bodies in transit may take this fraction of `cache.memory`, and always one of the largest.
+const IN_TRANSIT_SHARE: usize = 5;
 /// The buffer, and what its client has not taken yet.
 const COPIES_WHILE_BUFFERED: usize = 2;
 
+#[derive(Clone)]
 pub struct Budget {
-    used: Arc<AtomicUsize>,
+    /// The bytes of all large bodies, and of those among them that the cache holds.
+    live: Arc<AtomicUsize>,
+    stored: Arc<AtomicUsize>,
     limit: usize,
 }
 
 impl Budget {
     pub fn new(memory: u64, max_body: usize) -> Self {
-        let memory = memory as usize;
-        let in_transit = (memory / IN_TRANSIT_SHARE).max(COPIES_WHILE_BUFFERED * max_body);
-        Self { used: Arc::default(), limit: memory + in_transit }
+        let limit = (memory as usize / IN_TRANSIT_SHARE).max(COPIES_WHILE_BUFFERED * max_body);
+        Self { live: Arc::default(), stored: Arc::default(), limit }
     }
 
-    pub fn is_spent(&self) -> bool {
-        self.used.load(Relaxed) > self.limit
+    fn in_transit(&self) -> usize {
+        self.live.load(Relaxed).saturating_sub(self.stored.load(Relaxed))
+    }
+
+    pub fn has_room_for(&self, bytes: usize) -> bool {
+        self.in_transit() + bytes <= self.limit
+    }
+
+    /// By how much evicted bodies that clients still hold have taken it past its limit.
+    pub fn overdraft(&self) -> usize {
+        self.in_transit().saturating_sub(self.limit)
     }
 
     pub fn charge(&self) -> Charge {
-        Charge { used: self.used.clone(), bytes: 0 }
+        Charge { used: self.live.clone(), bytes: 0 }
+    }
+
+    /// Notes that the cache holds this many of the bytes that are charged, for as long as the result lives.
+    pub fn credit(&self, bytes: usize) -> Charge {
+        let mut credit = Charge { used: self.stored.clone(), bytes: 0 };
+        credit.set(bytes);
+        credit
     }
 
     /// Counts a large body for as long as it lives. `None` if there is no room for one.
@@ -39,7 +57,7 @@ impl Budget {
         if body.len() <= UNCOUNTED {
             return Some(body);
         }
-        (!self.is_spent()).then(|| self.charge().attach(body))
+        self.has_room_for(body.len()).then(|| self.charge().attach(body))
     }
 }
 
@@ -50,9 +68,9 @@ pub struct Charge {
 }
 
 impl Charge {
-    pub fn raise_to(&mut self, bytes: usize) {
-        self.used.fetch_add(bytes - self.bytes, Relaxed);
-        self.bytes = bytes;
+    pub fn set(&mut self, bytes: usize) {
+        self.used.fetch_add(bytes, Relaxed);
+        self.used.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Relaxed);
     }
 
     /// Has the charge cover `bytes`, until the last reference to them is gone.
@@ -63,7 +81,7 @@ impl Charge {
                 &self.0
             }
         }
-        self.raise_to(bytes.len());
+        self.set(bytes.len());
         Bytes::from_owner(Charged(bytes, self))
     }
 }

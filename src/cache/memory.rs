@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 
+use super::budget::{Budget, Charge, UNCOUNTED};
 use crate::entry::Entry;
 use crate::key::Key;
 use crate::variant::{Address, Variant, Vary};
@@ -18,6 +19,7 @@ const BODIES_PER_SHARD: u64 = 3;
 /// What a scan of new URLs cannot evict.
 const HOT_SHARE: f64 = 0.9;
 const MAX_SHARDS: u64 = 64;
+const RESIZE_STEPS: u64 = 64;
 
 #[derive(Clone)]
 enum Item {
@@ -43,6 +45,8 @@ impl Drop for VariantList {
 struct Slot {
     item: Item,
     weight: u64,
+    /// For an entry with large bodies.
+    _credit: Option<Arc<Charge>>,
 }
 
 impl From<Item> for Slot {
@@ -54,7 +58,7 @@ impl From<Item> for Slot {
             }
         };
         // Allocators round a size up by an eighth at most, and by half of that on average.
-        Self { item, weight: (own + own / 16 + OVERHEAD) as u64 }
+        Self { item, weight: (own + own / 16 + OVERHEAD) as u64, _credit: None }
     }
 }
 
@@ -71,6 +75,8 @@ pub struct Memory {
     items: Cache<Key, Slot, ByWeight>,
     lists: Arc<AtomicUsize>,
     max_variants: usize,
+    capacity: u64,
+    budget: Budget,
 }
 
 fn list_key(primary: Key) -> Key {
@@ -78,7 +84,7 @@ fn list_key(primary: Key) -> Key {
 }
 
 impl Memory {
-    pub fn new(capacity: u64, max_body: u64, max_variants: usize) -> anyhow::Result<Self> {
+    pub fn new(capacity: u64, max_body: u64, max_variants: usize, budget: Budget) -> anyhow::Result<Self> {
         let shards = 1 << (capacity / (max_body * BODIES_PER_SHARD).max(1)).clamp(1, MAX_SHARDS).ilog2();
         let options = OptionsBuilder::new()
             .shards(shards)
@@ -87,7 +93,23 @@ impl Memory {
             .hot_allocation(HOT_SHARE)
             .build()?;
         let items = Cache::with_options(options, ByWeight, Default::default(), DefaultLifecycle::default());
-        Ok(Self { items, lists: Arc::default(), max_variants })
+        Ok(Self { items, lists: Arc::default(), max_variants, capacity, budget })
+    }
+
+    fn slot(&self, entry: &Arc<Entry>) -> Slot {
+        let large: usize = entry.bodies().map(|body| body.len()).filter(|length| *length > UNCOUNTED).sum();
+        Slot {
+            _credit: (large > 0).then(|| Arc::new(self.budget.credit(large))),
+            ..Item::Entry(entry.clone()).into()
+        }
+    }
+
+    /// Evicting a body frees nothing while a client holds it, so its room is not used again until then.
+    fn yield_to_clients(&self) {
+        let available = self.capacity.saturating_sub(self.budget.overdraft() as u64);
+        if available.abs_diff(self.items.capacity()) > self.capacity / RESIZE_STEPS {
+            self.items.set_capacity(available);
+        }
     }
 
     pub fn entry(&self, key: &Key) -> Option<Arc<Entry>> {
@@ -128,6 +150,7 @@ impl Memory {
 
     /// Stores an entry, and returns the address of the variant that had to make room for it.
     pub fn insert(&self, primary: Key, entry: &Arc<Entry>) -> Option<Address> {
+        self.yield_to_clients();
         let variant = &entry.content.variant;
         let is_sibling = |first: &Arc<Entry>| {
             first.content.variant.vary == variant.vary && first.content.variant.selection != variant.selection
@@ -139,10 +162,10 @@ impl Memory {
         if first.is_none() || first == displaced {
             // An older copy would come back into reach if this one were evicted.
             self.items.remove(&secondary);
-            self.items.insert(primary, Item::Entry(entry.clone()).into());
+            self.items.insert(primary, self.slot(entry));
         } else {
             displaced.inspect(|displaced| self.remove(*displaced));
-            self.items.insert(secondary, Item::Entry(entry.clone()).into());
+            self.items.insert(secondary, self.slot(entry));
         }
         displaced
     }
@@ -177,7 +200,7 @@ impl Memory {
     pub fn reweigh(&self, primary: Key, entry: &Arc<Entry>) {
         let key = self.key_of(entry.address(primary));
         if self.entry(&key).is_some_and(|stored| Arc::ptr_eq(&stored, entry)) {
-            let _ = self.items.replace(key, Item::Entry(entry.clone()).into(), true);
+            let _ = self.items.replace(key, self.slot(entry), true);
         }
     }
 

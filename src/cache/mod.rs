@@ -58,10 +58,11 @@ impl Cache {
         let memory_limit = settings.memory.as_u64();
         let max_body = settings.max_body.as_u64().min(memory_limit / 2);
         let capacity = memory_limit - memory_limit / LEDGER_SHARE;
+        let budget = Budget::new(memory_limit, max_body as usize);
         Ok(Self {
             coherence,
-            budget: Budget::new(memory_limit, max_body as usize),
-            memory: Memory::new(capacity, max_body, settings.max_variants)?,
+            memory: Memory::new(capacity, max_body, settings.max_variants, budget.clone())?,
+            budget,
             unsent: Semaphore::new(MAX_UNSENT_BYTES as usize),
             memory_limit,
             max_body: max_body as usize,

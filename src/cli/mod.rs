@@ -12,9 +12,9 @@ use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use serde::Serialize;
 
 use self::client::AdminClient;
-use crate::app;
 use crate::config::{Config, Sources};
 use crate::invalidation::outbox::sql;
+use crate::{allocator, app};
 
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// Explain may wait for the origin.
@@ -192,7 +192,8 @@ pub fn run() -> anyhow::Result<()> {
         1 => tokio::runtime::Builder::new_current_thread(),
         _ => tokio::runtime::Builder::new_multi_thread(),
     };
-    let runtime = builder.enable_all().build()?;
+    allocator::configure();
+    let runtime = builder.on_thread_park(allocator::tidy_now_and_then).enable_all().build()?;
     let output = runtime.block_on(execute(command));
     runtime.shutdown_background();
     match std::io::stdout().write_all(output?.as_bytes()) {

@@ -28,7 +28,10 @@ use crate::transport::Transport;
 
 /// At shutdown, a request that is already on the wire gets this long to arrive.
 const LAST_CALL: Duration = Duration::from_millis(250);
-const MIN_BUFFER: usize = 256 << 10;
+/// What a connection or a stream may hold in each direction while its other end stalls.
+const BUFFER: u32 = 64 << 10;
+/// An upload that the origin does not take fills its window, and leaves room for others.
+const UPLOADS_PER_CONNECTION: u32 = 16;
 const HTTP2_PING: Duration = Duration::from_secs(30);
 
 enum Protocol {
@@ -85,7 +88,7 @@ impl<H: Handler> Connection<H> {
         let max_head = limits.max_head.as_u64() as usize;
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(limits.idle_timeout);
-        builder.max_header_size(max_head).max_buf_size(max_head.max(MIN_BUFFER));
+        builder.max_header_size(max_head).max_buf_size(max_head.max(BUFFER as usize));
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
         if run_until(connection.as_mut(), unless_stopped(&self.stop, std::future::pending::<()>())).await {
             connection.as_mut().graceful_shutdown();
@@ -99,6 +102,8 @@ impl<H: Handler> Connection<H> {
         let service = http2_service(self.handler, client, activity.clone());
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder.timer(TokioTimer::new()).keep_alive_interval(HTTP2_PING);
+        builder.max_send_buf_size(BUFFER as usize / 2).initial_stream_window_size(BUFFER);
+        builder.initial_connection_window_size(BUFFER * UPLOADS_PER_CONNECTION);
         builder.max_header_list_size(limits.max_head.as_u64() as u32);
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
         let requests = || activity.requests.load(Relaxed);

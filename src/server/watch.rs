@@ -12,6 +12,8 @@ use tokio::time::{Instant, sleep};
 
 use crate::body::{self, Body, BoxError, SMALL};
 
+const PART: usize = 32 << 10;
+
 /// When a body last gave a part that has not been followed by a request for more.
 type Handed = Mutex<Option<Instant>>;
 
@@ -59,7 +61,7 @@ impl http_body::Body for Watched {
         let poll = match &mut self.body {
             // Copied part by part, so that what the connection buffers does not keep the whole in memory.
             Body::Whole(rest) if !rest.is_empty() => {
-                let part = Bytes::copy_from_slice(&rest.split_to(SMALL.min(rest.len())));
+                let part = Bytes::copy_from_slice(&rest.split_to(PART.min(rest.len())));
                 Poll::Ready(Some(Ok(Frame::data(part))))
             }
             body => Pin::new(body).poll_frame(cx),

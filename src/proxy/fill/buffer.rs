@@ -85,8 +85,29 @@ async fn buffer(
     deadline: Instant,
 ) -> Result<Bytes, Unbuffered> {
     let budget = &cache.budget;
-    let mut buffer = Vec::with_capacity((body.size_hint().lower() as usize).min(cache.max_body()));
     let mut charge = budget.charge();
+    let mut buffer = Vec::new();
+    // Grows the buffer as a vector would, if that fits the budget.
+    let mut make_room = |buffer: &mut Vec<u8>, needed: usize| {
+        if needed > cache.max_body() {
+            return Err(Unbuffered::TooLarge);
+        }
+        if needed > buffer.capacity() {
+            let capacity = needed.max(buffer.capacity() * 2).min(cache.max_body());
+            if capacity > UNCOUNTED {
+                budget
+                    .has_room_for(capacity - buffer.capacity())
+                    .then(|| charge.set(capacity))
+                    .ok_or(Unbuffered::NoRoom)?;
+            }
+            buffer.reserve_exact(capacity - buffer.len());
+        }
+        Ok(())
+    };
+    if let Err(unbuffered) = make_room(&mut buffer, body.size_hint().lower() as usize) {
+        copy.send(body);
+        return Err(unbuffered);
+    }
     let unbuffered = loop {
         let frame = match timeout_at(deadline, body.frame()).await {
             Ok(Some(Ok(frame))) => frame,
@@ -105,18 +126,16 @@ async fn buffer(
             copy.send_frame(Ok(frame));
             break Unbuffered::Stream;
         };
-        buffer.extend_from_slice(&chunk);
-        let is_counted = buffer.len() > UNCOUNTED;
-        if is_counted {
-            charge.raise_to(buffer.len());
+        let needed = buffer.len() + chunk.len();
+        let is_counted = needed > UNCOUNTED;
+        copy.send(body::full(if is_counted { budget.charge().attach(chunk.clone()) } else { chunk.clone() }));
+        if let Err(unbuffered) = make_room(&mut buffer, needed) {
+            break unbuffered;
         }
-        copy.send(body::full(if is_counted { budget.charge().attach(chunk) } else { chunk }));
-        if buffer.len() > cache.max_body() {
-            break Unbuffered::TooLarge;
-        }
-        if is_counted && budget.is_spent() {
+        if is_counted && budget.overdraft() > 0 {
             break Unbuffered::NoRoom;
         }
+        buffer.extend_from_slice(&chunk);
     };
     // From here on the client's own speed sets the pace.
     copy.send(body);

@@ -1,0 +1,27 @@
+//! Has the allocator give freed memory back, so that the process stays near `cache.memory`.
+
+use std::cell::Cell;
+use std::ffi::c_long;
+use std::time::{Duration, Instant};
+
+use mimalloc::sys;
+
+/// For how many milliseconds freed memory is kept for reuse. A fast network frees hundreds of megabytes in the default.
+const PURGE_DELAY: c_long = 10;
+const COLLECT_EVERY: Duration = Duration::from_secs(1);
+
+pub fn configure() {
+    mimalloc::option_set(sys::mi_option_purge_delay, PURGE_DELAY);
+    mimalloc::option_set(sys::mi_option_arena_purge_mult, 1);
+}
+
+/// The allocator gives memory back only while it is called, and each thread must tidy its own.
+pub fn tidy_now_and_then() {
+    thread_local! {
+        static LAST: Cell<Instant> = Cell::new(Instant::now());
+    }
+    if LAST.get().elapsed() >= COLLECT_EVERY {
+        LAST.set(Instant::now());
+        mimalloc::collect(true);
+    }
+}
