@@ -20,6 +20,7 @@ BROWSER = {
     "Sec-Fetch-Mode": "cors",
     "Sec-Fetch-Site": "same-origin",
 }
+ADMIN = {"Host": "127.0.0.1"}  # The admin listener refuses a browser's requests from other sites.
 COMPRESSED = {"Accept-Encoding": "gzip, deflate, br, zstd"}
 URL_COUNT = 2000
 ID = "{id}"  # Where wrk's scripts put a number.
@@ -34,9 +35,16 @@ def put(path: str) -> bytes:
     return _request("PUT", path, {"Host": HOST, **BROWSER}, body)
 
 
-def invalidation(tag: str) -> bytes:
-    """A call to the admin listener, which refuses a browser's requests from other sites."""
-    return _request("POST", "/invalidate", {"Host": "127.0.0.1"}, json.dumps({"tags": [tag]}))
+def upload_head(path: str, size: int) -> bytes:
+    return _request("PUT", path, {"Host": HOST, "Content-Length": str(size)})
+
+
+def admin_get(path: str) -> bytes:
+    return _request("GET", path, ADMIN)
+
+
+def invalidation(*tags: str) -> bytes:
+    return _request("POST", "/invalidate", ADMIN, json.dumps({"tags": tags}))
 
 
 def book(number: int | str) -> str:

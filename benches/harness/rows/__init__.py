@@ -16,6 +16,7 @@ from . import (
     limits,
     offload,
     outbox,
+    peaks,
     protocols,
     replicas,
     soak,
@@ -55,6 +56,7 @@ ROWS: dict[str, Row] = {
     "syncs": syncs.run,
     "soak": soak.run,
     "limits": limits.run,
+    "peaks": peaks.run,
     "gitea": offload.gitea,
     "django": offload.django,
 }

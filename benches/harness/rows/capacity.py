@@ -1,5 +1,6 @@
 """What very many entries cost: to invalidate, and to hold."""
 
+from collections.abc import Callable
 from statistics import median
 
 from ..catalogue import EIGHT_TAGS
@@ -31,6 +32,7 @@ def purge(lab: Lab) -> None:
     def milliseconds(proxy: Proxy, entries: int) -> list[float]:
         wrk = Wrk(lab, [get(f"{book(ID)}?set={entries}")])
         _fill(proxy, wrk, range(entries))
+        request: Callable[[str], bytes]
         if isinstance(proxy, tagcache.Tagcache):
             port, request = proxy.admin_port, invalidation
         else:

@@ -1,9 +1,7 @@
 """Whether memory and service hold up under huge bodies, scans and idle connections."""
 
-import socket
-import struct
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -11,10 +9,10 @@ from ..catalogue import USUAL_TAGS
 from ..checks import require, wait_until
 from ..lab import Lab
 from ..load.connection import Connection
-from ..load.requests import HOST, ID, book, books, get
+from ..load.requests import ID, book, books, get, upload_head
+from ..load.stall import Stallers
 from ..load.stream import read_slowly, zeros
 from ..load.wrk import Wrk
-from ..process import LOOPBACK
 from ..results import Unit, at_least, at_most
 from ..rounds import Race
 from ..servers import tagcache
@@ -24,8 +22,6 @@ from ..servers.redis import Redis
 from ..servers.slow_origin import SlowOrigin
 from ..units import GIB, MIB, size_text
 from .common import fetches_for, hitting
-
-RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
 def run(lab: Lab) -> None:
@@ -56,7 +52,7 @@ def _download(connection: Connection, size: int) -> int:
 
 
 def _upload(connection: Connection, size: int) -> int:
-    connection.send(f"PUT /upload HTTP/1.1\r\nHost: {HOST}\r\nContent-Length: {size}\r\n\r\n".encode())
+    connection.send(upload_head("/upload", size))
     for block in zeros(size):
         connection.send(block)
     return int(connection.receive().body)
@@ -108,11 +104,9 @@ def _crowd(proxy: Proxy, count: int) -> Iterator[None]:
     """Holds connections open: a third silent, a third idle after a hit, a third partway through a head."""
     request = get(book(0))
     openings = (b"", request, request[:100])
-    with ExitStack() as stack:
+    with Stallers(proxy.port) as clients:
         for number in range(count):
-            client = stack.enter_context(socket.create_connection((LOOPBACK, proxy.port), timeout=30))
-            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
-            client.sendall(openings[number % len(openings)])
+            clients.open(openings[number % len(openings)])
         wait_until(lambda: proxy.process.open_files() > count, "the connections to be accepted")
         yield
         held = proxy.process.open_files()

@@ -2,6 +2,8 @@
 
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from ..catalogue import USUAL_TAGS, json_body
@@ -11,7 +13,10 @@ from ..process import LOOPBACK
 
 
 class SlowOrigin(ThreadingHTTPServer):
-    """GET /books/ID is tagged and late, GET /download/SIZE streams, and a PUT answers with the size read."""
+    """GET /books/ID is tagged and late, GET /download/SIZE streams, and a PUT answers with the size read.
+
+    GET /stalled/SIZE stops before its last byte, and a PUT there is not read.
+    """
 
     request_queue_size = 1024
 
@@ -22,6 +27,7 @@ class SlowOrigin(ThreadingHTTPServer):
         self.body = json_body(body_size)
         self.delay = delay
         self.paths: list[str] = []
+        self.stall_is_over = threading.Event()
         threading.Thread(target=self.serve_forever, daemon=True).start()
         lab.callback(self.server_close)
         lab.callback(self.shutdown)
@@ -29,11 +35,24 @@ class SlowOrigin(ThreadingHTTPServer):
     def requests(self) -> int:
         return len(self.paths)
 
+    @contextmanager
+    def stalling(self) -> Iterator[None]:
+        """Stalled transfers hang until the block ends, and are then cut."""
+        self.stall_is_over.clear()
+        try:
+            yield
+        finally:
+            self.stall_is_over.set()
+
 
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: SlowOrigin
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):
+            super().handle()
 
     def do_GET(self) -> None:
         self.server.paths.append(self.path)
@@ -42,6 +61,11 @@ class Handler(BaseHTTPRequestHandler):
             self._send_head(int(number), "application/octet-stream", "downloads")
             self.wfile.writelines(zeros(int(number)))
             return
+        if self.path.startswith("/stalled/"):
+            self._send_head(int(number), "application/octet-stream", "downloads")
+            self.wfile.writelines(zeros(int(number) - 1))
+            self._stall()
+            return
         time.sleep(self.server.delay)
         tags = " ".join(USUAL_TAGS).replace("$id", number).replace("$group", number[-2:])
         self._send_head(self.server.body_size, "application/json", tags)
@@ -49,12 +73,19 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_PUT(self) -> None:
         self.server.paths.append(self.path)
+        if self.path.startswith("/stalled/"):
+            self._stall()
+            return
         answer = str(read_slowly(self.rfile.read, int(self.headers.get("Content-Length", 0)))).encode()
         self._send_head(len(answer), "application/json", "uploads")
         self.wfile.write(answer)
 
     def log_message(self, format: str, *args: object) -> None:
         pass
+
+    def _stall(self) -> None:
+        self.server.stall_is_over.wait()
+        self.close_connection = True
 
     def _send_head(self, length: int, content_type: str, tags: str) -> None:
         self.send_response(200)

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from ..checks import wait_until
+from ..checks import require, wait_until
 from ..lab import Lab
 from ..load.connection import Connection
-from ..load.requests import get
-from ..process import LOOPBACK, PROXY_CORE, free_port
+from ..load.requests import admin_get, get
+from ..process import LOOPBACK, PROXY_CORE, Cores, free_port
 from .certificate import Certificate
 from .proxy import Origin, Proxy
 from .redis import Redis
@@ -32,6 +32,14 @@ class Tagcache(Proxy):
     def admin_url(self) -> str:
         return f"http://{LOOPBACK}:{self.admin_port}"
 
+    def metric(self, name: str) -> float:
+        """The value of a metric that has no labels."""
+        with Connection(self.admin_port) as connection:
+            lines = connection.ask(admin_get("/metrics")).body.decode().splitlines()
+        values = [line.split()[1] for line in lines if line.startswith(f"{name} ")]
+        require(len(values) == 1, f"tagcache has no metric {name}")
+        return float(values[0])
+
 
 def start(
     lab: Lab,
@@ -40,6 +48,7 @@ def start(
     settings: Settings | None = None,
     *,
     tls: Certificate | None = None,
+    cores: Cores = PROXY_CORE,
 ) -> Tagcache:
     """Uses the embedded store when `redis` is None."""
     home, port, admin_port = lab.directory("tagcache"), free_port(), free_port()
@@ -53,7 +62,7 @@ def start(
     if tls:
         wiring |= {"proxy.tls_cert_file": str(tls.chain), "proxy.tls_key_file": str(tls.key)}
     config = write_config(home, {**ROOM, **wiring, **(settings or {})})
-    process = lab.start([lab.options.binary, "serve", "--config", config], home, port, PROXY_CORE)
+    process = lab.start([lab.options.binary, "serve", "--config", config], home, port, cores)
     process.wait_for_port(admin_port)
     with Connection(port, tls=tls is not None) as connection:
         wait_until(lambda: _keeps_entries(connection), "tagcache to serve a lasting hit", pause=0.1)
