@@ -71,13 +71,14 @@ bindAddress: 0.0.0.0
 drainDelaySeconds: 5
 shutdownTimeoutSeconds: 25
 
-# Leave room above config.cache.memory for connections and bodies in flight.
+# For a config.cache.memory of 256MiB and 1,024 open transfers, by the formula under "Memory" in
+# docs/deployment.md.
 resources:
   requests:
     cpu: 250m
-    memory: 512Mi
+    memory: 640Mi
   limits:
-    memory: 512Mi
+    memory: 640Mi
 
 livenessProbe:
   httpGet: {path: /healthz, port: admin}
