@@ -30,6 +30,8 @@ pub struct Content {
     pub public: bool,
     pub compressible: bool,
     pub lifetime: Lifetime,
+    /// A short digest of who asked, where responses are compared. It explains findings and never decides a hit.
+    pub asked_by: Option<u32>,
 }
 
 /// One compressed form of a body.
@@ -47,6 +49,8 @@ pub struct Derived {
     pub forms: [Form; 3],
     /// For an identity endpoint's answer, the partition that it names.
     pub partition: OnceLock<Option<Arc<Partition>>>,
+    /// When a request was last sent to which the origin gave this very body.
+    pub confirmed_at: AtomicU64,
 }
 
 /// Immutable, but for its stamp, which only advances, a soft purge, and what is derived from its body.

@@ -47,6 +47,12 @@ impl Lifetime {
         now < self.fresh_until.saturating_add(grace).min(self.keep_until)
     }
 
+    /// For what may be old data: it is neither served stale nor revalidated.
+    pub fn cut_short(&mut self, deadline: Millis) {
+        self.cap(deadline);
+        self.needs_full_fetch = true;
+    }
+
     /// Ends every use by `deadline`.
     pub fn cap(&mut self, deadline: Millis) {
         self.fresh_until = self.fresh_until.min(deadline);

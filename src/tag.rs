@@ -22,6 +22,15 @@ pub fn is_built_in(tag: &str) -> bool {
     tag.contains(' ')
 }
 
+pub fn is_credential(tag: &str) -> bool {
+    tag.starts_with("credential ")
+}
+
+/// The path that a built-in tag names exactly.
+pub fn path_in(tag: &str) -> Option<&str> {
+    tag.strip_prefix("path ")
+}
+
 /// A tag's hash in this process. A collision can only invalidate too much.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TagId(pub u64);

@@ -1,6 +1,7 @@
 //! The admin API's errors, all as `{"error": "…"}`.
 
 use axum::Json;
+use axum::extract::rejection::QueryRejection;
 use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, StatusCode, header};
 
@@ -60,5 +61,11 @@ impl From<Pending> for ApiError {
     fn from(_: Pending) -> Self {
         let message = "neither Redis nor a peer can be reached; the invalidation is queued on this replica, but does not hold yet";
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
+    }
+}
+
+impl From<QueryRejection> for ApiError {
+    fn from(rejection: QueryRejection) -> Self {
+        Self::bad_request(rejection.body_text())
     }
 }

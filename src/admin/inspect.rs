@@ -1,27 +1,26 @@
-//! The endpoints that only look: status, history, audit findings, explain and metrics.
+//! The endpoints that report: status, metrics, advice, findings and entries.
 
 use axum::Json;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, RawQuery, State};
+use axum::extract::State;
 use axum::response::IntoResponse;
-use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
-use serde::Deserialize;
+use http::{StatusCode, header};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::error::ApiError;
-use super::{Payload, Shared};
-use crate::proxy::{self, Explanation};
-use crate::store::{Force, LogRecord};
-use crate::tag::EVERYTHING;
-use crate::time::millis;
+use super::{Parameters, Peers, Shared};
+use crate::proxy::insight::{Advice, EntryFilter, Report, list_entries};
 
-const TAGS_SHOWN: usize = 100;
-const MAX_HEADERS: usize = 100;
+/// Each takes a core for as long as it runs.
+static LISTINGS: Semaphore = Semaphore::const_new(1);
 
 pub async fn status(State(state): Shared) -> Json<Value> {
+    let config = &state.proxy.live().config;
     let mut status = json!(state.proxy.cache.status());
+    status["name"] = state.name.as_str().into();
     status["version"] = env!("CARGO_PKG_VERSION").into();
-    status["audit_sample"] = state.proxy.live().config.settings.audit.sample.into();
+    status["audit_sample"] = config.settings.audit.sample.into();
+    status["shadow"] = config.routes.iter().any(|route| route.shadow).into();
     Json(status)
 }
 
@@ -30,99 +29,28 @@ pub async fn metrics(State(state): Shared) -> impl IntoResponse {
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], state.metrics.render())
 }
 
-pub async fn audit(State(state): Shared) -> Json<Value> {
-    Json(json!({ "findings": state.proxy.audit.findings() }))
+pub async fn advice(State(state): Shared) -> Json<Advice> {
+    let mut reports = Peers(state.proxy).reports().await;
+    reports.push((state.name.clone(), Some(Report::of(&state.proxy.live()))));
+    reports.sort_by(|a, b| a.0.cmp(&b.0));
+    Json(Advice::of(reports))
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Search {
-    tag: Option<String>,
-    limit: Option<usize>,
+pub async fn audit(state: Shared) -> Json<Value> {
+    let Json(Advice { findings, replicas, unreachable, .. }) = advice(state).await;
+    Json(json!({ "findings": findings, "replicas": replicas, "unreachable": unreachable }))
 }
 
-pub async fn history(
-    State(state): Shared,
-    search: Result<Query<Search>, QueryRejection>,
-) -> Result<Json<Value>, ApiError> {
-    let Query(Search { tag, limit }) =
-        search.map_err(|rejection| ApiError::bad_request(rejection.body_text()))?;
-    let wanted = tag.as_deref().map(str::trim).filter(|tag| !tag.is_empty());
-    let describe = |record: &LogRecord| {
-        let tags = &record.invalidation.tags;
-        // The tag that was searched for comes first, so that it is never among those cut off.
-        let shown: Vec<_> = tags
-            .iter()
-            .filter(|tag| Some(*tag) == wanted)
-            .take(1)
-            .chain(tags.iter().filter(|tag| Some(*tag) != wanted))
-            .take(TAGS_SHOWN)
-            .collect();
-        json!({
-            "time": humantime::format_rfc3339_millis(record.when()).to_string(),
-            "source": record.invalidation.source,
-            "soft": record.invalidation.force == Force::Soft,
-            "settle_ms": millis(record.invalidation.settle),
-            "tag_count": tags.len(),
-            "tags": shown,
-        })
-    };
-    let records = state.proxy.coherence.history().await;
-    let found = records.iter().filter(|record| {
-        wanted.is_none_or(|wanted| {
-            record.invalidation.tags.iter().any(|tag| tag == wanted || tag == EVERYTHING)
-        })
+pub async fn entries(State(state): Shared, filter: Parameters<EntryFilter>) -> Result<Json<Value>, ApiError> {
+    let filter = filter?.0;
+    state.proxy.coherence.wait_for_sync(tokio::time::Instant::now()).await;
+    let turn = LISTINGS.acquire().await;
+    let list = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        list_entries(&state.proxy.cache, &filter)
     });
-    let found: Vec<_> = found.take(limit.unwrap_or(100).min(1000)).map(|record| describe(record)).collect();
-    Ok(Json(json!({ "invalidations": found })))
-}
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Question {
-    url: String,
-    #[serde(default)]
-    headers: Vec<String>,
-}
-
-pub async fn explain_query(state: Shared, RawQuery(query): RawQuery) -> Result<Json<Explanation>, ApiError> {
-    let mut question = Question::default();
-    for (name, value) in form_urlencoded::parse(query.unwrap_or_default().as_bytes()) {
-        match &*name {
-            "url" => question.url = value.into_owned(),
-            "header" => question.headers.push(value.into_owned()),
-            _ => {
-                return Err(ApiError::bad_request(
-                    "the parameters are url and header; percent-encode their values",
-                ));
-            }
-        }
-    }
-    explain(state, question).await
-}
-
-pub async fn explain_body(state: Shared, Payload(body): Payload) -> Result<Json<Explanation>, ApiError> {
-    // The parser's message could quote a header, and so a credential.
-    let malformed = |_| ApiError::bad_request(r#"the body must be {"url": "…", "headers": ["Name: value"]}"#);
-    explain(state, serde_json::from_slice(&body).map_err(malformed)?).await
-}
-
-async fn explain(State(state): Shared, question: Question) -> Result<Json<Explanation>, ApiError> {
-    let url = question.url.trim();
-    let uri = url.parse::<Uri>().ok().filter(|uri| url.starts_with('/') || uri.scheme().is_some());
-    let uri =
-        uri.ok_or_else(|| ApiError::bad_request("url must be a path such as /books/1, or a full URL"))?;
-    if question.headers.len() > MAX_HEADERS {
-        return Err(ApiError::bad_request(format_args!("a request has at most {MAX_HEADERS} headers")));
-    }
-    let mut headers = HeaderMap::new();
-    for (index, line) in question.headers.iter().enumerate() {
-        let parsed = line.split_once(':').and_then(|(name, value)| {
-            Some((name.trim().parse::<HeaderName>().ok()?, value.trim().parse::<HeaderValue>().ok()?))
-        });
-        let (name, value) = parsed
-            .ok_or_else(|| ApiError::bad_request(format_args!("header {} must be Name: value", index + 1)))?;
-        headers.append(name, value);
-    }
-    Ok(Json(proxy::explain(state.proxy, uri, headers).await))
+    let mut list =
+        json!(list.await.map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))?);
+    list["replica"] = state.name.as_str().into();
+    Ok(Json(list))
 }

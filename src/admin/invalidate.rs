@@ -2,19 +2,22 @@
 
 use axum::Json;
 use axum::extract::State;
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::error::ApiError;
 use super::{Payload, Shared};
-use crate::invalidation::webhook;
+use crate::invalidation::{Source, webhook};
 use crate::store::{Force, Switch};
 use crate::tag::EVERYTHING;
 
+/// By this the dashboard and the command line set themselves apart in the history.
+pub const SOURCE_HEADER: &str = "tagcache-source";
+
 type Reply = Result<Json<Value>, ApiError>;
 
-pub async fn webhook(State(state): Shared, payload: Payload) -> Reply {
+pub async fn webhook(State(state): Shared, headers: HeaderMap, payload: Payload) -> Reply {
     let live = state.proxy.live();
     let body = payload.0.clone();
     let parse = move || webhook::parse(&body, &live.config.tables);
@@ -27,10 +30,16 @@ pub async fn webhook(State(state): Shared, payload: Payload) -> Reply {
     };
     let count = call.tags.len();
     let everything = call.tags.iter().any(|tag| tag == EVERYTHING);
-    state.proxy.invalidator.invalidate_with(call.force, call.source, call.tags, call.settle).await?;
+    let warnings = webhook::warnings(&call.tags);
+    let source = match headers.get(SOURCE_HEADER).map(|source| source.as_bytes()) {
+        Some(b"dashboard") => Source::Dashboard,
+        Some(b"cli") => Source::Cli,
+        _ => call.source,
+    };
+    state.proxy.invalidator.invalidate_with(call.force, source, call.tags, call.settle).await?;
     if call.unmapped.is_empty() {
         return Ok(Json(
-            json!({ "store": state.proxy.coherence.store_name(), "tags": count, "everything": everything, "soft": call.force == Force::Soft }),
+            json!({ "store": state.proxy.coherence.store_name(), "tags": count, "everything": everything, "soft": call.force == Force::Soft, "warnings": warnings }),
         ));
     }
     let message = format!("[[tables]] has no mapping for {}", Vec::from_iter(call.unmapped).join(", "));
@@ -49,8 +58,14 @@ pub async fn bypass(State(state): Shared, Payload(body): Payload) -> Reply {
         enabled: bool,
     }
     let Call { enabled } = serde_json::from_slice(&body).map_err(ApiError::bad_request)?;
-    let unavailable =
-        |error| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format!("Redis cannot be used: {error}"));
+    let unavailable = |error| {
+        ApiError::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!(
+                "the switch may or may not have been set, since Redis did not confirm it ({error}); look at the status once Redis is back"
+            ),
+        )
+    };
     state
         .proxy
         .coherence

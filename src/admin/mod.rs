@@ -3,6 +3,8 @@
 mod auth;
 mod dashboard;
 mod error;
+mod explain;
+mod history;
 mod inspect;
 mod invalidate;
 mod payload;
@@ -14,7 +16,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::Router;
-use axum::extract::State;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
 use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post};
 use http::{HeaderValue, Request, Response, StatusCode, header};
@@ -24,6 +27,7 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use tower_service::Service;
 
 use self::error::ApiError;
+pub use self::invalidate::SOURCE_HEADER;
 use self::payload::{MAX_BODY, Payload};
 pub use self::peer::Peers;
 use crate::body::{self, Body};
@@ -33,11 +37,14 @@ use crate::server::{Client, Handler};
 
 pub struct AdminState {
     pub proxy: &'static Proxy,
+    /// This replica's.
+    pub name: String,
     pub metrics: PrometheusHandle,
     pub draining: &'static AtomicBool,
 }
 
 type Shared = State<&'static AdminState>;
+type Parameters<T> = Result<Query<T>, QueryRejection>;
 
 pub struct Admin {
     router: Router,
@@ -58,9 +65,11 @@ impl Admin {
             .route("/purge/{*url}", post(purge::fastly_url))
             .route("/client/v4/zones/{zone}/purge_cache", post(purge::cloudflare).delete(purge::cloudflare))
             .route("/status", get(inspect::status))
-            .route("/history", get(inspect::history))
+            .route("/history", get(history::history))
+            .route("/advice", get(inspect::advice))
+            .route("/entries", get(inspect::entries))
             .route("/audit", get(inspect::audit))
-            .route("/explain", get(inspect::explain_query).post(inspect::explain_body))
+            .route("/explain", get(explain::explain_query).post(explain::explain_body))
             .route("/metrics", get(inspect::metrics))
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(ready))

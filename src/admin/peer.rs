@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use axum::Json;
 use axum::extract::State;
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use http::{Request, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::client::conn::http1;
@@ -25,6 +25,7 @@ use crate::body;
 use crate::coherence::Courier;
 use crate::config::{MAX_SETTLE, MAX_WINDOW};
 use crate::proxy::Proxy;
+use crate::proxy::insight::{Report, UsualHeaders};
 use crate::store::{Force, Invalidation, Member};
 use crate::time::wall_time;
 
@@ -39,10 +40,12 @@ struct Call {
     errand: Errand,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
 enum Errand {
     HandOver { lines: String, is_soft: bool, settle: Duration, source: String },
+    Report,
+    UsualHeaders,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -57,6 +60,8 @@ pub async fn answer(State(state): Shared, Payload(body): Payload) -> Result<Json
         return Err(ApiError::new(StatusCode::MISDIRECTED_REQUEST, "another replica has this address now"));
     }
     match errand {
+        Errand::Report => Ok(Json(json!(Report::of(&state.proxy.live())))),
+        Errand::UsualHeaders => Ok(Json(json!(state.proxy.usual_request.headers()))),
         Errand::HandOver { lines, is_soft, settle, source } => {
             let invalidation = Invalidation {
                 tags: lines.split_terminator('\n').collect(),
@@ -76,6 +81,24 @@ pub async fn answer(State(state): Shared, Payload(body): Payload) -> Result<Json
 pub struct Peers(pub &'static Proxy);
 
 impl Peers {
+    /// Each other replica's name, and its report if it gives one.
+    pub async fn reports(&self) -> Vec<(String, Option<Report>)> {
+        self.ask_all(Errand::Report).await
+    }
+
+    pub async fn usual_headers(&self) -> Option<UsualHeaders> {
+        self.ask_all(Errand::UsualHeaders).await.into_iter().find_map(|(_, usual)| usual?)
+    }
+
+    async fn ask_all<T: DeserializeOwned>(&self, errand: Errand) -> Vec<(String, Option<T>)> {
+        let members = self.0.coherence.replica_status().progress.members;
+        let ask = async |peer: Member| {
+            let answer = self.call(&peer, errand.clone()).await.ok();
+            (peer.name, answer)
+        };
+        join_all(members.into_iter().filter(|member| !member.this).map(ask)).await
+    }
+
     async fn call<T: DeserializeOwned>(&self, peer: &Member, errand: Errand) -> anyhow::Result<T> {
         let address = peer.address.as_deref().context("it has no address")?;
         let config = &self.0.live().config;

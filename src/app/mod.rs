@@ -63,8 +63,12 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
     let upstreams = Upstreams::default();
     let connect: Connect = Box::new(move |url, settings| Ok(upstreams.connect(url, settings)?));
     let proxy = forever(Proxy::new(config, coherence, invalidator, connect)?);
-    let admin =
-        forever(Admin::new(forever(AdminState { proxy, metrics: metrics.clone(), draining: &DRAINING })));
+    let admin = forever(Admin::new(forever(AdminState {
+        proxy,
+        name: settings.replica.name_at(admin_address),
+        metrics: metrics.clone(),
+        draining: &DRAINING,
+    })));
     let reloader = Reloader::new(sources, proxy)?;
 
     // Nothing is accepted before the shared log and the outbox have been read, or found out of reach.

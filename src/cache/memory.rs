@@ -204,6 +204,14 @@ impl Memory {
         }
     }
 
+    /// It holds one shard's lock at a time, and only briefly.
+    pub fn iter(&self) -> impl Iterator<Item = Arc<Entry>> {
+        self.items.iter().filter_map(|(_, slot)| match slot.item {
+            Item::Entry(entry) => Some(entry),
+            Item::Variants(_) => None,
+        })
+    }
+
     pub fn entries(&self) -> usize {
         self.items.len().saturating_sub(self.lists.load(Relaxed))
     }

@@ -108,12 +108,12 @@ impl Cache {
         let lifetime = &mut entry.content.lifetime;
         let soon = lifetime.fresh_until.min(now + SETTLING_LIFETIME);
         match self.coherence.unsettled(tags, stamp.taken) {
-            Some(Unsettled::Tag(_, Force::Hard, _)) => lifetime.cap(soon),
+            Some(Unsettled::Tag(_, Force::Hard, _)) => lifetime.cut_short(soon),
             Some(Unsettled::Tag(_, Force::Soft, _)) => *lifetime = lifetime.soft_purged(soon),
             // Nearly all such entries are right, and a lifetime of a second for all would flood the origin.
             Some(Unsettled::Spill(until)) => {
                 let end = now + millis(until.saturating_duration_since(Instant::now()));
-                lifetime.cap(lifetime.fresh_until.min(end).max(soon));
+                lifetime.cut_short(lifetime.fresh_until.min(end).max(soon));
             }
             None => {}
         }
@@ -158,6 +158,11 @@ impl Cache {
         if let Some(shared) = self.coherence.shared_tier() {
             let _ = shared.store.remove(address).await;
         }
+    }
+
+    /// Every entry in memory that is not known to be invalidated.
+    pub fn entries(&self) -> impl Iterator<Item = Arc<Entry>> {
+        self.memory.iter().filter(|entry| !matches!(self.coherence.check(entry), Validity::Invalidated(_)))
     }
 
     pub fn reweigh(&self, primary: Key, entry: &Arc<Entry>) {

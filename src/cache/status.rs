@@ -27,7 +27,14 @@ pub struct Status {
 
 impl Cache {
     pub fn status(&self) -> Status {
-        let replica = self.coherence.replica_status();
+        let mut replica = self.coherence.replica_status();
+        // While the store is down, nobody has been heard of since the registry was last read.
+        let unheard = replica
+            .progress
+            .members_read
+            .filter(|_| !self.coherence.is_up())
+            .map_or(0, |at| millis(at.elapsed()));
+        replica.progress.members.iter_mut().for_each(|member| member.silent_ms += unheard);
         Status {
             store: self.coherence.store_name(),
             up: self.coherence.is_up(),

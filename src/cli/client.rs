@@ -1,18 +1,20 @@
 //! The commands that talk to a running proxy's admin API.
 
-use std::fmt::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use http::{Request, header};
+use http::{Request, header, request};
 use http_body_util::BodyExt;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::print;
+use crate::admin::SOURCE_HEADER;
 use crate::body;
 use crate::config::{ProxySettings, Secret, Settings, UpstreamSettings, UpstreamUrl};
 use crate::origin::{Origin, OriginRequest, Patience};
-use crate::proxy::Explanation;
+use crate::proxy::insight::{EntryFilter, EntryList};
 use crate::telemetry::RouteMetrics;
 use crate::upstream::Upstream;
 
@@ -43,7 +45,15 @@ impl AdminClient {
     }
 
     async fn post(&self, path: &str, payload: Value) -> anyhow::Result<Value> {
-        let mut head = Request::post(path).header(header::HOST, self.url.authority.as_str());
+        self.call(Request::post(path), payload.to_string()).await
+    }
+
+    async fn get(&self, url: &str) -> anyhow::Result<Value> {
+        self.call(Request::get(url), String::new()).await
+    }
+
+    async fn call(&self, head: request::Builder, payload: String) -> anyhow::Result<Value> {
+        let mut head = head.header(header::HOST, self.url.authority.as_str()).header(SOURCE_HEADER, "cli");
         if let Some(token) = &self.token {
             head = head.header(header::AUTHORIZATION, format!("Bearer {}", token.expose()));
         }
@@ -51,9 +61,9 @@ impl AdminClient {
         let exchange = async {
             let request = OriginRequest {
                 head: Box::new(move || head.clone()),
-                body: body::full(payload.to_string()),
+                body: body::full(payload),
                 patience: Patience::GiveUp,
-                route: &RouteMetrics::new(path),
+                route: &RouteMetrics::new("admin"),
                 limits: &ProxySettings::default(),
                 client_left: &false.into(),
             };
@@ -81,8 +91,12 @@ impl AdminClient {
         let store =
             reply["store"].as_str().context("the answer names no store; is this the admin listener?")?;
         ensure!(reply["tags"] != 0, "nothing was invalidated, since every argument is empty");
+        for warning in reply["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+            eprintln!("warning: {warning}");
+        }
+        let what = if reply["everything"] == true { " everything" } else { "" };
         let done = if reply["soft"] == true { "Soft-purged" } else { "Invalidated" };
-        Ok(format!("{done} on the {store} store.\n"))
+        Ok(format!("{done}{what} on the {store} store.\n"))
     }
 
     pub async fn bypass(&self, enabled: bool) -> anyhow::Result<String> {
@@ -93,33 +107,24 @@ impl AdminClient {
     }
 
     pub async fn explain(&self, url: &str, headers: &[String]) -> anyhow::Result<String> {
-        let report: Explanation =
-            serde_json::from_value(self.post("/explain", json!({ "url": url, "headers": headers })).await?)?;
-        let verdict = match (&report.tier, report.age, report.ttl) {
-            (Some(tier), Some(age), Some(ttl)) => {
-                format!("cached in {tier}, {age} s old, fresh for {ttl} s more")
-            }
-            _ => "not cached".to_owned(),
-        };
-        let mut text = format!("{} is {verdict}\n\n", report.url);
-        writeln!(text, "reason  {}: {}", report.reason, report.explanation)?;
-        report.fix.iter().try_for_each(|fix| writeln!(text, "fix     {fix}"))?;
-        report.settling.iter().try_for_each(|settling| writeln!(text, "settle  {settling}"))?;
-        writeln!(text, "route   {}", report.route.as_deref().unwrap_or("none"))?;
-        report.key.iter().try_for_each(|part| writeln!(text, "key     {}: {}", part.name, part.value))?;
-        for tag in report.tags {
-            // A tag may hold control characters, which a terminal would act on.
-            write!(text, "tag     {}", tag.tag.replace(char::is_control, "\u{fffd}"))?;
-            match tag.last_invalidation {
-                Some(last) => writeln!(
-                    text,
-                    "  (invalidated {} by {})",
-                    humantime::format_rfc3339_seconds(last.time),
-                    last.source
-                )?,
-                None => writeln!(text)?,
-            }
-        }
-        Ok(text)
+        print::explanation(serde_json::from_value(
+            self.post("/explain", json!({ "url": url, "headers": headers })).await?,
+        )?)
+    }
+
+    pub async fn advise(&self) -> anyhow::Result<String> {
+        print::advice(serde_json::from_value(self.get("/advice").await?)?)
+    }
+
+    pub async fn entries(&self, filter: EntryFilter) -> anyhow::Result<String> {
+        let given = [
+            ("tag", filter.tag),
+            ("path", filter.path),
+            ("limit", filter.limit.map(|limit| limit.to_string())),
+        ];
+        let given = given.into_iter().filter_map(|(name, value)| Some((name, value?)));
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
+        let reply = self.get(&format!("/entries?{query}")).await?;
+        print::entries(reply["replica"].as_str().unwrap_or_default(), EntryList::deserialize(&reply)?)
     }
 }

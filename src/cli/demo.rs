@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::body::Bytes;
@@ -14,12 +15,29 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use crate::app;
 use crate::config::Sources;
 
 /// Makes a miss easy to tell from a hit.
 const QUERY_TIME: Duration = Duration::from_millis(200);
+
+const VISIT_EVERY: Duration = Duration::from_secs(5);
+const SETTINGS: &str = "
+[[routes]]
+path = '/books'
+[[routes]]
+path = '/books/{id}'
+[[routes]]
+path = '/authors'
+[[routes]]
+path = '/reviews'
+shadow = true
+";
+
+static REVIEWS: AtomicU64 = AtomicU64::new(0);
 
 type Titles = Arc<Mutex<BTreeMap<u32, String>>>;
 
@@ -29,11 +47,41 @@ pub async fn run(sources: impl FnOnce(String) -> Sources) -> anyhow::Result<()> 
     let api = Router::new()
         .route("/books", get(list))
         .route("/books/{id}", get(show).patch(rename))
+        // Two mistakes for the advice to find: the authors' tag is too broad, and nothing names that of the reviews.
+        .route("/authors", get(authors))
+        .route("/reviews", get(count_reviews).post(add_review))
         .with_state(Titles::new(Mutex::new(titles)));
     let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let origin = listener.local_addr()?;
     tokio::spawn(axum::serve(listener, api).into_future());
-    app::serve(sources(format!("http://{origin}")), |proxy, admin| print_guide(origin, proxy, admin)).await
+    let on_ready = |proxy, admin| {
+        print_guide(origin, proxy, admin);
+        tokio::spawn(visit(origin, proxy));
+    };
+    app::serve(Sources { base: SETTINGS, ..sources(format!("http://{origin}")) }, on_ready).await
+}
+
+/// A little traffic of its own, so that the dashboard has something to show.
+async fn visit(origin: SocketAddr, proxy: SocketAddr) {
+    let visits = [
+        (proxy, "GET /authors"),
+        (proxy, "GET /authors"),
+        (proxy, "GET /reviews"),
+        (origin, "POST /reviews"),
+    ];
+    for round in 0_u64.. {
+        let review = (round % 3 == 0).then_some((proxy, "POST /reviews"));
+        for (server, request) in visits.into_iter().chain(review) {
+            if let Ok(mut socket) = TcpStream::connect(server).await {
+                let head = format!(
+                    "{request} HTTP/1.1\r\nHost: {proxy}\r\nAccept: */*\r\nConnection: close\r\n\r\n"
+                );
+                let _ = socket.write_all(head.as_bytes()).await;
+                let _ = socket.read_to_end(&mut Vec::new()).await;
+            }
+        }
+        tokio::time::sleep(VISIT_EVERY).await;
+    }
 }
 
 fn print_guide(origin: SocketAddr, proxy: SocketAddr, admin: SocketAddr) {
@@ -55,6 +103,12 @@ A book API that takes 200 ms to answer now runs behind the proxy. In another ter
   curl http://{proxy}/books/2
   curl -d '{{"tags": ["book:2"]}}' http://{admin}/invalidate
   curl http://{proxy}/books/2
+
+  # A review through the proxy ends the authors for nothing, which becomes advice.
+  # One behind its back becomes a finding, since /reviews is in shadow mode. The demo does both by itself too.
+  curl -X POST http://{proxy}/reviews; curl http://{proxy}/authors
+  curl http://{proxy}/reviews; curl -X POST http://{origin}/reviews; curl http://{proxy}/reviews
+  tagcache advise --admin {admin}
 
 The dashboard is at http://{admin}/. Ctrl-C stops the demo.
 "#
@@ -96,4 +150,17 @@ async fn rename(State(titles): State<Titles>, Path(id): Path<u32>, body: Bytes) 
         }
         Err(error) => (StatusCode::BAD_REQUEST, Json(json!({ "error": error.to_string() }))).into_response(),
     }
+}
+
+async fn authors() -> Response {
+    tokio::time::sleep(QUERY_TIME).await;
+    ([("cache-tags", "catalogue")], Json(["Eliot", "Melville", "Shelley"])).into_response()
+}
+
+async fn count_reviews() -> Response {
+    ([("cache-tags", "reviews")], Json(json!({ "count": REVIEWS.load(Relaxed) }))).into_response()
+}
+
+async fn add_review() -> Response {
+    ([("cache-tags", "catalogue")], Json(json!({ "id": REVIEWS.fetch_add(1, Relaxed) }))).into_response()
 }

@@ -3,6 +3,7 @@
 mod client;
 mod connect;
 mod demo;
+mod print;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -14,6 +15,7 @@ use serde::Serialize;
 use self::client::AdminClient;
 use crate::config::{Config, Sources};
 use crate::invalidation::outbox::sql;
+use crate::proxy::insight::EntryFilter;
 use crate::{allocator, app};
 
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -57,6 +59,25 @@ enum Command {
         /// A request header, as 'Name: value'
         #[arg(short = 'H', long = "header", value_name = "HEADER")]
         headers: Vec<String>,
+        #[command(flatten)]
+        admin: AdminFlags,
+    },
+    /// Say where the fleet loses hits, and what shadow mode and the audit have found
+    Advise {
+        #[command(flatten)]
+        admin: AdminFlags,
+    },
+    /// List the entries in a replica's memory
+    Entries {
+        /// Only those with this tag
+        #[arg(long)]
+        tag: Option<String>,
+        /// Only those at or below this path
+        #[arg(long)]
+        path: Option<String>,
+        /// How many to show [default: 100]
+        #[arg(long)]
+        limit: Option<usize>,
         #[command(flatten)]
         admin: AdminFlags,
     },
@@ -157,7 +178,7 @@ impl FileFlag {
     fn sources(self) -> Sources {
         let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
         let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
-        Sources { file: self.config, variables, flags: Vec::new() }
+        Sources { file: self.config, variables, ..Sources::default() }
     }
 }
 
@@ -224,6 +245,10 @@ async fn execute(command: Command) -> anyhow::Result<String> {
         Command::Invalidate { call, admin } => admin.client()?.invalidate(serde_json::to_value(call)?).await,
         Command::Explain { url, headers, admin } => {
             admin.client_within(EXPLAIN_TIMEOUT)?.explain(&url, &headers).await
+        }
+        Command::Advise { admin } => admin.client()?.advise().await,
+        Command::Entries { tag, path, limit, admin } => {
+            admin.client()?.entries(EntryFilter { tag, path, limit }).await
         }
         Command::Bypass { state, admin } => admin.client()?.bypass(state == "on").await,
         Command::Pg(PgCommand::Sql { config, remove }) => {

@@ -148,6 +148,12 @@ impl Ledger {
         self.cursor.store(clock, Ordering::Release);
     }
 
+    /// Whether the tag is known to have been invalidated after `stamp`.
+    pub fn names(&self, tag: TagId, stamp: Clock) -> bool {
+        self.slot(tag).load(Ordering::Relaxed) > stamp
+            && self.shard(tag).read().get(tag).is_some_and(|mark| mark > stamp)
+    }
+
     /// Judges an entry as of the cursor, applies its soft purges, and advances its stamp if it is valid.
     pub fn check(&self, entry: &Entry) -> Validity {
         let stamp = entry.stamp();

@@ -139,6 +139,12 @@ impl Coherence {
         self.ledger.check(entry)
     }
 
+    /// The tags by which an entry has been invalidated.
+    pub fn culprits<'a>(&self, entry: &'a Entry) -> impl Iterator<Item = &'a str> {
+        let tags = entry.tags().iter().zip(entry.tag_ids());
+        tags.filter(|(_, id)| self.ledger.names(**id, entry.stamp())).map(|(tag, _)| tag)
+    }
+
     /// Asks the shared store about an entry whose validity is unknown. The answer holds for the requests
     /// that arrived before this call.
     pub async fn verify(&self, entry: &Entry) -> bool {
@@ -234,7 +240,10 @@ impl Coherence {
                 replica.store.set_bypass(switch).await?;
                 // A sync from after the switch also brings the window of any replica that has just joined.
                 let window = replica.progress.lock().window;
-                self.wait_for_sync(Instant::now() + window).await;
+                tokio::time::sleep(window).await;
+                if !self.wait_for_sync(Instant::now()).await {
+                    return Err(StoreError::Unavailable("no sync followed".into()));
+                }
                 let largest_window = replica.progress.lock().largest_window;
                 tokio::time::sleep(largest_window).await;
             }

@@ -38,6 +38,7 @@ pub struct Progress {
     /// When the last complete sync was sent.
     pub synced: Option<Instant>,
     pub members: Vec<Member>,
+    pub members_read: Option<Instant>,
     pub window: Duration,
     pub largest_window: Duration,
     pub round_trip: Duration,

@@ -238,6 +238,7 @@ impl<'a> Syncer<'a> {
         progress.position = Position { epoch: reply.epoch, cursor: ledger.cursor() };
         if let Some(fleet) = reply.fleet {
             progress.members = fleet.members;
+            progress.members_read = Some(Instant::now());
             replica.full.store(fleet.full, Ordering::Relaxed);
         }
     }

@@ -14,6 +14,8 @@ const VARIABLE_PREFIX: &str = "TAGCACHE_";
 
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
+    /// TOML that every other layer overrides.
+    pub base: &'static str,
     pub file: Option<PathBuf>,
     pub variables: Vec<(String, String)>,
     /// Each is a flag's name, the key that it sets, and its value.
@@ -40,7 +42,7 @@ impl Sources {
     }
 
     pub(super) fn read(&self) -> anyhow::Result<Layers> {
-        let mut figment = Figment::new();
+        let mut figment = Figment::from(Serialized::defaults(self.base.parse::<toml::Table>()?));
         if let Some(file) = &self.file {
             let name = file.display().to_string();
             let text = std::fs::read_to_string(file).with_context(|| format!("cannot read {name}"))?;

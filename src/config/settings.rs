@@ -117,6 +117,7 @@ section!(CacheSettings {
     keep_tag_headers: bool = false,
     honor_client_no_cache: bool = false,
     compress: bool = true,
+    shadow: bool = false,
 });
 
 section!(CredentialSettings {
@@ -171,6 +172,7 @@ section!(RouteSettings {
     path: String = String::new(),
     upstream: Option<String> = None,
     cache: bool = true,
+    shadow: Option<bool> = None,
     #[serde(with = "humantime_serde")]
     ttl: Option<Duration> = None,
     tags: Vec<String> = Vec::new(),

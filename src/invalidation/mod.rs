@@ -24,6 +24,8 @@ use crate::telemetry::catalogue::{INVALIDATION_DURATION, INVALIDATIONS};
 pub enum Source {
     Write,
     Webhook,
+    Dashboard,
+    Cli,
     RowChange,
     Outbox,
     Purge,
@@ -35,6 +37,8 @@ impl Source {
         match self {
             Self::Write => "write",
             Self::Webhook => "webhook",
+            Self::Dashboard => "dashboard",
+            Self::Cli => "cli",
             Self::RowChange => "row-change",
             Self::Outbox => "outbox",
             Self::Purge => "purge",
@@ -92,19 +96,40 @@ impl Named {
             }
             self.count_one()?;
             self.tags.extend([tag]);
+            // Pasted text may bring a space that is not ASCII, which an origin may also have in a tag.
+            if !tag.is_ascii() && tag.contains(is_blank) {
+                self.tags.extend(tag.split(is_blank).filter(|part| !part.is_empty()));
+            }
         }
         Ok(())
     }
 
     fn add_url(&mut self, url: &str) -> Result<(), BadCall> {
-        self.tags.add_path(&path_of(url)?);
-        self.count_one()
+        self.add_paths(url, TagList::add_path)
     }
 
     fn add_prefix(&mut self, url: &str) -> Result<(), BadCall> {
-        self.tags.add_prefix(&path_of(url)?);
-        self.count_one()
+        self.add_paths(url, TagList::add_prefix)
     }
+
+    /// A text with commas or spaces may be one URL or a list of them, so it counts as both.
+    fn add_paths(&mut self, text: &str, add: fn(&mut TagList, &Spellings)) -> Result<(), BadCall> {
+        add(&mut self.tags, &path_of(text)?);
+        self.count_one()?;
+        let listed = text.split(|each| each == ',' || is_blank(each));
+        for path in listed
+            .filter(|piece| *piece != text.trim() && piece.len() > 1)
+            .filter_map(|piece| path_of(piece).ok())
+        {
+            add(&mut self.tags, &path);
+            self.count_one()?;
+        }
+        Ok(())
+    }
+}
+
+fn is_blank(character: char) -> bool {
+    character.is_whitespace() || matches!(character, '\u{200b}' | '\u{2060}' | '\u{feff}')
 }
 
 /// The path of `/books/1?x=1` or `https://host/books/1`. Invalidation covers every host and query.

@@ -13,7 +13,9 @@ use super::rows::{FieldNames, Sender};
 use super::{BadCall, Call, MAX_TAGS_PER_CALL, Named, Source, malformed, rows};
 use crate::config::{MAX_SETTLE, Table};
 use crate::store::Force;
-use crate::tag::TagList;
+use crate::tag::{self, TagList};
+
+const MAX_WARNINGS: usize = 5;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -83,6 +85,18 @@ pub fn parse(body: &[u8], tables: &[Table]) -> Result<Call, BadCall> {
         settle: fields.settle.map(settle).transpose()?,
         unmapped: BTreeSet::new(),
     })
+}
+
+/// What a caller may have meant otherwise.
+pub fn warnings(tags: &TagList) -> Vec<String> {
+    let warn = |tag| {
+        format!("{tag:.100} is taken as it is, since tags have no wildcards; give such entries a common tag")
+    };
+    tags.iter()
+        .filter(|tag| tag.contains('*') && !tag::is_built_in(tag))
+        .take(MAX_WARNINGS)
+        .map(warn)
+        .collect()
 }
 
 fn is_set(field: &str, value: Option<&RawValue>) -> Result<bool, BadCall> {

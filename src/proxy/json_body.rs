@@ -26,9 +26,15 @@ pub async fn read_json<T: Send + 'static>(
     read: impl FnOnce(Option<&Document>) -> T + Send + 'static,
 ) -> Option<T> {
     let Some(body) = decoded(headers, body, max_body).await else { return Some(read(None)) };
-    let is_small = body.len() <= PARSE_IN_PLACE;
-    let parse = move || read(Document::parse(&body, &outline).as_ref());
-    if is_small {
+    in_turn(body.len(), move || read(Document::parse(&body, &outline).as_ref())).await
+}
+
+/// Runs `parse`, which reads this many bytes.
+pub async fn in_turn<T: Send + 'static>(
+    size: usize,
+    parse: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    if size <= PARSE_IN_PLACE {
         return Some(parse());
     }
     let turn = LARGE_PARSES.acquire().await;
@@ -39,7 +45,7 @@ pub async fn read_json<T: Send + 'static>(
     tokio::task::spawn_blocking(parse_in_turn).await.ok()
 }
 
-async fn decoded(headers: &HeaderMap, body: Bytes, max_body: usize) -> Option<Bytes> {
+pub async fn decoded(headers: &HeaderMap, body: Bytes, max_body: usize) -> Option<Bytes> {
     if headers.get(header::CONTENT_ENCODING).is_none_or(|coding| coding == "identity") {
         return Some(body);
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use http::HeaderValue;
 
+use super::insight::{Observations, Tally};
 use crate::config::{Config, Route, UpstreamSettings, UpstreamUrl};
 use crate::origin::Origin;
 use crate::telemetry::RouteMetrics;
@@ -17,6 +18,7 @@ pub struct Live {
     pub config: Config,
     /// One for each route, in their order.
     targets: Vec<Target>,
+    pub(super) observations: Observations,
 }
 
 /// Where a route's requests go, and where they are counted.
@@ -28,6 +30,7 @@ pub struct Target {
     /// Whether the origin gets the client's `Host` instead.
     pub keeps_host: bool,
     pub metrics: RouteMetrics,
+    pub tally: Tally,
 }
 
 impl Live {
@@ -46,9 +49,10 @@ impl Live {
                 keeps_host: settings.keep_host.unwrap_or(!url.tls),
                 url,
                 metrics: RouteMetrics::new(&route.pattern),
+                tally: Tally::new(&route.pattern),
             });
         }
-        Ok(Self { config, targets })
+        Ok(Self { config, targets, observations: Observations::default() })
     }
 
     pub(super) fn target(&self, route: &Route) -> &Target {

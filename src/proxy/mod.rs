@@ -8,13 +8,13 @@
 //! | [`write`] | forwards a write and invalidates what it changed |
 //! | [`pass`] | forwards what the cache has no part in |
 //! | [`respond`] | turns an [`Answer`] into the client's response |
-//! | [`insight`] | explains and audits, with the same steps |
+//! | [`insight`] | explains, compares and advises, with the same steps |
 
 mod answer;
 mod codec;
 mod fill;
 mod flight;
-mod insight;
+pub mod insight;
 mod json_body;
 mod live;
 mod pass;
@@ -33,8 +33,7 @@ use tokio_util::task::TaskTracker;
 
 use self::answer::Answer;
 use self::flight::Flights;
-use self::insight::UsualHost;
-pub use self::insight::{Audit, Explanation, Finding, explain};
+use self::insight::{Audit, UsualRequest};
 pub use self::live::{Connect, Live};
 use self::request::{ByHead, Exchange, Intent};
 use self::respond::Compressor;
@@ -51,14 +50,14 @@ pub struct Proxy {
     pub coherence: &'static Coherence,
     pub cache: Cache,
     pub invalidator: &'static Invalidator,
-    pub audit: Audit,
+    audit: Audit,
     /// Writes outlive their clients, and shutdown waits for them.
     pub writes: TaskTracker,
     live: ArcSwap<Live>,
     connect: Connect,
     flights: Flights,
     compressor: Compressor,
-    usual_host: UsualHost,
+    pub usual_request: UsualRequest,
 }
 
 impl Proxy {
@@ -78,7 +77,7 @@ impl Proxy {
             connect,
             flights: Flights::default(),
             compressor: Compressor::default(),
-            usual_host: UsualHost::default(),
+            usual_request: UsualRequest::default(),
         })
     }
 

@@ -8,6 +8,7 @@ pub mod encoding;
 pub mod fields;
 pub mod freshness;
 pub mod graphql;
+pub mod ids;
 mod jwt;
 pub mod known;
 mod memo;

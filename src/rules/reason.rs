@@ -81,6 +81,8 @@ reasons! {
         "Remove no-store, send CDN-Cache-Control: max-age to address this cache alone, or set override = [\"no-store\"] on the route.";
     NoCache Pass "no-cache" "The response says no-cache and has no validator."
         "Remove no-cache, send an ETag, or give the route a ttl.";
+    AlwaysRevalidated Pass "always-revalidated" "The response says no-cache or has no freshness, so the origin is asked on every use." "Give the route a ttl, and tags that end its entries.";
+    ServerError Pass "server-error" "The origin answered with a server error." "It should not be cached; see the origin's log.";
     AlreadyStale Pass "already-stale" "The response had expired when it arrived, and has no validator."
         "Check its max-age, Expires, Age and Date, or give the route a ttl.";
     Private Pass "private" "The response says private."
@@ -114,6 +116,7 @@ reasons! {
     Range Pass "range" "The request asks for something other than one range of bytes." "";
     Upgrade Pass "upgrade" "The request opens a WebSocket." "";
     Uncacheable Pass "uncacheable" "The URL is not known to be cacheable, so this HEAD, conditional or range request went to the origin as it was." "";
+    ShadowHit Pass "shadow-hit" "The route is in shadow mode, and would have answered from the cache." "Once the shadow reports no wrong answer, set shadow = false on the route.";
     RouteOff Pass "route-off" "The route has cache = false." "Remove that setting.";
     Bypass Pass "bypass" "The bypass switch is on." "Run tagcache bypass off.";
     StoreDown Pass "store-down" "Redis cannot be used." "The log names the cause.";
@@ -172,6 +175,7 @@ impl Reason {
             Self::Method | Self::Acknowledged | Self::Pending | Self::Refused => "method",
             Self::Upgrade
             | Self::RouteOff
+            | Self::ShadowHit
             | Self::Bypass
             | Self::StoreDown
             | Self::OutboxLagging

@@ -20,6 +20,7 @@ catalogue! {
     Histogram REQUEST_DURATION "tagcache_request_duration_seconds"
         "Time from a request's arrival to its response head, by outcome.";
     Counter HITS "tagcache_hits_total" "Hits, by the tier that held the entry (memory, redis).";
+    Counter SERVER_ERRORS "tagcache_server_errors_total" "Responses with a status of 500 or more that came from the origin, by route pattern.";
     Counter ORIGIN_REQUESTS "tagcache_origin_requests_total" "Requests sent to the origin.";
     Gauge ORIGIN_IN_FLIGHT "tagcache_origin_in_flight" "Requests that the origin has not begun to answer, by route pattern.";
     Gauge ORIGIN_QUEUED "tagcache_origin_queued" "Requests that wait for a place among those in flight, by route pattern.";
@@ -55,5 +56,6 @@ catalogue! {
     Gauge OUTBOX_AGE "tagcache_outbox_age_seconds" "Age of the oldest row in the Postgres outbox.";
     Counter AUDITS "tagcache_audits_total" "Audited hits, by route pattern and result (same, differs, skipped).";
     Counter DROPPED_LOGS "tagcache_dropped_log_lines_total" "Log lines that were dropped because standard error was not read in time.";
+    Counter SHADOWED "tagcache_shadow_comparisons_total" "Would-be hits in shadow mode, by route pattern and result (same, differs, skipped).";
     Counter RELOADS "tagcache_reloads_total" "Reloads of the settings, by result (applied, refused).";
 }

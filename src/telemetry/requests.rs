@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
-use super::catalogue::{HITS, ORIGIN_IN_FLIGHT, ORIGIN_QUEUED, REQUEST_DURATION, REQUESTS};
+use super::catalogue::{HITS, ORIGIN_IN_FLIGHT, ORIGIN_QUEUED, REQUEST_DURATION, REQUESTS, SERVER_ERRORS};
 use crate::rules::reason::{Outcome, Reason};
 
 /// Where a hit was found.
@@ -20,6 +20,7 @@ pub struct RouteMetrics {
     pub pattern: String,
     pub in_flight: Gauge,
     pub queued: Gauge,
+    pub server_errors: Counter,
     requests: [OnceLock<Counter>; Reason::ALL.len()],
     durations: [OnceLock<Histogram>; Outcome::ALL.len()],
     memory_hits: Counter,
@@ -32,6 +33,7 @@ impl RouteMetrics {
             pattern: pattern.to_owned(),
             in_flight: gauge!(ORIGIN_IN_FLIGHT, "route" => pattern.to_owned()),
             queued: gauge!(ORIGIN_QUEUED, "route" => pattern.to_owned()),
+            server_errors: counter!(SERVER_ERRORS, "route" => pattern.to_owned()),
             requests: std::array::from_fn(|_| OnceLock::new()),
             durations: Default::default(),
             memory_hits: counter!(HITS, "tier" => "memory"),

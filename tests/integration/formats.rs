@@ -72,7 +72,7 @@ async fn a_variant_is_selected_by_this_digest() {
 #[test]
 fn an_entry_is_these_bytes() {
     let golden: &[u8] = b"\x03\x94\x03\x01\x04etag\x03\"1\"\x01\x06accept\x01\
-        \x01ssssssssssssssssssssssssssssssss\x01\x06accept\x09\x00\x01\x00\x01\x02\x03\x04\x05\x06\x01\x04gone";
+        \x01ssssssssssssssssssssssssssssssss\x01\x06accept\x09\x00\x01\x00\x01\x02\x03\x04\x05\x06\x01\x01\x07\x04gone";
     let headers = HeaderMap::from_iter([(http::header::ETAG, "\"1\"".parse().unwrap())]);
     let content = Content {
         status: StatusCode::NOT_FOUND,
@@ -87,6 +87,7 @@ fn an_entry_is_these_bytes() {
         .shared(),
         public: true,
         compressible: false,
+        asked_by: Some(7),
         lifetime: Lifetime {
             born: 1,
             fresh_until: 2,

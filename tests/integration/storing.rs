@@ -80,7 +80,7 @@ async fn each_refusal_to_store_names_its_reason() {
         ("", &[TAGGED, ("reply-vary", "accept, *")], "vary-star"),
         ("", &[TAGGED, ("reply-vary", "X-Forwarded-For")], "vary-star"),
         ("", &[control("max-age=60"), ("reply-status", "416")], "status"),
-        ("", &[TAGGED, ("reply-status", "500")], "status"),
+        ("", &[TAGGED, ("reply-status", "500")], "server-error"),
         ("", &[control("max-age=60"), ("reply-status", "206")], "status"),
         ("", &[TAGGED, ("reply-status", "404")], "hit"),
         ("", &[("reply-cache-tags", &long_tag)], "bad-tags"),

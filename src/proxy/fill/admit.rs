@@ -14,9 +14,9 @@ use crate::config::{Config, Identity};
 use crate::entry::{Content, Entry};
 use crate::headers::Headers;
 use crate::path::Spellings;
-use crate::proxy::codec;
 use crate::proxy::off_hit_path;
 use crate::proxy::read::Read;
+use crate::proxy::{codec, insight};
 use crate::rules::encoding::{self, Coding};
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::{self, Candidate, Terms};
@@ -46,6 +46,16 @@ pub struct Draft {
 impl Admitted {
     /// Fails with why the response cannot be stored.
     pub fn by_head(read: &Read, fetched: &Fetched) -> Result<Self, Cause> {
+        let status = fetched.response.status();
+        // Whatever else keeps a refusal or an error from being stored, nobody should be told to override it.
+        Self::judge(read, fetched).map_err(|cause| match status.as_u16() {
+            500.. => Reason::ServerError.into(),
+            401 | 403 | 429 if cause.reason != Reason::LogOut => Reason::Status.into(),
+            _ => cause,
+        })
+    }
+
+    fn judge(read: &Read, fetched: &Fetched) -> Result<Self, Cause> {
         let exchange = &read.exchange;
         let config = exchange.config();
         let route = exchange.route();
@@ -129,6 +139,7 @@ impl Admitted {
             public: terms.public,
             compressible,
             lifetime: terms.lifetime,
+            asked_by: insight::asker(read),
         };
         (Draft { content, tags, needs_body, stamp, confirmed, unshared }, response)
     }

@@ -26,7 +26,7 @@ pub struct Fetched {
 }
 
 pub async fn fetch(read: &Read, mode: Mode, expired: Option<Arc<Entry>>) -> Result<Fetched, OriginError> {
-    if matches!(mode, Mode::AsAsked | Mode::HitForMiss) {
+    if mode.is_as_asked() {
         return ask(read, Wording::Storable).await;
     }
     // On a POST, a validator is a precondition.

@@ -23,9 +23,9 @@ pub use self::buffer::{sample, tee};
 pub use self::fetch::{Fetched, fetch};
 use super::answer::{Answer, Provenance};
 use super::flight::Lead;
-use super::off_hit_path;
 use super::read::{Miss, Read, Wanted, refresh};
 use super::request::Phrasing;
+use super::{insight, off_hit_path};
 use crate::body::Body;
 use crate::cache::{Claim, Insertion, MAX_SHARED_BODY, Seeker};
 use crate::entry::Entry;
@@ -35,7 +35,7 @@ use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable;
 
 /// A body that is complete this soon is answered from its entry. A slower one streams as it comes.
-const HOLD_BACK: Duration = Duration::from_millis(25);
+pub const HOLD_BACK: Duration = Duration::from_millis(25);
 /// A body of unknown length that takes longer may never end, so nobody waits for it unless the last one did.
 const WAIT_FOR_STREAM: Duration = Duration::from_millis(500);
 
@@ -49,6 +49,14 @@ pub enum Mode {
     AsAsked,
     /// The same, since the last response could not be stored.
     HitForMiss,
+    /// The same, since the origin must get exactly one request.
+    Shadow,
+}
+
+impl Mode {
+    fn is_as_asked(self) -> bool {
+        matches!(self, Self::AsAsked | Self::HitForMiss | Self::Shadow)
+    }
 }
 
 /// How a fill ended, which is also what its waiters learn.
@@ -110,7 +118,7 @@ impl Fill {
     /// Returns the answer for its own client. The waiters are released with the outcome, which may come later.
     pub async fn run(self, mut waiters: Waiters) -> Answer {
         let (mut answer, ending) = self.start(&mut waiters).await;
-        answer.is_whole = !self.is_as_asked();
+        answer.is_whole = !self.mode.is_as_asked();
         let range_request = self.needs_range_from_origin(&answer).then(|| self.read.exchange.clone());
         match ending {
             Ending::Now(outcome) => self.conclude(outcome, waiters).await,
@@ -155,14 +163,10 @@ impl Fill {
         (Answer::origin(cause, fetched.response), Ending::Now(outcome))
     }
 
-    fn is_as_asked(&self) -> bool {
-        matches!(self.mode, Mode::AsAsked | Mode::HitForMiss)
-    }
-
     /// Whether the response answers the client's own method or conditions, and so is not the whole.
     fn is_only_for_its_client(&self, status: StatusCode) -> bool {
         let exchange = &self.read.exchange;
-        self.is_as_asked()
+        self.mode.is_as_asked()
             && (exchange.method == Method::HEAD || (exchange.scan.conditional && status != StatusCode::OK))
     }
 
@@ -185,7 +189,7 @@ impl Fill {
             None => self.read.cause_of(&self.wanted.miss),
         };
         let (draft, response) = admitted.prepare(&self.read, fetched);
-        proxy.usual_host.note(exchange.host());
+        proxy.usual_request.note(exchange);
 
         let (head, origin_body) = response.into_parts();
         let length = origin_body.size_hint();
@@ -196,7 +200,7 @@ impl Fill {
         let hold_back = if self.dropped_range() { time_limit } else { HOLD_BACK };
         let read = &self.read;
         match timeout(hold_back, &mut buffering).await {
-            Ok(Ok(body)) => match insert(read, draft, body, cause.clone(), waiters.elsewhere.take()).await {
+            Ok(Ok(body)) => match self.insert(draft, body, cause.clone(), waiters.elsewhere.take()).await {
                 Ok((filled, provenance)) => (
                     read.serve(filled.entry.clone(), cause, provenance),
                     Ending::Now(FillOutcome::Entry(filled)),
@@ -229,12 +233,29 @@ impl Fill {
             }
         };
         let outcome = match buffered {
-            Ok(body) => insert(&self.read, draft, body, cause, waiters.elsewhere.take())
+            Ok(body) => self
+                .insert(draft, body, cause, waiters.elsewhere.take())
                 .await
                 .map_or(FillOutcome::Uncacheable, |(filled, _)| FillOutcome::Entry(filled)),
             Err(unbuffered) => unbuffered.into(),
         };
         self.conclude(outcome, waiters).await;
+    }
+
+    async fn insert(
+        &self,
+        draft: admit::Draft,
+        body: Bytes,
+        cause: Cause,
+        claim: Option<Claim>,
+    ) -> Result<(Filled, Provenance), Cause> {
+        let read = &self.read;
+        let as_of = draft.stamp.taken;
+        let (entry, unshared) = draft.seal(read, body).await?;
+        insight::note_fill(read, &self.wanted.miss, &entry);
+        let is_stored = read.proxy.cache.insert(read.key.digest, &entry, claim).await == Insertion::Stored;
+        let unshared = (!unshared.is_empty()).then(|| Box::new(unshared));
+        Ok((Filled { entry, as_of, cause }, Provenance::OwnFill { is_stored, unshared }))
     }
 
     fn flight_key(&self) -> Key {
@@ -258,20 +279,6 @@ impl Fill {
             off_hit_path(proxy.cache.remove(prior.address(self.read.key.digest))).await;
         }
     }
-}
-
-async fn insert(
-    read: &Read,
-    draft: admit::Draft,
-    body: Bytes,
-    cause: Cause,
-    claim: Option<Claim>,
-) -> Result<(Filled, Provenance), Cause> {
-    let as_of = draft.stamp.taken;
-    let (entry, unshared) = draft.seal(read, body).await?;
-    let is_stored = read.proxy.cache.insert(read.key.digest, &entry, claim).await == Insertion::Stored;
-    let unshared = (!unshared.is_empty()).then(|| Box::new(unshared));
-    Ok((Filled { entry, as_of, cause }, Provenance::OwnFill { is_stored, unshared }))
 }
 
 impl From<Unbuffered> for FillOutcome {

@@ -4,8 +4,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
-use parking_lot::Mutex;
+use http::{HeaderMap, HeaderName, Uri, header};
 
 use super::explanation::{Explanation, LastInvalidation, TagReport};
 use crate::body;
@@ -16,43 +15,25 @@ use crate::proxy::answer::Provenance;
 use crate::proxy::fill::{self, Admitted, Mode};
 use crate::proxy::read::{Action, Detour, Miss, Plan, Read, Search};
 use crate::proxy::request::{ByHead, Exchange, Intent};
-use crate::rules::query;
 use crate::rules::reason::{Cause, Reason};
 use crate::server::Client;
 use crate::tag::TagList;
 use crate::time::steady_time;
 
-/// The `Host` of the latest fill, which explain assumes for a bare path.
-#[derive(Default)]
-pub struct UsualHost(Mutex<Option<HeaderValue>>);
-
-impl UsualHost {
-    pub fn note(&self, host: &[u8]) {
-        if let Some(mut usual) = self.0.try_lock()
-            && usual.as_ref().is_none_or(|usual| usual != host)
-        {
-            *usual = HeaderValue::from_bytes(host).ok();
-        }
-    }
-}
-
 /// If nothing can be served, it asks the origin once and does not store the answer.
 pub async fn explain(proxy: &'static Proxy, uri: Uri, mut headers: HeaderMap) -> Explanation {
     let live = proxy.live();
-    let usual_host = proxy.usual_host.0.lock().clone();
-    if let Some(host) = usual_host.or_else(|| live.config.settings.proxy.listen.to_string().parse().ok()) {
+    if let Ok(host) = live.config.settings.proxy.listen.to_string().parse() {
         headers.entry(header::HOST).or_insert(host);
     }
     let client =
         Client { ip: Ipv4Addr::LOCALHOST.into(), tls: live.config.tls.is_some(), is_ambiguous: false };
     let exchange = Arc::new(Exchange::made_up(live, uri, headers, client));
 
-    let route =
-        Some(exchange.route()).filter(|route| route.is_configured()).map(|route| route.pattern.clone());
-    let mut report = Explanation { url: query::redacted(&exchange.uri), route, ..Explanation::default() };
+    let mut report = Explanation::of(&exchange);
     let (cause, tags) =
         trace(proxy, &exchange, &mut report).await.unwrap_or_else(|cause| (cause, TagList::default()));
-    report.describe_cause(&cause);
+    report.describe_cause(&cause, &exchange);
     if let Some(unsettled) = proxy.coherence.unsettled(&tags, exchange.arrived) {
         report.describe_settling(unsettled);
     }
@@ -94,10 +75,15 @@ async fn trace(
         Search::Found(entry, _) => return served(entry, Reason::Fresh, "redis"),
         Search::Missed(wanted) => wanted.miss,
     };
+    if let Miss::Expired(entry) = &miss
+        && entry.lifetime().allows(entry.lifetime().grace.while_revalidating, steady_time())
+    {
+        return served(entry.clone(), Reason::Revalidating, "redis");
+    }
     match (action, stored_for_usual_clients(&read, &miss)) {
         (_, Some(entry)) => served(entry, Reason::Fresh, "memory"),
         (Action::AskStoreOnly, None) => Err(Reason::NotCached.into()),
-        (_, None) => Ok((read.cause_of(&miss), try_fill(&read).await?)),
+        (_, None) => Ok((read.cause_of(&miss), try_fill(&read, report).await?)),
     }
 }
 
@@ -113,8 +99,9 @@ fn stored_for_usual_clients(read: &Read, miss: &Miss) -> Option<Arc<Entry>> {
 }
 
 /// Takes a fill's steps short of storing, and returns the tags that its entry would have.
-async fn try_fill(read: &Read) -> Result<TagList, Cause> {
+async fn try_fill(read: &Read, report: &mut Explanation) -> Result<TagList, Cause> {
     let fetched = fill::fetch(read, Mode::Normal, None).await.map_err(|error| error.reason())?;
+    report.status = Some(fetched.response.status().as_u16());
     let (draft, response) = Admitted::by_head(read, &fetched)?.prepare(read, fetched);
     // A body of unknown length shows only by being read whether it fits.
     let time_limit = read.exchange.config().settings.upstream.response_timeout;
@@ -122,7 +109,9 @@ async fn try_fill(read: &Read) -> Result<TagList, Cause> {
         .await
         .map_err(|why| why.reason())?;
     let (entry, _) = draft.seal(read, body).await?;
-    Ok(entry.tags().clone())
+    let lifetime = entry.lifetime();
+    let is_ever_reused = lifetime.was_ever_fresh() || lifetime.grace.while_revalidating > 0;
+    if is_ever_reused { Ok(entry.tags().clone()) } else { Err(Reason::AlwaysRevalidated.into()) }
 }
 
 async fn last_invalidations(proxy: &Proxy, tags: &TagList) -> Vec<TagReport> {

@@ -6,10 +6,13 @@ use http::HeaderValue;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use super::fix::{self, Circumstances};
 use crate::coherence::Unsettled;
 use crate::entry::Entry;
 use crate::key::Key;
 use crate::proxy::read::Read;
+use crate::proxy::request::Exchange;
+use crate::rules::query;
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::Scope;
 use crate::time::steady_time;
@@ -23,6 +26,13 @@ pub struct Explanation {
     pub route: Option<String>,
     pub key: Vec<KeyPart>,
     pub cached: bool,
+    /// That of the entry, or of the origin's answer.
+    pub status: Option<u16>,
+    /// Whether the route is in shadow mode, so that clients are not given the entry.
+    #[serde(default)]
+    pub shadow: bool,
+    #[serde(skip)]
+    scope: Option<Scope>,
     pub tier: Option<String>,
     pub age: Option<u64>,
     pub ttl: Option<i64>,
@@ -58,12 +68,19 @@ pub struct LastInvalidation {
 }
 
 impl Explanation {
+    pub(super) fn of(exchange: &Exchange) -> Self {
+        let route = exchange.route();
+        let pattern = route.is_configured().then(|| route.pattern.clone());
+        Self { url: query::redacted(&exchange.uri), route: pattern, shadow: route.shadow, ..Self::default() }
+    }
+
     fn add_key_part(&mut self, name: &str, value: impl Into<String>) {
         self.key.push(KeyPart { name: name.to_owned(), value: value.into() });
     }
 
     pub(super) fn describe_key(&mut self, read: &Read) {
         let exchange = &read.exchange;
+        self.scope = Some(read.key.scope);
         let digest = |value: &HeaderValue| format!("digest {:.12}", Key::of(value).to_string());
         self.add_key_part("upstream", exchange.target().url.authority.as_str());
         self.add_key_part("host", String::from_utf8_lossy(exchange.host()));
@@ -88,6 +105,7 @@ impl Explanation {
         let now = steady_time();
         let lifetime = entry.lifetime();
         self.cached = true;
+        self.status = Some(entry.content.status.as_u16());
         self.tier = Some(tier.to_owned());
         self.age = Some(now.saturating_sub(lifetime.born) / 1000);
         self.ttl = Some(lifetime.seconds_left(now));
@@ -112,16 +130,14 @@ impl Explanation {
         });
     }
 
-    pub(super) fn describe_cause(&mut self, cause: &Cause) {
-        let blamed = cause.blamed();
+    pub(super) fn describe_cause(&mut self, cause: &Cause, exchange: &Exchange) {
+        let has_credentials = !exchange.scan.credentials.is_empty();
+        let circumstances = Circumstances { has_credentials, scope: self.scope, status: self.status };
         self.reason = cause.reason.name().to_owned();
-        self.fix = cause.reason.fix().map(str::to_owned);
-        self.explanation = cause.reason.explanation().to_owned();
+        self.explanation = fix::explanation(cause);
+        self.fix = fix::for_request(cause, exchange.route(), circumstances);
         if cause.reason == Reason::Variant {
-            self.explanation += &format!(" It differs in: {}.", blamed.join(", "));
-            self.differs_in = blamed.to_vec();
-        } else if !blamed.is_empty() {
-            self.explanation += &format!(" That is: {}.", blamed.join(", "));
+            self.differs_in = cause.blamed().to_vec();
         }
     }
 }

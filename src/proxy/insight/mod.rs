@@ -1,9 +1,33 @@
-//! Tools that look at the cache through the proxy's own steps, and never answer a client.
+//! Tools that watch the cache through the proxy's own steps. No answer depends on them.
 
+mod advice;
 mod audit;
+mod compare;
+mod entries;
 mod explain;
 mod explanation;
+mod findings;
+mod fix;
+mod json_diff;
+mod report;
+mod tally;
+mod usual;
+mod waste;
 
-pub use self::audit::{Audit, Finding};
-pub use self::explain::{UsualHost, explain};
+pub use self::advice::Advice;
+pub(super) use self::audit::Audit;
+pub(super) use self::compare::{Comparer, Verdict, asker, judge};
+pub use self::entries::{EntryFilter, EntryList, list_entries};
+pub use self::explain::explain;
 pub use self::explanation::Explanation;
+pub use self::report::Report;
+pub use self::tally::Tally;
+pub use self::usual::{UsualHeaders, UsualRequest};
+pub(super) use self::waste::note_fill;
+
+/// What has been seen under one set of settings. A reload starts afresh, so that a fix shows.
+#[derive(Default)]
+pub struct Observations {
+    findings: findings::Findings,
+    waste: waste::Waste,
+}

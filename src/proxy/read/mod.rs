@@ -5,6 +5,7 @@ mod fleet;
 mod identity;
 mod lookup;
 mod plan;
+mod shadow;
 
 use std::sync::Arc;
 
@@ -47,8 +48,14 @@ pub async fn answer(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Answer {
         Err(Detour::Pass(reason)) => {
             return off_hit_path(pass::answer(exchange, exchange.read_body(), reason)).await;
         }
+        Err(Detour::Refused(_)) if exchange.route().shadow => {
+            return off_hit_path(pass::answer(exchange, exchange.read_body(), Reason::IdentityRefused)).await;
+        }
         Err(Detour::Refused(refusal)) => return *refusal,
     };
+    if exchange.route().shadow {
+        return off_hit_path(shadow::answer(read)).await;
+    }
     match read.look_in_memory() {
         (Plan::Serve(entry), _) => {
             proxy.audit.consider(&read, &entry);

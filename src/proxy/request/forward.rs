@@ -44,6 +44,7 @@ impl Exchange {
             Phrasing::AsSent(body) => (body, None),
             Phrasing::Reworded(wording) => (self.read_body(), Some(wording)),
         };
+        target.tally.count_fetch();
         target.origin.send(OriginRequest {
             head: Box::new(move || self.origin_head(wording.as_ref())),
             body,

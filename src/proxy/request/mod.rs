@@ -16,9 +16,11 @@ pub use self::forward::{FORWARDED_HOST, FORWARDED_PROTO, Phrasing, Wording, anno
 pub use self::intent::{ByHead, Intent};
 pub use self::key::PrimaryKey;
 use self::query_body::QueryBody;
+use super::insight::Observations;
 use super::live::{Live, Target};
 use crate::body::{self, Body};
 use crate::config::{Config, Route};
+use crate::key::Key;
 use crate::rules::credentials::Secrets;
 use crate::rules::request::Scan;
 use crate::rules::vary::Chooser;
@@ -97,6 +99,14 @@ impl Exchange {
 
     pub fn target(&self) -> &Target {
         self.live.target(self.route())
+    }
+
+    pub fn observations(&self) -> &Observations {
+        &self.live.observations
+    }
+
+    pub fn body_digest(&self) -> Option<Key> {
+        self.body.as_ref().map(|body| body.digest)
     }
 
     pub fn host(&self) -> &[u8] {

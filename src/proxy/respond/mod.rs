@@ -26,7 +26,7 @@ use crate::time::steady_time;
 pub fn response(proxy: &'static Proxy, mut exchange: Arc<Exchange>, answer: Answer) -> Response<Body> {
     let now = steady_time();
     let cache_status = report::cache_status(&answer, now);
-    let summary = report::Summary::of(&answer);
+    let summary = report::Summary::of(&exchange, &answer);
     let outcome = answer.cause.reason.outcome();
     let applies_conditions = answer.is_whole && exchange.scan.conditional;
     let public_origin = links::public_origin(&exchange);
@@ -35,6 +35,7 @@ pub fn response(proxy: &'static Proxy, mut exchange: Arc<Exchange>, answer: Answ
     if exchange.is_retrieval() {
         if let Some(replacement) = &exchange.route().client_cache_control
             && matches!(outcome, Outcome::Hit | Outcome::Stale | Outcome::Miss)
+            && !exchange.route().shadow
         {
             replace_cache_control(response.headers_mut(), replacement, &exchange.scan.credentials);
         }

@@ -2,10 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use http::{HeaderValue, StatusCode};
+use http::{HeaderValue, Response, StatusCode};
 
 use crate::proxy::answer::{Answer, Payload, Provenance};
 use crate::proxy::request::Exchange;
+use crate::rules::ids::Ids;
 use crate::rules::query;
 use crate::rules::reason::{Cause, Outcome, Reason};
 use crate::telemetry::Tier;
@@ -64,21 +65,35 @@ fn push_detail(text: &mut String, cause: &Cause) {
 pub struct Summary {
     reason: Reason,
     tier: Tier,
+    /// For the access log. They are read first, since the response may take over the request's headers.
+    ids: Option<Box<Ids>>,
 }
 
 impl Summary {
-    pub fn of(answer: &Answer) -> Self {
+    pub fn of(exchange: &Exchange, answer: &Answer) -> Self {
+        let reason = answer.cause.reason;
+        if reason != Reason::Fresh {
+            let target = exchange.target();
+            target.tally.count_answer(&answer.cause);
+            let is_from_origin = matches!(answer.payload, Payload::Origin(_) | Payload::Entry { .. });
+            if is_from_origin && answer.status().is_server_error() {
+                target.metrics.server_errors.increment(1);
+            }
+        }
         let tier = match answer.payload {
             Payload::Entry { provenance: Provenance::SharedStore, .. } => Tier::Redis,
             _ => Tier::Memory,
         };
-        Self { reason: answer.cause.reason, tier }
+        let origins = answer.origin_response().map(Response::headers);
+        let ids =
+            exchange.config().settings.log.access.then(|| Box::new(Ids::of(&exchange.headers, origins)));
+        Self { reason, tier, ids }
     }
 
     pub fn record(self, exchange: &Exchange, status: StatusCode) {
         let took = exchange.arrived.elapsed();
         exchange.target().metrics.record(self.reason, self.tier, took);
-        if exchange.config().settings.log.access {
+        if let Some(ids) = self.ids {
             tracing::info!(
                 target: "tagcache::access",
                 client = %exchange.client.ip,
@@ -88,6 +103,8 @@ impl Summary {
                 status = status.as_u16(),
                 outcome = self.reason.outcome().name(),
                 reason = self.reason.name(),
+                request_id = ids.request,
+                trace_id = ids.trace,
                 micros = took.as_micros() as u64,
                 "request"
             );
@@ -111,7 +128,7 @@ impl<'a> Departure<'a> {
 impl Drop for Departure<'_> {
     fn drop(&mut self) {
         self.0.client_left.store(true, Relaxed);
-        Summary { reason: Reason::ClientLeft, tier: Tier::Memory }
-            .record(self.0, Reason::ClientLeft.error_status());
+        let answer = Answer::refusal(Reason::ClientLeft);
+        Summary::of(self.0, &answer).record(self.0, answer.status());
     }
 }

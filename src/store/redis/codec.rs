@@ -25,6 +25,7 @@ struct Head<'a> {
     public: bool,
     compressible: bool,
     lifetime: StoredLifetime,
+    asked_by: Option<u32>,
     body_length: u64,
 }
 
@@ -58,6 +59,7 @@ pub fn encode(content: &Content) -> Option<Vec<u8>> {
         public: content.public,
         compressible: content.compressible,
         lifetime: StoredLifetime::new(&content.lifetime),
+        asked_by: content.asked_by,
         body_length: content.body.len() as u64,
     };
     let mut value = Vec::with_capacity(HEAD_BYTES + content.body.len());
@@ -83,6 +85,7 @@ pub fn decode(value: &[u8]) -> Option<Content> {
         public: head.public,
         compressible: head.compressible,
         lifetime: head.lifetime.parse(),
+        asked_by: head.asked_by,
     })
 }
 

@@ -1,0 +1,126 @@
+//! The admin API's reports, as text for a terminal.
+
+use std::fmt::Write;
+
+use bytesize::ByteSize;
+
+use crate::proxy::insight::{Advice, EntryList, Explanation};
+
+/// A tag or a name may hold control characters, which a terminal would act on.
+fn printable(text: &str) -> String {
+    text.replace(|each: char| each.is_control() && each != '\n', "\u{fffd}")
+}
+
+fn percent(share: f64) -> String {
+    format!("{:5.1}%", share * 100.0)
+}
+
+pub fn explanation(report: Explanation) -> anyhow::Result<String> {
+    let verdict = match (&report.tier, report.age, report.ttl) {
+        (Some(tier), Some(age), Some(ttl)) => {
+            format!("cached in {tier}, {age} s old, fresh for {ttl} s more")
+        }
+        _ => "not cached".to_owned(),
+    };
+    let mut text = format!("{} is {verdict}\n\n", report.url);
+    writeln!(text, "reason  {}: {}", report.reason, report.explanation)?;
+    report.fix.iter().try_for_each(|fix| writeln!(text, "fix     {fix}"))?;
+    report.settling.iter().try_for_each(|settling| writeln!(text, "settle  {settling}"))?;
+    report.status.iter().try_for_each(|status| writeln!(text, "status  {status}"))?;
+    if report.shadow {
+        writeln!(text, "shadow  The route is in shadow mode, so clients get the origin's answer.")?;
+    }
+    writeln!(text, "route   {}", report.route.as_deref().unwrap_or("none"))?;
+    report.key.iter().try_for_each(|part| writeln!(text, "key     {}: {}", part.name, part.value))?;
+    for tag in report.tags {
+        write!(text, "tag     {}", tag.tag)?;
+        match tag.last_invalidation {
+            Some(last) => writeln!(
+                text,
+                "  (invalidated {} by {})",
+                humantime::format_rfc3339_seconds(last.time),
+                last.source
+            )?,
+            None => writeln!(text)?,
+        }
+    }
+    Ok(printable(&text))
+}
+
+pub fn advice(advice: Advice) -> anyhow::Result<String> {
+    let mut text =
+        format!("{} requests to the origin from {}\n", advice.origin_requests, advice.replicas.join(", "));
+    if !advice.unreachable.is_empty() {
+        writeln!(text, "Left out, since they did not answer: {}", advice.unreachable.join(", "))?;
+    }
+    let heading =
+        |title: &str, count: usize| format!("\n{title}{}\n", if count == 0 { ": none" } else { "" });
+    if !advice.shadow.is_empty() {
+        text += &heading("Shadow mode: the hit ratio that each route would have had", advice.shadow.len());
+    }
+    for route in &advice.shadow {
+        let counts = &route.counts;
+        writeln!(
+            text,
+            "{}  {}: {} reads, {} compared, {} wrong",
+            percent(route.hit_ratio),
+            counts.route,
+            counts.reads,
+            counts.compared,
+            counts.wrong
+        )?;
+    }
+    text += &heading("Wrong answers that shadow mode or the audit found", advice.findings.len());
+    for diagnosis in &advice.findings {
+        let finding = &diagnosis.finding;
+        let what =
+            if finding.paths.is_empty() { finding.difference.clone() } else { finding.paths.join(", ") };
+        writeln!(text, "{:6}  {}: {} in {what}", finding.count, finding.route, diagnosis.kind)?;
+        writeln!(text, "        last at {}, with the tags: {}", finding.url, finding.tags.join(" "))?;
+        writeln!(text, "        fix: {}", diagnosis.fix)?;
+    }
+    text +=
+        &heading("Fetches that brought nothing new, as a share of the origin's load", advice.causes.len());
+    for cause in &advice.causes {
+        writeln!(text, "{}  {}", percent(cause.share), cause.explanation)?;
+        writeln!(text, "        on {}\n        fix: {}", cause.routes.join(", "), cause.fix)?;
+    }
+    text += &heading("Reads that are not stored", advice.passes.len());
+    for passes in &advice.passes {
+        let item = &passes.item;
+        writeln!(
+            text,
+            "{}  {}: {}\n        fix: {}",
+            percent(passes.share),
+            item.route,
+            item.explanation,
+            item.fix
+        )?;
+    }
+    Ok(printable(&text))
+}
+
+pub fn entries(replica: &str, list: EntryList) -> anyhow::Result<String> {
+    let size = |bytes: usize| ByteSize::b(bytes as u64).to_string();
+    let mut text =
+        format!("{} entries of {} in all, in the memory of {replica}\n", list.count, size(list.bytes));
+    if !list.entries.is_empty() {
+        writeln!(text, "\n{:>10}  {:>7}  {:>7}  status  path and tags", "size", "age", "fresh")?;
+    }
+    for entry in &list.entries {
+        let tags = entry.tags.join(" ");
+        writeln!(
+            text,
+            "{:>10}  {:>5} s  {:>5} s  {:>6}  {}  {tags}",
+            size(entry.bytes),
+            entry.age,
+            entry.ttl,
+            entry.status,
+            entry.path
+        )?;
+    }
+    if list.count > list.entries.len() {
+        writeln!(text, "These are the {} largest; see --limit.", list.entries.len())?;
+    }
+    Ok(printable(&text))
+}

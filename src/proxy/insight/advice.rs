@@ -1,0 +1,229 @@
+//! The reports of all replicas, merged and ranked, each item with the setting that would help.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::findings::{Evidence, Finding};
+use super::report::{Passes, Report, Shadow};
+use super::waste::{Blame, Kind};
+
+const MAX_ITEMS: usize = 20;
+const ROUTES_SHOWN: usize = 5;
+
+#[derive(Deserialize, Serialize)]
+pub struct Advice {
+    /// The names of the replicas that it covers, and of those that could not be asked.
+    pub replicas: Vec<String>,
+    pub unreachable: Vec<String>,
+    /// What the origin has been sent, less what shadow mode would have spared it. Shares are of this.
+    pub origin_requests: u64,
+    pub causes: Vec<WasteCause>,
+    pub passes: Vec<WithShare<Passes>>,
+    pub shadow: Vec<WithHitRatio>,
+    pub findings: Vec<Diagnosis>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct WasteCause {
+    pub cause: Kind,
+    pub subject: Option<String>,
+    /// Most wasteful first.
+    pub routes: Vec<String>,
+    pub fetches: u64,
+    pub share: f64,
+    pub explanation: String,
+    pub fix: String,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct WithShare<T> {
+    #[serde(flatten)]
+    pub item: T,
+    pub share: f64,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct WithHitRatio {
+    #[serde(flatten)]
+    pub counts: Shadow,
+    pub hit_ratio: f64,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Diagnosis {
+    #[serde(flatten)]
+    pub finding: Finding,
+    /// `staleness` or `callers`.
+    pub kind: String,
+    pub replicas: Vec<String>,
+    pub fix: String,
+}
+
+impl Advice {
+    /// Takes each replica's name and, if it answered, its report.
+    pub fn of(reports: Vec<(String, Option<Report>)>) -> Self {
+        let (mut replicas, mut unreachable) = (Vec::new(), Vec::new());
+        let mut all = Report::default();
+        let mut finders = Vec::new();
+        for (name, report) in reports {
+            let Some(report) = report else {
+                unreachable.push(name);
+                continue;
+            };
+            all.fetches += report.fetches;
+            all.waste.extend(report.waste);
+            all.passes.extend(report.passes);
+            all.shadow.extend(report.shadow);
+            for finding in report.findings {
+                finders.push((name.clone(), finding.clone()));
+                finding.add_to(&mut all.findings);
+            }
+            replicas.push(name);
+        }
+        let load = all.fetches.max(1) as f64;
+        Self {
+            replicas,
+            unreachable,
+            origin_requests: all.fetches,
+            causes: rank_causes(all.waste, load),
+            passes: rank_passes(all.passes, load),
+            shadow: merge_shadows(all.shadow),
+            findings: all.findings.into_iter().map(|finding| diagnose(finding, &finders)).collect(),
+        }
+    }
+}
+
+fn rank_causes(waste: Vec<(Blame, f64)>, load: f64) -> Vec<WasteCause> {
+    let mut by_cause = BTreeMap::<_, BTreeMap<String, f64>>::new();
+    for (Blame { kind, subject, route }, fetches) in waste {
+        *by_cause.entry((kind, subject)).or_default().entry(route).or_default() += fetches;
+    }
+    let describe = |((cause, subject), by_route): ((Kind, Option<String>), BTreeMap<String, f64>)| {
+        let fetches: f64 = by_route.values().sum();
+        let mut routes = Vec::from_iter(by_route);
+        routes.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let (explanation, fix) = words_for(cause, subject.as_deref().unwrap_or_default());
+        let routes = routes.into_iter().take(ROUTES_SHOWN).map(|(route, _)| route).collect();
+        WasteCause {
+            cause,
+            subject,
+            routes,
+            fetches: fetches.ceil() as u64,
+            share: fetches / load,
+            explanation,
+            fix,
+        }
+    };
+    let mut causes: Vec<_> = by_cause.into_iter().map(describe).collect();
+    causes.sort_by(|a, b| b.share.total_cmp(&a.share));
+    causes.truncate(MAX_ITEMS);
+    causes
+}
+
+/// What happened, and what would help. Equal bodies never prove that callers may share, so no fix says that they do.
+fn words_for(kind: Kind, subject: &str) -> (String, String) {
+    const UNPROVEN: &str =
+        "Equal bodies so far do not prove that this is safe, so try it in shadow mode first.";
+    let (explanation, fix): (&str, &str) = match kind {
+        Kind::Tag => (
+            &format!("The tag {subject} ended entries that had not changed."),
+            "Use finer tags, such as one for each row, or have fewer changes name this one with columns or ignore_columns.",
+        ),
+        Kind::Everything => (
+            "Everything was invalidated.",
+            "The history says by what. A template in invalidates that gives no tag is a common cause.",
+        ),
+        Kind::AuthorsWrite => (
+            "A write ended all of its author's entries.",
+            "Once tags name all that the writes change, set exact_writes = true on the routes that are written to.",
+        ),
+        Kind::NearbyWrite => (
+            "A write or a purge ended the entries at, above or below its path.",
+            "Once tags name all that the writes change, set exact_writes = true on the routes that are written to, and then spare_own_path = true on collections.",
+        ),
+        Kind::Settling => (
+            "Entries lived only briefly, because a tag was settling when they were fetched.",
+            "Lower invalidation.settle to your worst replication lag. It can be \"0s\" if the API reads from no replica of its database, and commits before it invalidates.",
+        ),
+        Kind::Expiry => (
+            "Entries expired although they had not changed.",
+            "Once tags name all that can change them, raise the route's ttl, and cache.max_ttl if that caps it.",
+        ),
+        Kind::Header => (
+            &format!("Requests that differ in {subject} were given the same body."),
+            &format!(
+                "If {subject} can never change a response, list it in cache.ignore_headers, and take it out of the origin's Vary. {UNPROVEN}"
+            ),
+        ),
+        Kind::Cookie => (
+            &format!("Requests that differ in the cookie {subject} were given the same body."),
+            &format!(
+                "If {subject} is no session and can never change a response, list it in credentials.ignored_cookies. {UNPROVEN}"
+            ),
+        ),
+        Kind::Callers => (
+            "Different credentials were given the same body.",
+            &format!(
+                "If you know which callers may always see the same data, an identity on the route lets them share. {UNPROVEN}"
+            ),
+        ),
+        Kind::Eviction => (
+            "Entries were evicted, and fetched again.",
+            "Raise cache.memory, or cache.max_variants if a URL has many variants.",
+        ),
+    };
+    (explanation.to_owned(), fix.to_owned())
+}
+
+fn rank_passes(passes: Vec<Passes>, load: f64) -> Vec<WithShare<Passes>> {
+    let mut merged = BTreeMap::<_, Passes>::new();
+    for passes in passes {
+        merged
+            .entry((passes.route.clone(), passes.reason.clone()))
+            .and_modify(|known| known.requests += passes.requests)
+            .or_insert(passes);
+    }
+    let mut ranked: Vec<_> =
+        merged.into_values().map(|item| WithShare { share: item.requests as f64 / load, item }).collect();
+    ranked.sort_by(|a, b| b.share.total_cmp(&a.share));
+    ranked.truncate(MAX_ITEMS);
+    ranked
+}
+
+fn merge_shadows(shadows: Vec<Shadow>) -> Vec<WithHitRatio> {
+    let mut merged = BTreeMap::<_, Shadow>::new();
+    for shadow in shadows {
+        let add = |known: &mut Shadow| {
+            known.reads += shadow.reads;
+            known.hits += shadow.hits;
+            known.compared += shadow.compared;
+            known.wrong += shadow.wrong;
+        };
+        merged.entry(shadow.route.clone()).and_modify(add).or_insert(shadow);
+    }
+    merged
+        .into_values()
+        .map(|counts| WithHitRatio { hit_ratio: counts.hits as f64 / counts.reads.max(1) as f64, counts })
+        .collect()
+}
+
+fn diagnose(finding: Finding, finders: &[(String, Finding)]) -> Diagnosis {
+    let (kind, fix) = match finding.evidence {
+        Evidence::Changed => (
+            "staleness",
+            "It changed, and nothing named one of its tags. Tag it with what these fields come from, and have changes name that tag.",
+        ),
+        Evidence::Alternates => (
+            "callers",
+            "The origin answers requests differently that share this entry. Keep callers apart with credentials = \"partition\", or stop ignoring the header or cookie that it goes by.",
+        ),
+        Evidence::AnotherCaller => (
+            "callers",
+            "It was fetched for another caller, so it may differ between callers, or else have changed without a tag. More traffic will tell which.",
+        ),
+    };
+    let replicas =
+        finders.iter().filter(|(_, theirs)| theirs.is_like(&finding)).map(|(name, _)| name.clone()).collect();
+    Diagnosis { finding, kind: kind.into(), replicas, fix: fix.into() }
+}

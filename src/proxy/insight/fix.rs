@@ -1,0 +1,55 @@
+//! What a reason means and how to fix it, given the settings that the route already has.
+
+use crate::config::Route;
+use crate::rules::reason::{Cause, Outcome, Reason};
+use crate::rules::storable::Scope;
+
+const SHOULD_NOT_BE_CACHED: &str = "There is nothing to fix: this should not be cached.";
+const OVERRIDE_PRIVATE: &str = "If everyone who may ask for it gets the same response, set override = [\"private\"] on the route. If not, it should not be cached.";
+
+pub fn explanation(cause: &Cause) -> String {
+    let explanation = cause.reason.explanation();
+    match (cause.reason, cause.blamed().join(", ")) {
+        (_, blamed) if blamed.is_empty() => explanation.to_owned(),
+        (Reason::Variant, blamed) => format!("{explanation} It differs in: {blamed}."),
+        (_, blamed) => format!("{explanation} That is: {blamed}."),
+    }
+}
+
+pub fn for_route(cause: &Cause, route: &Route) -> Option<String> {
+    let fix = match cause.reason {
+        Reason::Private if route.per_credential || route.identity.is_some() => Some(OVERRIDE_PRIVATE),
+        reason if reason.outcome() == Outcome::Pass => reason.fix().or(Some(SHOULD_NOT_BE_CACHED)),
+        reason => reason.fix(),
+    };
+    fix.map(|fix| with_route_hint(fix, route))
+}
+
+/// What explain has learnt about one request.
+#[derive(Clone, Copy, Default)]
+pub struct Circumstances {
+    pub has_credentials: bool,
+    pub scope: Option<Scope>,
+    pub status: Option<u16>,
+}
+
+pub fn for_request(cause: &Cause, route: &Route, circumstances: Circumstances) -> Option<String> {
+    let Circumstances { has_credentials, scope, status } = circumstances;
+    let fix = match (cause.reason, status) {
+        (Reason::Private, _) if has_credentials && scope == Some(Scope::Everyone) => {
+            "Set credentials = \"partition\" on the route."
+        }
+        (Reason::Private, _) => OVERRIDE_PRIVATE,
+        (Reason::Status, Some(401 | 403)) => {
+            "The origin refused the request, and that should not be cached. Ask with a client's credentials."
+        }
+        (Reason::Status, Some(206 | 304 | 408 | 412 | 416 | 429)) => SHOULD_NOT_BE_CACHED,
+        _ => return for_route(cause, route),
+    };
+    Some(with_route_hint(fix, route))
+}
+
+fn with_route_hint(fix: &str, route: &Route) -> String {
+    let needs_one = !route.is_configured() && fix.contains("route");
+    format!("{fix}{}", if needs_one { " No route matches this path yet, so add one." } else { "" })
+}

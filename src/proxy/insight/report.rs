@@ -1,0 +1,85 @@
+//! What one replica has observed, in the form in which it tells another.
+
+use serde::{Deserialize, Serialize};
+
+use super::compare::Verdict;
+use super::findings::Finding;
+use super::fix;
+use super::waste::Blame;
+use crate::proxy::Live;
+use crate::rules::reason::{Outcome, Reason};
+
+#[derive(Default, Deserialize, Serialize)]
+pub struct Report {
+    pub(super) fetches: u64,
+    pub(super) waste: Vec<(Blame, f64)>,
+    pub(super) passes: Vec<Passes>,
+    pub(super) shadow: Vec<Shadow>,
+    pub(super) findings: Vec<Finding>,
+}
+
+/// The reads of one route that went to the origin for one reason, and were not stored.
+#[derive(Deserialize, Serialize)]
+pub struct Passes {
+    pub route: String,
+    pub reason: String,
+    pub requests: u64,
+    pub explanation: String,
+    pub fix: String,
+}
+
+/// The reads of one route in shadow mode.
+#[derive(Deserialize, Serialize)]
+pub struct Shadow {
+    pub route: String,
+    pub reads: u64,
+    /// Those that the cache would have answered, those of them that were compared, and those that differed.
+    pub hits: u64,
+    pub compared: u64,
+    pub wrong: u64,
+}
+
+impl Report {
+    pub fn of(live: &Live) -> Self {
+        let observations = &live.observations;
+        let mut report = Self {
+            waste: observations.waste.all(),
+            findings: observations.findings.all(),
+            ..Self::default()
+        };
+        for route in live.config.routes.iter() {
+            let tally = &live.target(route).tally;
+            let seen = |outcome| {
+                Reason::ALL
+                    .iter()
+                    .copied()
+                    .filter(move |reason| reason.outcome() == outcome && tally.answers(*reason) > 0)
+            };
+            report.fetches += tally.fetches();
+            for reason in seen(Outcome::Pass).filter(|reason| *reason != Reason::ShadowHit) {
+                let cause = tally.example(reason);
+                report.passes.push(Passes {
+                    route: route.pattern.clone(),
+                    reason: reason.name().into(),
+                    requests: tally.answers(reason),
+                    explanation: fix::explanation(&cause),
+                    fix: fix::for_route(&cause, route).unwrap_or_default(),
+                });
+            }
+            let reads =
+                seen(Outcome::Pass).chain(seen(Outcome::Miss)).map(|reason| tally.answers(reason)).sum();
+            if route.shadow && reads > 0 {
+                let wrong = tally.verdicts(Verdict::Differs);
+                let compared = tally.verdicts(Verdict::Same) + wrong;
+                report.shadow.push(Shadow {
+                    route: route.pattern.clone(),
+                    reads,
+                    hits: tally.answers(Reason::ShadowHit),
+                    compared,
+                    wrong,
+                });
+            }
+        }
+        report
+    }
+}

@@ -1,0 +1,214 @@
+//! Finds the cause of each wasted fetch: one that brought back a body that the cache already had.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use foldhash::quality::RandomState;
+use http::header;
+use parking_lot::Mutex;
+use quick_cache::sync::Cache;
+use serde::{Deserialize, Serialize};
+
+use crate::entry::Entry;
+use crate::key::Key;
+use crate::proxy::read::{Miss, Read};
+use crate::rules::{cookies, fields};
+use crate::tag::{self, EVERYTHING};
+use crate::variant::Variant;
+
+/// Past this, the rarest cause makes room.
+const MAX_CAUSES: usize = 512;
+/// Of the tags that ended one entry, or the headers that kept a request from one.
+const MAX_BLAMED: usize = 8;
+const MAX_SUBJECT: usize = 100;
+const REMEMBERED_BODIES: usize = 8192;
+const REMEMBERED_PARTS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Tag,
+    Everything,
+    AuthorsWrite,
+    NearbyWrite,
+    Settling,
+    Expiry,
+    Header,
+    Cookie,
+    Callers,
+    Eviction,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, Deserialize, Serialize)]
+pub struct Blame {
+    pub kind: Kind,
+    /// The tag, header or cookie, where the kind has one.
+    pub subject: Option<String>,
+    pub route: String,
+}
+
+/// The request that last brought some URL's body.
+struct Fetcher {
+    primary: Key,
+    variant: Arc<Variant>,
+    /// What its key has beside the URL: each part's kind and name, and a hash of its value.
+    parts: Vec<(Kind, String, u64)>,
+}
+
+pub struct Waste {
+    /// A fetch with several causes is divided among them.
+    fetches: Mutex<HashMap<Blame, f64>>,
+    fetchers: Cache<u64, Arc<Fetcher>>,
+    hasher: RandomState,
+}
+
+impl Default for Waste {
+    fn default() -> Self {
+        Self {
+            fetches: Mutex::default(),
+            fetchers: Cache::new(REMEMBERED_BODIES),
+            hasher: RandomState::default(),
+        }
+    }
+}
+
+type Causes = Vec<(Kind, Option<String>)>;
+
+/// For a fill that has brought `entry` after `miss`.
+pub fn note_fill(read: &Read, miss: &Miss, entry: &Entry) {
+    let waste = &read.exchange.observations().waste;
+    let mut causes = match miss.last_entry() {
+        Some(last) if last.content.body != entry.content.body => return,
+        Some(last) => why_it_ended(read, miss, last),
+        None => waste.why_it_was_not_found(read, entry),
+    };
+    causes.sort_unstable();
+    causes.dedup();
+    causes.truncate(MAX_BLAMED);
+    let share = 1.0 / causes.len() as f64;
+    for (kind, subject) in causes {
+        let subject = subject.map(|subject| format!("{subject:.MAX_SUBJECT$}"));
+        waste.add(Blame { kind, subject, route: read.exchange.route().pattern.clone() }, share);
+    }
+}
+
+fn why_it_ended(read: &Read, miss: &Miss, last: &Entry) -> Causes {
+    match miss {
+        Miss::Invalidated(..) => {
+            read.proxy.coherence.culprits(last).take(MAX_BLAMED).map(cause_of_tag).collect()
+        }
+        Miss::Expired(_) | Miss::Lapsed(_) if last.is_soft_purged() => Vec::new(),
+        Miss::Expired(_) | Miss::Lapsed(_) if last.content.lifetime.needs_full_fetch => {
+            vec![(Kind::Settling, None)]
+        }
+        Miss::Expired(_) | Miss::Lapsed(_) => vec![(Kind::Expiry, None)],
+        _ => Vec::new(),
+    }
+}
+
+fn cause_of_tag(tag: &str) -> (Kind, Option<String>) {
+    match tag {
+        EVERYTHING => (Kind::Everything, None),
+        _ if tag::is_credential(tag) => (Kind::AuthorsWrite, None),
+        _ if tag::is_built_in(tag) => (Kind::NearbyWrite, None),
+        _ => (Kind::Tag, Some(family_of(tag))),
+    }
+}
+
+/// `book:*` for `book:7`.
+fn family_of(tag: &str) -> String {
+    let is_separator = |each: char| ":/_=.".contains(each);
+    let piece = |piece: &str| {
+        let word = piece.trim_end_matches(is_separator);
+        if word.contains(|each: char| each.is_ascii_digit()) {
+            format!("*{}", &piece[word.len()..])
+        } else {
+            piece.to_owned()
+        }
+    };
+    tag.split_inclusive(is_separator).map(piece).collect()
+}
+
+impl Waste {
+    fn why_it_was_not_found(&self, read: &Read, entry: &Entry) -> Causes {
+        let exchange = &read.exchange;
+        let url_and_body = self.hasher.hash_one((
+            exchange.host(),
+            exchange.uri.path(),
+            exchange.uri.query(),
+            exchange.body_digest(),
+            &entry.content.body,
+        ));
+        let this = Arc::new(Fetcher {
+            primary: read.key.digest,
+            variant: entry.content.variant.clone(),
+            parts: self.parts_of(read),
+        });
+        let earlier = self.fetchers.get(&url_and_body);
+        self.fetchers.insert(url_and_body, this.clone());
+        earlier.map(|earlier| this.differences(&earlier)).unwrap_or_default()
+    }
+
+    fn parts_of(&self, read: &Read) -> Vec<(Kind, String, u64)> {
+        let scan = &read.exchange.scan;
+        let mut parts = Vec::new();
+        for (name, value) in scan.credentials.headers() {
+            if name == header::COOKIE {
+                for (name, value) in cookies::split(value).map(|cookie| fields::split_pair(cookie, b'=')) {
+                    // A cookie without a name is all value.
+                    let shown = value.map_or_else(String::new, |_| {
+                        format!("{:.MAX_SUBJECT$}", String::from_utf8_lossy(name))
+                    });
+                    parts.push((Kind::Cookie, shown, self.hasher.hash_one((name, value))));
+                }
+            } else {
+                parts.push((Kind::Callers, name.to_string(), self.hasher.hash_one(value)));
+            }
+        }
+        parts.extend(
+            scan.keyed
+                .iter()
+                .map(|(name, value)| (Kind::Header, name.to_string(), self.hasher.hash_one(value))),
+        );
+        parts.truncate(REMEMBERED_PARTS);
+        parts
+    }
+
+    fn add(&self, blame: Blame, share: f64) {
+        let mut fetches = self.fetches.lock();
+        if fetches.len() >= MAX_CAUSES && !fetches.contains_key(&blame) {
+            let rarest = fetches.iter().min_by(|a, b| a.1.total_cmp(b.1)).map(|(blame, _)| blame.clone());
+            fetches.retain(|blame, _| Some(blame) != rarest.as_ref());
+        }
+        *fetches.entry(blame).or_default() += share;
+    }
+
+    pub fn all(&self) -> Vec<(Blame, f64)> {
+        self.fetches.lock().iter().map(|(blame, fetches)| (blame.clone(), *fetches)).collect()
+    }
+}
+
+impl Fetcher {
+    fn differences(&self, other: &Self) -> Causes {
+        if self.primary == other.primary && self.variant.selection == other.variant.selection {
+            return vec![(Kind::Eviction, None)];
+        }
+        let (shared, differing): (Vec<_>, Vec<_>) = self
+            .parts
+            .iter()
+            .chain(&other.parts)
+            .partition(|part| self.parts.contains(part) && other.parts.contains(part));
+        let has =
+            |parts: &[&(Kind, String, u64)], wanted: Kind| parts.iter().any(|(kind, ..)| *kind == wanted);
+        // A cookie is to blame only where something else shows that the caller is the same.
+        let is_same_caller = has(&shared, Kind::Callers) || has(&shared, Kind::Cookie);
+        if has(&differing, Kind::Callers) || (has(&differing, Kind::Cookie) && !is_same_caller) {
+            return vec![(Kind::Callers, None)];
+        }
+        let in_key = differing.into_iter().map(|(kind, name, _)| (*kind, Some(name.clone())));
+        let selecting =
+            self.variant.differences(&other.variant).into_iter().filter(|name| name != header::COOKIE);
+        in_key.chain(selecting.map(|name| (Kind::Header, Some(name.to_string())))).collect()
+    }
+}
