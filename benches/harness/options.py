@@ -8,6 +8,7 @@ from pathlib import Path
 
 from .units import KIB, MIB
 
+USUAL_BODY = 3 * KIB // 2
 SMALLEST_BODY = 64
 LARGEST_BODY = MIB  # Larger bodies are not shared through Redis.
 
@@ -26,7 +27,7 @@ class Options:
     def seconds(self) -> int:
         return self.chosen_seconds or 1
 
-    def size(self, default: int = KIB) -> int:
+    def size(self, default: int = USUAL_BODY) -> int:
         return self.body_size or default
 
     def scaled(self, amount: int) -> int:
@@ -37,7 +38,7 @@ def parse(rows: list[str], default_rows: list[str]) -> Options:
     parser = argparse.ArgumentParser(
         prog="benches/run",
         usage="%(prog)s [options]",
-        description="Runs tagcache beside Varnish and nginx and prints the results as Markdown.",
+        description="Runs tagcache beside Varnish, nginx and HAProxy and prints the results as Markdown.",
         epilog=f"Default rows: {', '.join(default_rows)}. "
         f"Others: {', '.join(row for row in rows if row not in default_rows)}.",
         allow_abbrev=False,

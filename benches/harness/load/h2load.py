@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ..checks import InvalidRun, require
 from ..lab import Lab
 from ..process import output_of
-from .requests import BROWSER, HOST
+from .requests import HOST, MOBILE
 from .wrk import Load
 
 CONNECTIONS = 16
@@ -28,7 +28,7 @@ class H2load:
         self._call("--clients=1", f"--requests={self._length}")
 
     def _call(self, *flags: str) -> str:
-        headers = [f"-H{name.lower()}: {value}" for name, value in {":authority": HOST, **BROWSER}.items()]
+        headers = [f"-H{name.lower()}: {value}" for name, value in {":authority": HOST, **MOBILE}.items()]
         output = output_of(
             ["h2load", f"-m{STREAMS}", f"-i{self._urls}", *flags, *headers], self._seconds + 60
         )

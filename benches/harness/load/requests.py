@@ -1,4 +1,4 @@
-"""Requests as a browser would send them, built ahead of time."""
+"""Requests as an app or a browser would send them, built ahead of time."""
 
 import base64
 import json
@@ -7,6 +7,15 @@ import time
 from collections.abc import Mapping
 
 HOST = "api.example.test"
+MOBILE = {
+    "User-Agent": "Bookshelf/7.4.1 (Android 14; Pixel 8) okhttp/4.12.0",
+    "Accept": "application/json",
+    "Accept-Language": "en-GB",
+    "X-App-Version": "7.4.1",
+    "X-Platform": "android",
+    "X-Request-Id": "6f1c2a9e-53b7-4d08-9a41-c7e0b8d2f365",
+    "Traceparent": "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01",
+}
 BROWSER = {
     "User-Agent": "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) "
     "Chrome/131.0.0.0 Safari/537.36",
@@ -22,17 +31,30 @@ BROWSER = {
 }
 ADMIN = {"Host": "127.0.0.1"}  # The admin listener refuses a browser's requests from other sites.
 COMPRESSED = {"Accept-Encoding": "gzip, deflate, br, zstd"}
-URL_COUNT = 2000
+URL_COUNT = 5000
+QUERY = "include=author,publisher&currency=EUR"
+GRAPHQL = """query Book($id: ID!) {
+  book(id: $id) { id isbn title price inStock summary updatedAt author { id name } }
+}"""
 ID = "{id}"  # Where wrk's scripts put a number.
 
 
-def get(path: str, headers: Mapping[str, str] | None = None) -> bytes:
-    return _request("GET", path, {"Host": HOST, **BROWSER, **(headers or {})})
+def get(path: str, headers: Mapping[str, str] | None = None, client: Mapping[str, str] = MOBILE) -> bytes:
+    return _request("GET", path, {"Host": HOST, **client, **(headers or {})})
 
 
-def put(path: str) -> bytes:
+def put_book(number: int) -> bytes:
     body = '{"title":"The Salt Orchard","price":12.5,"in_stock":true}'
-    return _request("PUT", path, {"Host": HOST, **BROWSER}, body)
+    return _request("PUT", f"/books/{number}", {"Host": HOST, **MOBILE}, body)
+
+
+def search(number: int) -> bytes:
+    terms = {"author": number, "in_stock": True, "sort": ["-updated_at", "title"], "page": {"size": 20}}
+    return _post("/search", terms)
+
+
+def graphql_query(number: int) -> bytes:
+    return _post("/graphql", {"query": GRAPHQL, "operationName": "Book", "variables": {"id": number}})
 
 
 def upload_head(path: str, size: int) -> bytes:
@@ -47,8 +69,12 @@ def invalidation(*tags: str) -> bytes:
     return _request("POST", "/invalidate", ADMIN, json.dumps({"tags": tags}))
 
 
+def resource(collection: str, number: int | str) -> str:
+    return f"/{collection}/{number}?{QUERY}"
+
+
 def book(number: int | str) -> str:
-    return f"/books/{number}"
+    return resource("books", number)
 
 
 def books(count: int = URL_COUNT, headers: Mapping[str, str] | None = None) -> list[bytes]:
@@ -64,7 +90,7 @@ def zipf_numbers(urls: int, length: int) -> list[int]:
 def zipf_mix(urls: int, write_every: int = 100, length: int = 200_000) -> list[bytes]:
     """Reads and writes that both choose their book by Zipf's law."""
     reads, choices = books(urls), zipf_numbers(urls, length)
-    return [reads[number] if at % write_every else put(book(number)) for at, number in enumerate(choices, 1)]
+    return [reads[number] if at % write_every else put_book(number) for at, number in enumerate(choices, 1)]
 
 
 def bearer(user: int) -> dict[str, str]:
@@ -77,6 +103,10 @@ def bearer(user: int) -> dict[str, str]:
     parts = (b'{"alg":"HS256","typ":"JWT"}', json.dumps(claims).encode(), random.Random(user).randbytes(32))
     token = b".".join(base64.urlsafe_b64encode(part).rstrip(b"=") for part in parts)
     return {"Authorization": f"Bearer {token.decode()}"}
+
+
+def _post(path: str, body: Mapping[str, object]) -> bytes:
+    return _request("POST", path, {"Host": HOST, **MOBILE}, json.dumps(body))
 
 
 def _request(method: str, path: str, headers: dict[str, str], body: str = "") -> bytes:

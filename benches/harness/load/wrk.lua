@@ -54,7 +54,8 @@ end
 function done(summary, latency)
   local errors = summary.errors
   print(string.format(
-    '{"requests": %d, "microseconds": %d, "bytes": %d, "median": %d, "refused": %d, "socket_errors": %d}',
-    summary.requests, summary.duration, summary.bytes, latency:percentile(50), errors.status,
-    errors.connect + errors.read + errors.write + errors.timeout))
+    '{"requests": %d, "microseconds": %d, "bytes": %d, "median": %d, "p99": %d, '
+      .. '"refused": %d, "socket_errors": %d}',
+    summary.requests, summary.duration, summary.bytes, latency:percentile(50), latency:percentile(99),
+    errors.status, errors.connect + errors.read + errors.write + errors.timeout))
 end

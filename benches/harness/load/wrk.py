@@ -1,8 +1,8 @@
 """HTTP/1.1 load from wrk."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..checks import require
@@ -20,7 +20,7 @@ class Load:
     requests: int
     seconds: float
     bytes_received: int
-    median_microseconds: int | None = None
+    latency_microseconds: Mapping[str, int] = field(default_factory=dict)
 
 
 class Wrk:
@@ -40,7 +40,8 @@ class Wrk:
         summary = self._call(url, seconds or self._seconds, self._connections, first_id, total=0)
         require(summary["socket_errors"] == 0, f"{summary['socket_errors']} socket errors or timeouts")
         require(summary["requests"] > 0, "no request was answered")
-        return Load(summary["requests"], summary["microseconds"] / 1e6, summary["bytes"], summary["median"])
+        latency = {quantile: summary[quantile] for quantile in ("median", "p99")}
+        return Load(summary["requests"], summary["microseconds"] / 1e6, summary["bytes"], latency)
 
     def sweep(self, url: str, ids: range | None = None) -> int:
         """Sends each request, or each id, exactly once. Returns how many responses were compressed."""

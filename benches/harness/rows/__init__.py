@@ -13,6 +13,7 @@ from . import (
     growth,
     hits,
     invalidation,
+    keys,
     limits,
     offload,
     outbox,
@@ -21,6 +22,7 @@ from . import (
     replicas,
     soak,
     syncs,
+    threads,
 )
 
 Row = Callable[[Lab], None]
@@ -35,7 +37,11 @@ DEFAULT_ROWS: dict[str, Row] = {
     "http2": protocols.http2,
     "credentials": credentials.run,
     "body-tags": body_tags.run,
+    "only-tags": keys.only_tags,
+    "post-hits": keys.bodies,
+    "threads": threads.run,
     "uncacheable": forwarding.uncacheable,
+    "shadow-cost": forwarding.shadow,
     "writes": forwarding.writes,
     "fills": forwarding.fills,
     "zipf": forwarding.zipf,

@@ -6,7 +6,7 @@ from statistics import median
 from ..checks import require
 from ..lab import Lab
 from ..load.connection import Connection
-from ..load.requests import URL_COUNT, books, get
+from ..load.requests import URL_COUNT, books, get, resource
 from ..load.wrk import Wrk
 from ..results import Unit, at_most
 from ..rounds import Race
@@ -41,7 +41,7 @@ def _added_milliseconds(lab: Lab, body_size: int, redis: Redis | None) -> float:
 
 def run(lab: Lab) -> None:
     proxy = _start(lab, lab.options.size(), Redis(lab))
-    tagged = [get(f"/tagged/{number}") for number in range(URL_COUNT)]
+    tagged = [get(resource("tagged", number)) for number in range(URL_COUNT)]
     contenders = {"plain hits": hitting(proxy, Wrk(lab, books())), "hits": hitting(proxy, Wrk(lab, tagged))}
     Race(lab, WORK, contenders).compare("hits", "plain hits", 0.95)
     for size, name, limit in ((100_000, "100 KB", 1), (1_000_000, "1 MB", 10)):

@@ -30,7 +30,7 @@ def purge(lab: Lab) -> None:
     origin, redis = NginxOrigin(lab, PURGED_BODY_SIZE, tags), Redis(lab)
 
     def milliseconds(proxy: Proxy, entries: int) -> list[float]:
-        wrk = Wrk(lab, [get(f"{book(ID)}?set={entries}")])
+        wrk = Wrk(lab, [get(f"{book(ID)}&set={entries}")])
         _fill(proxy, wrk, range(entries))
         request: Callable[[str], bytes]
         if isinstance(proxy, tagcache.Tagcache):
@@ -64,7 +64,7 @@ def purge(lab: Lab) -> None:
 
 
 def memory(lab: Lab) -> None:
-    origin, redis = NginxOrigin(lab, lab.options.size(1000), EIGHT_TAGS), Redis(lab)
+    origin, redis = NginxOrigin(lab, lab.options.size(1000), EIGHT_TAGS, request_id=True), Redis(lab)
     wrk = Wrk(lab, [get(book(ID))])
     entries = lab.options.scaled(ENTRIES * 1000 // max(1000, origin.body_size))
     # The first fills also grow buffers, stacks and pools, which are not the entries' cost.
@@ -81,7 +81,8 @@ def memory(lab: Lab) -> None:
     require(min(ours, peer) > 0, "memory grew by less than the bodies; too few entries to measure")
     stored = redis.entries()
     require(stored > 0, "no entry reached Redis")
-    work = f"Memory beyond a {origin.body_size:,} B body with eight tags"
+    work = f"Memory beyond a {origin.body_size:,} B body with eight tags and a request id"
+    lab.findings.add(work, "tagcache / Varnish", ours / peer, Unit.COST_RATIO, at_most(0.5))
     lab.findings.add(work, "tagcache", ours, Unit.BYTES, at_most(1040))
     lab.findings.add(work, "Varnish", peer, Unit.BYTES)
     lab.findings.add(work, "Redis", redis.used_memory() / stored - origin.body_size, Unit.BYTES)

@@ -5,7 +5,7 @@ from functools import partial
 from ..checks import require
 from ..lab import Lab
 from ..load.connection import Connection
-from ..load.requests import book, get, put
+from ..load.requests import get, put_book
 from ..load.wrk import Wrk
 from ..results import Unit
 from ..rounds import Contender, Sample
@@ -58,7 +58,7 @@ def require_writes_invalidate(name: str, proxy: Proxy) -> None:
     with Connection(proxy.port) as connection:
         cached = connection.fetch_id(read)
         require(connection.fetch_id(read) == cached, f"{name} did not cache a book")
-        connection.ask(put(book(number)))
+        connection.ask(put_book(number))
         require(connection.fetch_id(read) != cached, f"a write through {name} did not invalidate its tag")
 
 

@@ -3,7 +3,7 @@
 from ..checks import require
 from ..lab import Lab
 from ..load.connection import Connection
-from ..load.requests import URL_COUNT, bearer, books, get
+from ..load.requests import URL_COUNT, bearer, books, get, resource
 from ..load.wrk import Wrk
 from ..rounds import Race
 from ..servers import tagcache
@@ -23,7 +23,7 @@ def run(lab: Lab) -> None:
     users = [bearer(user) for user in range(USERS)]
 
     def signed_in(route: str) -> Wrk:
-        return Wrk(lab, [get(f"/{route}/{number}", users[number % USERS]) for number in range(URL_COUNT)])
+        return Wrk(lab, [get(resource(route, number), users[number % USERS]) for number in range(URL_COUNT)])
 
     contenders = {
         "anonymous": hitting(proxy, Wrk(lab, books())),

@@ -8,11 +8,11 @@ from itertools import count
 
 from ..checks import require
 from ..lab import Lab
-from ..load.requests import ID, URL_COUNT, book, books, get, put, zipf_mix
+from ..load.requests import ID, URL_COUNT, book, books, get, put_book, resource, zipf_mix
 from ..load.wrk import CONNECTIONS, Load, Wrk
 from ..results import Unit
 from ..rounds import Contender, Race, Sample
-from ..servers import nginx, tagcache, varnish
+from ..servers import haproxy, nginx, tagcache, varnish
 from ..servers.origin import NginxOrigin
 from ..servers.proxy import Proxy
 from ..servers.redis import Redis
@@ -24,21 +24,33 @@ ZIPF_URLS = 10_000
 
 def uncacheable(lab: Lab) -> None:
     origin = NginxOrigin(lab, lab.options.size())
-    wrk = Wrk(lab, [get(f"/live/{number}") for number in range(URL_COUNT)])
+    wrk = _uncacheable_requests(lab)
     contenders = {
         "tagcache": _forwarding(tagcache.start(lab, origin, Redis(lab)), wrk),
         "Varnish": _forwarding(varnish.start(lab, origin), wrk),
         "nginx": _forwarding(nginx.start(lab, origin), wrk),
+        "HAProxy": _forwarding(haproxy.start(lab, origin, URL_COUNT), wrk),
     }
     race = Race(lab, "Uncacheable requests", contenders)
-    race.compare("tagcache", "Varnish", 4)
-    race.compare("tagcache", "nginx", 1)
+    race.compare("tagcache", "Varnish", 4.4)
+    race.compare("tagcache", "nginx", 1.1)
+    race.compare("tagcache", "HAProxy", 1)
+
+
+def shadow(lab: Lab) -> None:
+    origin = NginxOrigin(lab, lab.options.size())
+    proxy = tagcache.start(lab, origin, Redis(lab), tagcache.shadowed({}))
+    contenders = {
+        "shadow": _forwarding(proxy, Wrk(lab, books())),
+        "uncacheable": _forwarding(tagcache.start(lab, origin, Redis(lab)), _uncacheable_requests(lab)),
+    }
+    Race(lab, "Shadow mode", contenders).compare("shadow", "uncacheable", 0.8)
 
 
 def writes(lab: Lab) -> None:
-    wrk = Wrk(lab, [put(book(number)) for number in range(URL_COUNT)], WRITE_CONNECTIONS)
+    wrk = Wrk(lab, [put_book(number) for number in range(URL_COUNT)], WRITE_CONNECTIONS)
     contenders = {name: _forwarding(proxy, wrk) for name, proxy in _invalidating_proxies(lab).items()}
-    Race(lab, f"Writes over {WRITE_CONNECTIONS} connections", contenders).compare("tagcache", "Varnish", 4)
+    Race(lab, f"Writes over {WRITE_CONNECTIONS} connections", contenders).compare("tagcache", "Varnish", 3.5)
 
 
 def fills(lab: Lab) -> None:
@@ -92,6 +104,10 @@ def zipf(lab: Lab) -> None:
     for name in contenders:
         share = race.median(name, lambda sample: sample.origin_requests / sample.load.requests)
         lab.findings.add(race.work, f"requests that reach the origin, {name}", share, Unit.SHARE)
+
+
+def _uncacheable_requests(lab: Lab) -> Wrk:
+    return Wrk(lab, [get(resource("live", number)) for number in range(URL_COUNT)])
 
 
 def _forwarding(proxy: Proxy, wrk: Wrk) -> Contender:

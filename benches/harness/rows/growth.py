@@ -8,7 +8,7 @@ from ..catalogue import USUAL_TAGS, many_tags
 from ..lab import Lab
 from ..load.connection import Connection
 from ..load.pacer import paced
-from ..load.requests import URL_COUNT, book, books, get, invalidation
+from ..load.requests import URL_COUNT, book, books, get, invalidation, resource
 from ..load.wrk import CONNECTIONS, Wrk
 from ..results import Unit
 from ..rounds import Contender, Race
@@ -51,7 +51,7 @@ def _hits(
     names = [f"resource{number}" for number in range(routes)]
     settings = {"routes": [{"path": f"/{name}/{{id}}", "ttl": "1h"} for name in names]}
     proxy = tagcache.start(lab, NginxOrigin(lab, lab.options.size(), many_tags(tags)), Redis(lab), settings)
-    requests = [get(f"/{names[number % routes]}/{number}") for number in range(entries)]
+    requests = [get(resource(names[number % routes], number)) for number in range(entries)]
     return hitting(proxy, Wrk(lab, requests, connections))
 
 

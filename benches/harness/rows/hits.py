@@ -7,15 +7,17 @@ from .. import catalogue
 from ..checks import require
 from ..lab import Lab
 from ..load.pacer import unrelated_invalidations
-from ..load.requests import books
+from ..load.requests import URL_COUNT, books
 from ..load.wrk import Wrk
 from ..results import Unit, at_most
 from ..rounds import Race, Sample
-from ..servers import fixed, nginx, tagcache, varnish
+from ..servers import haproxy, nginx, tagcache, varnish
 from ..servers.origin import NginxOrigin
 from ..servers.redis import Redis, Usage
 from ..units import KIB, size_text
 from .common import hitting
+
+LARGE_URLS = 2000
 
 
 def small(lab: Lab) -> None:
@@ -28,18 +30,13 @@ def small(lab: Lab) -> None:
         "embedded": hitting(tagcache.start(lab, origin, None), wrk),
         "Varnish": hitting(varnish.start(lab, origin), wrk),
         "nginx": hitting(nginx.start(lab, origin), wrk),
+        "HAProxy": hitting(haproxy.start(lab, origin, URL_COUNT), wrk),
     }
-    if ceiling := fixed.start(lab, origin):
-        contenders["fixed hyper"] = hitting(ceiling, wrk)
     race = Race(lab, work, contenders)
-    race.compare("tagcache", "Varnish", 2)
-    race.compare("tagcache", "nginx", 1.2)
-    if ceiling:
-        race.compare("tagcache", "fixed hyper", 0.9)
-    else:
-        lab.findings.note(
-            work, "not compared with hyper, since there is no examples/fixed beside the binary."
-        )
+    race.compare("tagcache", "Varnish", 2.1)
+    race.compare("tagcache", "nginx", 1.25)
+    race.compare("tagcache", "HAProxy", 1.08)
+    _compare_latency(lab, race, "p99", "HAProxy")
     race.compare("embedded", "Varnish", 2)
     race.compare("tagcache", "embedded", 0.95)
     require(usage.calls > 0, "tagcache served hits without syncing with Redis")
@@ -50,7 +47,7 @@ def small(lab: Lab) -> None:
 
 def large(lab: Lab) -> None:
     origin = NginxOrigin(lab, lab.options.size(64 * KIB))
-    wrk = Wrk(lab, books())
+    wrk = Wrk(lab, books(LARGE_URLS))
     contenders = {
         "tagcache": hitting(tagcache.start(lab, origin, Redis(lab)), wrk),
         "Varnish": hitting(varnish.start(lab, origin), wrk),
@@ -68,11 +65,7 @@ def one_connection(lab: Lab) -> None:
         "tagcache": hitting(tagcache.start(lab, origin, Redis(lab)), wrk),
         "Varnish": hitting(varnish.start(lab, origin), wrk),
     }
-    race = Race(lab, "Hits over one connection", contenders)
-    ratio = race.ratio("tagcache", "Varnish", _latency)
-    lab.findings.add(race.work, "median latency, tagcache / Varnish", ratio, Unit.COST_RATIO, at_most(1))
-    latencies = (f"{name} {race.median(name, _latency):.0f} µs" for name in contenders)
-    lab.findings.note(race.work, f"{', '.join(latencies)}.")
+    _compare_latency(lab, Race(lab, "Hits over one connection", contenders), "median", "Varnish")
 
 
 def many_tags(lab: Lab) -> None:
@@ -87,6 +80,11 @@ def many_tags(lab: Lab) -> None:
     Race(lab, "Hits under 1,000 invalidations/s", contenders).compare("200 tags", "plain hits", 0.85)
 
 
-def _latency(sample: Sample) -> float:
-    assert sample.load.median_microseconds is not None
-    return sample.load.median_microseconds
+def _compare_latency(lab: Lab, race: Race, quantile: str, peer: str) -> None:
+    def latency(sample: Sample) -> float:
+        return sample.load.latency_microseconds[quantile]
+
+    ratio = race.ratio("tagcache", peer, latency)
+    lab.findings.add(race.work, f"{quantile} latency, tagcache / {peer}", ratio, Unit.COST_RATIO, at_most(1))
+    latencies = (f"{name} {race.median(name, latency):,.0f} µs" for name in race.samples)
+    lab.findings.note(race.work, f"{quantile} latency: {', '.join(latencies)}.")

@@ -1,7 +1,8 @@
 """The API behind the proxies, played by nginx.
 
 GET /NAME/ID is cacheable and tagged, PUT /NAME/ID answers with the book's tag, /live/ID is `no-store`,
-/gzip/NAME/ID is already compressed, and /whoami names the caller's partition.
+/timeless/ID has tags but no lifetime, /gzip/NAME/ID is already compressed, and /whoami names the caller's
+partition. POST /search and POST /graphql answer as a book does.
 """
 
 import gzip
@@ -35,30 +36,42 @@ server {{
         add_header X-Fetch $connection-$connection_requests;
         try_files /body.json =404;
     }}
-    location ~ "^/\w+/(?<id>\d*?(?<group>\d\d?))$" {{
+    location = /search {{ error_page 405 =200 /books/0; return 405; }}
+    location = /graphql {{ error_page 405 =200 /books/0; return 405; }}
+    location ~ "^/timeless/{number}$" {{
+        {book}
+    }}
+    location ~ "^/\w+/{number}$" {{
         if ($request_method = PUT) {{
             add_header Cache-Tags book:$id;
             return 200 '{{"id":$id,"title":"The Salt Orchard","price":12.5,"in_stock":true}}';
         }}
         add_header Cache-Control max-age=3600;
-        add_header Cache-Tags "{tags}";
-        add_header X-Fetch $connection-$connection_requests;
-        try_files /body.json =404;
+        {book}
     }}
 }}
 """
+NUMBER = r"(?<id>\d*?(?<group>\d\d?))"
+BOOK = """
+add_header Cache-Tags "{tags}";
+add_header X-Fetch $connection-$connection_requests;
+try_files /body.json =404;
+"""
+REQUEST_ID = "add_header X-Request-Id $request_id;"
 
 
 class NginxOrigin:
-    def __init__(self, lab: Lab, body_size: int, tags: Sequence[str] = USUAL_TAGS) -> None:
+    def __init__(
+        self, lab: Lab, body_size: int, tags: Sequence[str] = USUAL_TAGS, *, request_id: bool = False
+    ) -> None:
         home = lab.directory("origin")
         self.port = free_port()
         self.body_size = body_size
-        self.body_file = home / "body.json"
         body = json_body(body_size)
-        self.body_file.write_bytes(body)
+        (home / "body.json").write_bytes(body)
         (home / "body.json.gz").write_bytes(gzip.compress(body))
-        server = SERVER.format(address=f"{LOOPBACK}:{self.port}", home=home, tags=" ".join(tags))
+        book = BOOK.format(tags=" ".join(tags)) + (REQUEST_ID if request_id else "")
+        server = SERVER.format(address=f"{LOOPBACK}:{self.port}", home=home, number=NUMBER, book=book)
         start_nginx(lab, home, self.port, LOAD_CORE, server)
         self._status_requests = 0
 

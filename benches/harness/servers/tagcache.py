@@ -69,6 +69,13 @@ def start(
     return Tagcache(process, origin, port, "https" if tls else "http", admin_port)
 
 
+def shadowed(settings: Settings) -> Settings:
+    """Turns on shadow mode, except for the probe by which `start` waits for a hit."""
+    routes = settings.get("routes", [])
+    assert isinstance(routes, list)
+    return {**settings, "cache.shadow": True, "routes": [*routes, {"path": "/probe/{id}", "shadow": False}]}
+
+
 def write_config(home: Path, settings: Settings) -> Path:
     config = home / "tagcache.toml"
     config.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in settings.items()))
