@@ -32,6 +32,7 @@ BROWSER = {
 ADMIN = {"Host": "127.0.0.1"}  # The admin listener refuses a browser's requests from other sites.
 COMPRESSED = {"Accept-Encoding": "gzip, deflate, br, zstd"}
 URL_COUNT = 5000
+LARGE_URL_COUNT = 2000  # For rows whose bodies take long to warm.
 QUERY = "include=author,publisher&currency=EUR"
 GRAPHQL = """query Book($id: ID!) {
   book(id: $id) { id isbn title price inStock summary updatedAt author { id name } }

@@ -17,7 +17,7 @@ from .common import hitting
 
 WORK = "Tags from the body"
 ROUTES = [{"path": "/tagged/{id}", "tags": ["book:{$.data[*].id}"]}]
-FILLS = 200
+FILLS = 100
 PAUSE_PER_BYTE = 30e-9
 
 

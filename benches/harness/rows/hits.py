@@ -7,7 +7,7 @@ from .. import catalogue
 from ..checks import require
 from ..lab import Lab
 from ..load.pacer import unrelated_invalidations
-from ..load.requests import URL_COUNT, books
+from ..load.requests import LARGE_URL_COUNT, URL_COUNT, books
 from ..load.wrk import Wrk
 from ..results import Unit, at_most
 from ..rounds import Race, Sample
@@ -16,8 +16,6 @@ from ..servers.origin import NginxOrigin
 from ..servers.redis import Redis, Usage
 from ..units import KIB, size_text
 from .common import hitting
-
-LARGE_URLS = 2000
 
 
 def small(lab: Lab) -> None:
@@ -47,7 +45,7 @@ def small(lab: Lab) -> None:
 
 def large(lab: Lab) -> None:
     origin = NginxOrigin(lab, lab.options.size(64 * KIB))
-    wrk = Wrk(lab, books(LARGE_URLS))
+    wrk = Wrk(lab, books(LARGE_URL_COUNT))
     contenders = {
         "tagcache": hitting(tagcache.start(lab, origin, Redis(lab)), wrk),
         "Varnish": hitting(varnish.start(lab, origin), wrk),

@@ -5,7 +5,7 @@ from functools import partial
 from ..checks import require, wait_until
 from ..lab import Lab
 from ..load.h2load import H2load
-from ..load.requests import COMPRESSED, URL_COUNT, book, books
+from ..load.requests import COMPRESSED, LARGE_URL_COUNT, URL_COUNT, book, books
 from ..load.wrk import Wrk
 from ..rounds import Contender, Race
 from ..servers import certificate, nginx, tagcache, varnish
@@ -26,12 +26,14 @@ def compressed(lab: Lab) -> None:
             work, f"skipped, since bodies under {SMALLEST_COMPRESSED} bytes are not compressed."
         )
         return
-    wrk = Wrk(lab, books(headers=COMPRESSED))
+    wrk = Wrk(lab, books(LARGE_URL_COUNT, COMPRESSED))
 
     def contender(proxy: Proxy) -> Contender:
         for _ in range(WARM_PASSES):
             wrk.sweep(proxy.url)
-        wait_until(lambda: wrk.sweep(proxy.url) == URL_COUNT, "every body to be compressed", 60, pause=0.2)
+        wait_until(
+            lambda: wrk.sweep(proxy.url) == LARGE_URL_COUNT, "every body to be compressed", 60, pause=0.2
+        )
         return Contender(proxy, partial(wrk.run, proxy.url), all_hits)
 
     contenders = {
@@ -41,7 +43,7 @@ def compressed(lab: Lab) -> None:
     }
     race = Race(lab, work, contenders)
     for name, each in contenders.items():
-        require(wrk.sweep(each.proxy.url) == URL_COUNT, f"{name} stopped compressing")
+        require(wrk.sweep(each.proxy.url) == LARGE_URL_COUNT, f"{name} stopped compressing")
     race.compare_with_best("tagcache", 1)
     sizes = (
         f"{name} {race.median(name, lambda sample: sample.load.bytes_received / sample.load.requests):,.0f}"
