@@ -69,6 +69,14 @@ impl TagList {
         Self::from_iter([EVERYTHING])
     }
 
+    pub fn with_room_for(bytes: usize) -> Self {
+        Self { lines: String::with_capacity(bytes), len: 0 }
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        self.lines.shrink_to_fit();
+    }
+
     pub fn len(&self) -> usize {
         self.len
     }

@@ -1,25 +1,16 @@
-//! Entries in this process, bounded by their weight and evicted in a scan-resistant order.
+//! Entries in this process, by their URL and variant.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use quick_cache::sync::{Cache, DefaultLifecycle};
-use quick_cache::{OptionsBuilder, Weighter};
-
-use super::budget::{Budget, Charge, UNCOUNTED};
+use super::bounded::{BoundedMap, Sizes};
+use super::budget::{Budget, UNCOUNTED};
 use crate::entry::Entry;
 use crate::key::Key;
 use crate::variant::{Address, Variant, Vary};
 
 /// The map's own share of an item, and what the allocator rounds up.
 const OVERHEAD: usize = 256;
-const TYPICAL_WEIGHT: u64 = 4096;
-/// An item must fit one shard, with room for its compressed forms.
-const BODIES_PER_SHARD: u64 = 3;
-/// What a scan of new URLs cannot evict.
-const HOT_SHARE: f64 = 0.9;
-const MAX_SHARDS: u64 = 64;
-const RESIZE_STEPS: u64 = 64;
 
 #[derive(Clone)]
 enum Item {
@@ -40,43 +31,29 @@ impl Drop for VariantList {
     }
 }
 
-/// The map needs a weight that does not change while it holds the item, so that is kept beside it.
-#[derive(Clone)]
-struct Slot {
-    item: Item,
-    weight: u64,
-    /// For an entry with large bodies.
-    _credit: Option<Arc<Charge>>,
-}
-
-impl From<Item> for Slot {
-    fn from(item: Item) -> Self {
-        let own = match &item {
-            Item::Entry(entry) => entry.weight(),
-            Item::Variants(list) => {
+impl Item {
+    fn weight(&self) -> u64 {
+        let own = match self {
+            Self::Entry(entry) => entry.weight(),
+            Self::Variants(list) => {
                 list.variants.iter().map(|variant| size_of_val(variant) + variant.weight()).sum()
             }
         };
         // Allocators round a size up by an eighth at most, and by half of that on average.
-        Self { item, weight: (own + own / 16 + OVERHEAD) as u64, _credit: None }
+        (own + own / 16 + OVERHEAD) as u64
     }
-}
 
-#[derive(Clone)]
-struct ByWeight;
-
-impl Weighter<Key, Slot> for ByWeight {
-    fn weight(&self, _: &Key, slot: &Slot) -> u64 {
-        slot.weight
+    fn sizes(&self) -> Sizes {
+        let Self::Entry(entry) = self else { return Sizes { weight: self.weight(), large_bodies: 0 } };
+        let large_bodies = entry.bodies().map(|body| body.len()).filter(|length| *length > UNCOUNTED).sum();
+        Sizes { weight: self.weight(), large_bodies }
     }
 }
 
 pub struct Memory {
-    items: Cache<Key, Slot, ByWeight>,
+    items: BoundedMap<Item>,
     lists: Arc<AtomicUsize>,
     max_variants: usize,
-    capacity: u64,
-    budget: Budget,
 }
 
 fn list_key(primary: Key) -> Key {
@@ -84,36 +61,16 @@ fn list_key(primary: Key) -> Key {
 }
 
 impl Memory {
-    pub fn new(capacity: u64, max_body: u64, max_variants: usize, budget: Budget) -> anyhow::Result<Self> {
-        let shards = 1 << (capacity / (max_body * BODIES_PER_SHARD).max(1)).clamp(1, MAX_SHARDS).ilog2();
-        let options = OptionsBuilder::new()
-            .shards(shards)
-            .weight_capacity(capacity)
-            .estimated_items_capacity((capacity / TYPICAL_WEIGHT) as usize)
-            .hot_allocation(HOT_SHARE)
-            .build()?;
-        let items = Cache::with_options(options, ByWeight, Default::default(), DefaultLifecycle::default());
-        Ok(Self { items, lists: Arc::default(), max_variants, capacity, budget })
+    pub fn new(capacity: u64, max_variants: usize, budget: Budget) -> anyhow::Result<Self> {
+        Ok(Self { items: BoundedMap::new(capacity, budget)?, lists: Arc::default(), max_variants })
     }
 
-    fn slot(&self, entry: &Arc<Entry>) -> Slot {
-        let large: usize = entry.bodies().map(|body| body.len()).filter(|length| *length > UNCOUNTED).sum();
-        Slot {
-            _credit: (large > 0).then(|| Arc::new(self.budget.credit(large))),
-            ..Item::Entry(entry.clone()).into()
-        }
-    }
-
-    /// Evicting a body frees nothing while a client holds it, so its room is not used again until then.
-    fn yield_to_clients(&self) {
-        let available = self.capacity.saturating_sub(self.budget.overdraft() as u64);
-        if available.abs_diff(self.items.capacity()) > self.capacity / RESIZE_STEPS {
-            self.items.set_capacity(available);
-        }
+    fn put(&self, key: Key, item: Item) {
+        self.items.insert(key, item.sizes(), item);
     }
 
     pub fn entry(&self, key: &Key) -> Option<Arc<Entry>> {
-        match self.items.get(key)?.item {
+        match self.items.get(key)? {
             Item::Entry(entry) => Some(entry),
             Item::Variants(_) => None,
         }
@@ -137,7 +94,7 @@ impl Memory {
     pub fn variants(&self, primary: Key) -> Vec<Arc<Variant>> {
         let Some(first) = self.entry(&primary) else { return Vec::new() };
         let first = &first.content.variant;
-        let mut variants = match self.items.get(&list_key(primary)).map(|slot| slot.item) {
+        let mut variants = match self.items.get(&list_key(primary)) {
             Some(Item::Variants(list)) => list.variants.clone(),
             _ => Vec::new(),
         };
@@ -150,7 +107,6 @@ impl Memory {
 
     /// Stores an entry, and returns the address of the variant that had to make room for it.
     pub fn insert(&self, primary: Key, entry: &Arc<Entry>) -> Option<Address> {
-        self.yield_to_clients();
         let variant = &entry.content.variant;
         let is_sibling = |first: &Arc<Entry>| {
             first.content.variant.vary == variant.vary && first.content.variant.selection != variant.selection
@@ -162,10 +118,10 @@ impl Memory {
         if first.is_none() || first == displaced {
             // An older copy would come back into reach if this one were evicted.
             self.items.remove(&secondary);
-            self.items.insert(primary, self.slot(entry));
+            self.put(primary, Item::Entry(entry.clone()));
         } else {
             displaced.inspect(|displaced| self.remove(*displaced));
-            self.items.insert(secondary, self.slot(entry));
+            self.put(secondary, Item::Entry(entry.clone()));
         }
         displaced
     }
@@ -181,7 +137,7 @@ impl Memory {
         let oldest = (variants.len() > self.max_variants).then(|| variants.remove(0));
         self.lists.fetch_add(1, Relaxed);
         let list = VariantList { variants, count: self.lists.clone() };
-        self.items.insert(list_key(primary), Item::Variants(Arc::new(list)).into());
+        self.put(list_key(primary), Item::Variants(Arc::new(list)));
         oldest.map(|oldest| Address { primary, selection: oldest.selection })
     }
 
@@ -200,20 +156,20 @@ impl Memory {
     pub fn reweigh(&self, primary: Key, entry: &Arc<Entry>) {
         let key = self.key_of(entry.address(primary));
         if self.entry(&key).is_some_and(|stored| Arc::ptr_eq(&stored, entry)) {
-            let _ = self.items.replace(key, self.slot(entry), true);
+            let item = Item::Entry(entry.clone());
+            self.items.replace(key, item.sizes(), item);
         }
     }
 
-    /// It holds one shard's lock at a time, and only briefly.
     pub fn iter(&self) -> impl Iterator<Item = Arc<Entry>> {
-        self.items.iter().filter_map(|(_, slot)| match slot.item {
+        self.items.values().filter_map(|item| match item {
             Item::Entry(entry) => Some(entry),
             Item::Variants(_) => None,
         })
     }
 
     pub fn entries(&self) -> usize {
-        self.items.len().saturating_sub(self.lists.load(Relaxed))
+        self.items.count().saturating_sub(self.lists.load(Relaxed))
     }
 
     pub fn bytes(&self) -> u64 {

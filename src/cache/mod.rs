@@ -1,5 +1,6 @@
 //! Finds and stores entries, in memory and behind it in the shared store. [`Coherence`] says which are valid.
 
+mod bounded;
 pub mod budget;
 mod claim;
 mod memory;
@@ -61,7 +62,7 @@ impl Cache {
         let budget = Budget::new(memory_limit, max_body as usize);
         Ok(Self {
             coherence,
-            memory: Memory::new(capacity, max_body, settings.max_variants, budget.clone())?,
+            memory: Memory::new(capacity, settings.max_variants, budget.clone())?,
             budget,
             unsent: Semaphore::new(MAX_UNSENT_BYTES as usize),
             memory_limit,

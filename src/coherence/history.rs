@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::store::LogRecord;
+use crate::tag::MAX_TAG_BYTES;
 
 const MAX_RECORDS: usize = 10_000;
 const MAX_BYTES: usize = 4 << 20;
@@ -19,7 +20,11 @@ fn size(record: &LogRecord) -> usize {
 }
 
 impl History {
-    pub fn push(&mut self, record: LogRecord) {
+    pub fn push(&mut self, mut record: LogRecord) {
+        if size(&record) > MAX_BYTES {
+            record.invalidation.tags =
+                record.invalidation.tags.iter().take(MAX_BYTES / MAX_TAG_BYTES / 2).collect();
+        }
         self.bytes += size(&record);
         while self.records.len() >= MAX_RECORDS || self.bytes > MAX_BYTES {
             let Some(oldest) = self.records.pop_front() else { break };

@@ -191,7 +191,7 @@ impl Invalidator {
         mut tags: TagList,
         settle: Option<Duration>,
     ) -> Result<(), Pending> {
-        if tags.as_lines().len() > MAX_TAG_BYTES {
+        if tags.as_lines().len() > MAX_TAG_BYTES && tags.iter().any(|tag| tag.len() > MAX_TAG_BYTES) {
             // No entry carries a longer tag, and a row's value could otherwise make one of any size.
             tags = tags.iter().filter(|tag| tag.len() <= MAX_TAG_BYTES).collect();
         }

@@ -74,10 +74,11 @@ pub fn parse(body: &[u8], tables: &[Table]) -> Result<Call, BadCall> {
     if [fields.tags, fields.urls, fields.prefixes, fields.all].iter().all(Option::is_none) {
         return Err(malformed("the body needs one of tags, urls, prefixes and all"));
     }
-    let mut named = Named::default();
+    let mut named = Named { tags: TagList::with_room_for(body.len()), count: 0 };
     each_text("tags", fields.tags, |tags| named.add_tags(tags))?;
     each_text("urls", fields.urls, |url| named.add_url(url))?;
     each_text("prefixes", fields.prefixes, |prefix| named.add_prefix(prefix))?;
+    named.tags.shrink_to_fit();
     Ok(Call {
         source: Source::Webhook,
         tags: if is_set("all", fields.all)? { TagList::everything() } else { named.tags },

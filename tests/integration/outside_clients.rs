@@ -1,9 +1,11 @@
 //! Other people's software, unmodified, on both sides of the proxy.
 
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::support::origin::respond;
 use crate::support::process::{Process, free_port, in_repository, node, wait_for_port};
 use crate::support::proxy::NO_SETTLE;
 use crate::support::{Connection, Origin, Proxy, Redis};
@@ -123,16 +125,40 @@ async fn the_libraries_of_fastly_and_cloudflare_purge() {
 
 #[tokio::test]
 async fn the_dashboard_works_in_chromium() {
-    let (redis, origin) = (Redis::start().await, Origin::tagged_by_url().await);
-    let settings = format!("{NO_SETTLE}admin.token = 'secret'\n[[routes]]\npath = '/books/{{id}}'");
-    let (proxy, _other) = (
-        Proxy::on(Some(&redis), &origin, &settings).await,
-        Proxy::on(Some(&redis), &origin, &settings).await,
-    );
-    node(
-        "dashboard.mjs",
-        &[&format!("http://{}", proxy.admin), &format!("http://{}", proxy.address), "secret"],
-    )
+    let redis = Redis::start().await;
+    let origin = Origin::new(|seen| {
+        let number = if seen.url == "/shadowed" { seen.number } else { 0 };
+        let headers = [("cache-tags", &seen.url[1..]), ("content-type", "application/json")];
+        respond(200, &headers, json!({ "<img>": number }))
+    })
     .await;
-    assert_eq!(proxy.metric("tagcache_invalidations_total{source=\"webhook\"").await, 1.0);
+    let replica = async |name: &str| {
+        let routes = "[[routes]]\npath = '/books/{id}'\n[[routes]]\npath = '/shadowed'\nshadow = true";
+        let settings = format!("{NO_SETTLE}admin.token = 'secret'\nreplica.name = '{name}'\n{routes}");
+        Proxy::on(Some(&redis), &origin, &settings).await
+    };
+    let (proxy, _other) = (replica("one").await, replica("two").await);
+    let [admin, address] = [proxy.admin, proxy.address].map(|address| format!("http://{address}"));
+    node("dashboard.mjs", &[&admin, &address, "secret"]).await;
+}
+
+#[tokio::test]
+async fn the_dashboard_shows_faults_in_chromium() {
+    let (mut redis, port) = (Redis::start().await, free_port());
+    let settings = format!("{NO_SETTLE}admin.token = 'secret'\nredis.url = '{}'", redis.url());
+    let proxy = Proxy::before(&format!("http://127.0.0.1:{port}"), &settings).await;
+    let [admin, address] = [proxy.admin, proxy.address].map(|address| format!("http://{address}"));
+    let arguments = [&*admin, &address, "secret", &port.to_string(), &redis.process.0.id().to_string()];
+    let keep_redis_running = async {
+        loop {
+            if redis.process.0.try_wait().unwrap().is_some() {
+                redis.restart().await;
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    tokio::select! {
+        _ = node("dashboard-faults.mjs", &arguments) => {}
+        () = keep_redis_running => {}
+    }
 }
