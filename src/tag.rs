@@ -90,7 +90,14 @@ impl TagList {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &str> {
-        self.lines.split_terminator('\n')
+        let mut start = 0;
+        memchr::memchr_iter(b'\n', self.lines.as_bytes())
+            .map(move |end| &self.lines[std::mem::replace(&mut start, end + 1)..end])
+    }
+
+    pub fn append(&mut self, other: &Self) {
+        self.lines.push_str(&other.lines);
+        self.len += other.len;
     }
 
     /// Adds the tags in a user's text.

@@ -84,7 +84,7 @@ impl Queue {
                 && fits(&queued.tags, tags.len(), bytes)
         };
         if let Some(batch) = self.batches.iter_mut().rev().take(MERGE_DEPTH).find(has_room) {
-            batch.invalidation.tags.extend(tags.iter());
+            batch.invalidation.tags.append(tags);
             batch.waiters.extend(waiter);
         } else {
             let batch = |tags, waiters| Batch {

@@ -115,7 +115,7 @@ reasons! {
     Precondition Pass "precondition" "The request has If-Match or If-Unmodified-Since, or is a conditional POST." "";
     Range Pass "range" "The request asks for something other than one range of bytes." "";
     Upgrade Pass "upgrade" "The request opens a WebSocket." "";
-    Uncacheable Pass "uncacheable" "The URL is not known to be cacheable, so this HEAD, conditional or range request went to the origin as it was." "";
+    Uncacheable Pass "uncacheable" "The URL is not known to be cacheable, so this request went to the origin with its own method, conditions and range, or with ignored cookies." "";
     ShadowHit Pass "shadow-hit" "The route is in shadow mode, and would have answered from the cache." "Once the shadow reports no wrong answer, set shadow = false on the route.";
     RouteOff Pass "route-off" "The route has cache = false." "Remove that setting.";
     Bypass Pass "bypass" "The bypass switch is on." "Run tagcache bypass off.";

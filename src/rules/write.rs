@@ -77,7 +77,7 @@ impl Write<'_> {
         if self.reach == Reach::Relatives {
             self.add_relatives(&path, &mut doomed);
         }
-        doomed.extend(self.route_tags.iter());
+        doomed.append(self.route_tags);
         for name in [header::LOCATION, header::CONTENT_LOCATION] {
             let reference = answer.and_then(|(_, headers)| headers.get(name));
             if let Some(path) = reference.and_then(|value| self.on_same_host(value.as_bytes())) {

@@ -35,7 +35,7 @@ pub struct Document(Value);
 impl Document {
     /// `None` if the body is not JSON, is nested over 128 deep, or has too many values.
     pub fn parse(body: &[u8], outline: &Outline) -> Option<Self> {
-        let count = |wanted: u8| body.iter().filter(|byte| **byte == wanted).count();
+        let count = |wanted: u8| memchr::memchr_iter(wanted, body).count();
         let could_be_too_large = body.len() * BYTES_PER_OBJECT > MAX_PARSED_BYTES;
         if could_be_too_large
             && count(b'{') * BYTES_PER_OBJECT + (count(b',') + count(b'[')) * BYTES_PER_VALUE

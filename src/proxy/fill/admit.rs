@@ -85,7 +85,7 @@ impl Admitted {
         }
         let needs_body = tagging.needs_body();
         if !needs_body {
-            tags.extend(tagging.tags(None)?.iter());
+            tags.append(&tagging.tags(None)?);
         }
         tags.add_location(&Spellings::of(exchange.uri.path()));
         terms.secrets.add_tags(&mut tags);
@@ -166,7 +166,7 @@ impl Draft {
         if self.needs_body {
             let of_body =
                 off_hit_path(tags::of_body(read, &self.content.headers.to_map(), body.clone())).await?;
-            self.tags.extend(of_body.iter());
+            self.tags.append(&of_body);
         }
         // The origin answered for the caller's partition as it is now, which the stored answer may lag behind.
         if let Some(answer) = read.caller.as_ref().and_then(|caller| caller.answer.as_ref()) {

@@ -26,6 +26,9 @@ pub struct Fetched {
 }
 
 pub async fn fetch(read: &Read, mode: Mode, expired: Option<Arc<Entry>>) -> Result<Fetched, OriginError> {
+    if mode == Mode::HitForMiss {
+        return send(read, Phrasing::AsSent(read.exchange.read_body())).await;
+    }
     if mode.is_as_asked() {
         return ask(read, Wording::Storable).await;
     }
@@ -40,9 +43,13 @@ pub async fn fetch(read: &Read, mode: Mode, expired: Option<Arc<Entry>>) -> Resu
 }
 
 async fn ask(read: &Read, wording: Wording) -> Result<Fetched, OriginError> {
+    send(read, Phrasing::Reworded(wording)).await
+}
+
+async fn send(read: &Read, phrasing: Phrasing) -> Result<Fetched, OriginError> {
     let stamp = read.proxy.coherence.stamp();
     let sent = steady_time();
-    let response = read.exchange.forward(Phrasing::Reworded(wording)).await?;
+    let response = read.exchange.forward(phrasing).await?;
     let timing = Timing { sent, received: steady_time(), date: wall_time() };
     Ok(Fetched { response, confirmed: None, stamp, timing })
 }

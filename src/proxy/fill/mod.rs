@@ -47,9 +47,9 @@ pub enum Mode {
     Background,
     /// The URL is not known to be cacheable, so the client's own method and conditions are sent.
     AsAsked,
-    /// The same, since the last response could not be stored.
+    /// The last response could not be stored, so the request is sent untouched, with its ignored cookies too.
     HitForMiss,
-    /// The same, since the origin must get exactly one request.
+    /// Like `AsAsked`, since the origin must get exactly one request.
     Shadow,
 }
 
@@ -150,6 +150,14 @@ impl Fill {
             );
         }
         let cause = match Admitted::by_head(read, &fetched) {
+            // It may depend on cookies that select no entry, so only the next fetch is stored.
+            Ok(_) if self.mode == Mode::HitForMiss && read.exchange.has_ignored_cookies() => {
+                read.proxy.flights.clear_hit_for_miss(&self.flight_key());
+                return (
+                    Answer::origin(Reason::Uncacheable, fetched.response),
+                    Ending::Now(FillOutcome::Inconclusive),
+                );
+            }
             Ok(admitted) => return off_hit_path(self.store(admitted, fetched, waiters)).await,
             Err(cause) => cause,
         };

@@ -7,7 +7,7 @@ use super::Exchange;
 use crate::body::Body;
 use crate::origin::{OriginReply, OriginRequest, Patience};
 use crate::rules::conditional::{self, Validator};
-use crate::rules::encoding;
+use crate::rules::{cookies, encoding};
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 pub const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -117,11 +117,20 @@ impl Exchange {
         headers
     }
 
+    fn counted_cookies(&self) -> Option<&HeaderValue> {
+        self.scan.credentials.headers().find(|(name, _)| name == header::COOKIE).map(|(_, counted)| counted)
+    }
+
+    pub fn has_ignored_cookies(&self) -> bool {
+        let sent = self.headers.get_all(header::COOKIE).into_iter().flat_map(cookies::split);
+        sent.count() > self.counted_cookies().into_iter().flat_map(cookies::split).count()
+    }
+
     /// What the origin cannot see, it cannot make the response depend on.
     fn make_storable(&self, headers: &mut HeaderMap) {
         encoding::restrict_to_decodable(headers);
-        match self.scan.credentials.headers().find(|(name, _)| name == header::COOKIE) {
-            Some((_, counted)) => headers.insert(header::COOKIE, counted.clone()),
+        match self.counted_cookies() {
+            Some(counted) => headers.insert(header::COOKIE, counted.clone()),
             None => headers.remove(header::COOKIE),
         };
     }
