@@ -144,6 +144,84 @@ tests:
               summary: "10% of requests get no answer from the origin."
               description: The reason label of tagcache_requests_total says why.
 
+  - name: the origin answers 500 behind many hits
+    interval: 1m
+    input_series:
+      - series: tagcache_requests_total{job="tagcache", instance="a", outcome="hit"}
+        values: 0+9000x30
+      - series: tagcache_requests_total{job="tagcache", instance="a", outcome="pass"}
+        values: 0+100x30
+      - series: tagcache_server_errors_total{job="tagcache", instance="a", route="/books"}
+        values: 0+1x10 60+50x19
+    alert_rule_test:
+      - {alertname: TagcacheOriginServerErrors, eval_time: 10m, exp_alerts: []}
+      - alertname: TagcacheOriginServerErrors
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tagcache}
+            exp_annotations:
+              summary: "50% of the origin's answers have a status of 500 or more."
+              description: The route label of tagcache_server_errors_total says where.
+
+  - name: a route hangs, and is not just busy, refreshing or idle
+    interval: 1m
+    input_series:
+      - series: tagcache_origin_in_flight{job="tagcache", instance="a", route="/books"}
+        values: 5x20
+      - series: tagcache_requests_total{job="tagcache", instance="a", route="/books", outcome="miss", reason="cold"}
+        values: 0+100x10 1000x9
+      - series: tagcache_origin_in_flight{job="tagcache", instance="a", route="/news"}
+        values: 1x20
+      - series: tagcache_requests_total{job="tagcache", instance="a", route="/news", outcome="stale", reason="stale-while-revalidate"}
+        values: 0+100x20
+      - series: tagcache_origin_in_flight{job="tagcache", instance="a", route="/idle"}
+        values: 0x20
+    alert_rule_test:
+      - {alertname: TagcacheOriginHung, eval_time: 10m, exp_alerts: []}
+      - alertname: TagcacheOriginHung
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tagcache, route: /books}
+            exp_annotations:
+              summary: "The origin answers nothing on /books, while requests wait."
+              description: They end when their clients give up, or after upstream.response_timeout.
+
+  - name: many clients give up, not just a few
+    interval: 1m
+    input_series:
+      - series: tagcache_requests_total{job="tagcache", instance="a", outcome="hit"}
+        values: 0+9000x30
+      - series: tagcache_requests_total{job="tagcache", instance="a", outcome="miss"}
+        values: 0+100x30
+      - series: tagcache_requests_total{job="tagcache", instance="a", outcome="error", reason="client-left"}
+        values: 0+1x10 110+100x19
+    alert_rule_test:
+      - {alertname: TagcacheClientsGivingUp, eval_time: 10m, exp_alerts: []}
+      - alertname: TagcacheClientsGivingUp
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tagcache}
+            exp_annotations:
+              summary: "Clients give up on 50% of the requests that are not hits."
+              description: The origin is slower than they are patient.
+
+  - name: the last replica leaves out an origin server
+    interval: 1m
+    input_series:
+      - series: tagcache_origin_server_up{job="tagcache", instance="a", server="api-1:80"}
+        values: 0x20
+      - series: tagcache_origin_server_up{job="tagcache", instance="b", server="api-1:80"}
+        values: 1x9 0x10
+    alert_rule_test:
+      - {alertname: TagcacheOriginServerDown, eval_time: 9m, exp_alerts: []}
+      - alertname: TagcacheOriginServerDown
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tagcache, server: "api-1:80"}
+            exp_annotations:
+              summary: "Every replica leaves out the origin server api-1:80."
+              description: Any other servers take its load. The log names the cause.
+
   - name: hits turn into misses
     interval: 1m
     input_series:

@@ -71,6 +71,50 @@ groups:
           summary: "{{ $value | humanizePercentage }} of requests get no answer from the origin."
           description: The reason label of tagcache_requests_total says why.
 
+      # As a share of what the origin answers, since hits would hide it.
+      - alert: TagcacheOriginServerErrors
+        expr: |
+          sum by (namespace, job) (rate(tagcache_server_errors_total{job="tagcache"}[5m]))
+          / sum by (namespace, job) (rate(tagcache_requests_total{job="tagcache", outcome=~"miss|pass|write"}[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the origin's answers have a status of 500 or more."
+          description: The route label of tagcache_server_errors_total says where.
+
+      # A refresh behind a stale answer is in flight too, and is no miss.
+      - alert: TagcacheOriginHung
+        expr: |
+          sum by (namespace, job, route) (tagcache_origin_in_flight{job="tagcache"}) > 0
+          unless sum by (namespace, job, route) (
+            rate(tagcache_requests_total{job="tagcache", outcome=~"miss|pass|write"}[2m])
+            or rate(tagcache_requests_total{job="tagcache", reason="stale-while-revalidate"}[2m])
+          ) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "The origin answers nothing on {{ $labels.route }}, while requests wait."
+          description: They end when their clients give up, or after upstream.response_timeout.
+
+      # Only a warning, since a client can cause it.
+      - alert: TagcacheClientsGivingUp
+        expr: |
+          sum by (namespace, job) (rate(tagcache_requests_total{job="tagcache", reason="client-left"}[5m]))
+          / sum by (namespace, job) (rate(tagcache_requests_total{job="tagcache", outcome!="hit"}[5m])) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Clients give up on {{ $value | humanizePercentage }} of the requests that are not hits."
+          description: The origin is slower than they are patient.
+
+      - alert: TagcacheOriginServerDown
+        expr: max by (namespace, job, server) (tagcache_origin_server_up{job="tagcache"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Every replica leaves out the origin server {{ $labels.server }}."
+          description: Any other servers take its load. The log names the cause.
+
       # Against the last six hours, since a good ratio depends on the API.
       - alert: TagcacheHitRatioDropped
         expr: |
