@@ -39,12 +39,15 @@ def uncacheable(lab: Lab) -> None:
 
 def shadow(lab: Lab) -> None:
     origin = NginxOrigin(lab, lab.options.size())
-    proxy = tagcache.start(lab, origin, Redis(lab), tagcache.shadowed({}))
+    proxy = tagcache.start(lab, origin, Redis(lab), tagcache.SHADOW)
     contenders = {
         "shadow": _forwarding(proxy, Wrk(lab, books())),
         "uncacheable": _forwarding(tagcache.start(lab, origin, Redis(lab)), _uncacheable_requests(lab)),
     }
     Race(lab, "Shadow mode", contenders).compare("shadow", "uncacheable", 0.8)
+    advice = tagcache.advice_from(proxy.admin_port)
+    reads, compared = (tagcache.shadow_total(advice, count) for count in ("reads", "compared"))
+    require(compared >= 0.99 * (reads - URL_COUNT) > 0, f"only {compared} of {reads} reads were compared")
 
 
 def writes(lab: Lab) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from ..checks import require, wait_until
 from ..lab import Lab
@@ -18,8 +19,11 @@ from .redis import Redis
 
 Settings = Mapping[str, object]
 """Values by their dotted key, such as `cache.memory`."""
+Advice = dict[str, Any]
 
 ROOM: Settings = {"cache.memory": "8GiB", "cache.default_ttl": "1h", "redis.budget": "8GiB"}
+SHADOW: Settings = {"cache.shadow": True, "routes": [{"path": "/probe/{id}", "shadow": False}]}
+"""Shadow mode, except for the probe by which `start` waits for a hit."""
 
 _probes = count()
 
@@ -69,11 +73,15 @@ def start(
     return Tagcache(process, origin, port, "https" if tls else "http", admin_port)
 
 
-def shadowed(settings: Settings) -> Settings:
-    """Turns on shadow mode, except for the probe by which `start` waits for a hit."""
-    routes = settings.get("routes", [])
-    assert isinstance(routes, list)
-    return {**settings, "cache.shadow": True, "routes": [*routes, {"path": "/probe/{id}", "shadow": False}]}
+def advice_from(admin_port: int) -> Advice:
+    with Connection(admin_port) as connection:
+        advice: Advice = json.loads(connection.ask(admin_get("/advice")).body)
+    return advice
+
+
+def shadow_total(advice: Advice, count: str) -> int:
+    """The sum over the routes of `reads`, `hits`, `compared` or `wrong`."""
+    return sum(route[count] for route in advice["shadow"])
 
 
 def write_config(home: Path, settings: Settings) -> Path:
