@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::origin::respond;
 use crate::support::process::{Process, free_port, in_repository, node, wait_for_port};
 use crate::support::proxy::NO_SETTLE;
-use crate::support::{Connection, Origin, Proxy, Redis};
+use crate::support::{Connection, Origin, Proxy, Redis, respond};
 
 #[tokio::test]
 async fn json_server_is_cached_and_invalidated() {
@@ -128,8 +127,9 @@ async fn the_dashboard_works_in_chromium() {
     let redis = Redis::start().await;
     let origin = Origin::new(|seen| {
         let number = if seen.url == "/shadowed" { seen.number } else { 0 };
-        let headers = [("cache-tags", &seen.url[1..]), ("content-type", "application/json")];
-        respond(200, &headers, json!({ "<img>": number }))
+        let tags = format!("{} <img>", &seen.url[1..]);
+        let headers = [("cache-tags", &*tags), ("content-type", "application/json")];
+        respond(200, &headers, json!({ "number": number }))
     })
     .await;
     let replica = async |name: &str| {
@@ -148,7 +148,7 @@ async fn the_dashboard_shows_faults_in_chromium() {
     let settings = format!("{NO_SETTLE}admin.token = 'secret'\nredis.url = '{}'", redis.url());
     let proxy = Proxy::before(&format!("http://127.0.0.1:{port}"), &settings).await;
     let [admin, address] = [proxy.admin, proxy.address].map(|address| format!("http://{address}"));
-    let arguments = [&*admin, &address, "secret", &port.to_string(), &redis.process.0.id().to_string()];
+    let arguments = [&*admin, &address, "secret", &port.to_string(), &redis.url()];
     let keep_redis_running = async {
         loop {
             if redis.process.0.try_wait().unwrap().is_some() {

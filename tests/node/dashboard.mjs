@@ -1,61 +1,34 @@
 // Uses the dashboard in Chromium. Arguments: the admin URL, the proxy's URL, the admin token.
-// Expects two replicas, a route /books/{id}, and an origin that tags each response with its URL minus the slash.
+// Expects replicas named one and two, a route /books/{id}, a route /shadowed in shadow mode, and an origin that tags
+// each response with its URL minus the slash, and with <img>. Only the body of /shadowed changes, in its `number`.
 
 import assert from "node:assert/strict";
-import { existsSync } from "node:fs";
-import { delimiter, join } from "node:path";
 
-import { chromium } from "playwright-core";
+import {
+  admin, confirm, counts, errors, eventually, isHit, nextPoll, page, proxy, run, shows, submit, token, warm,
+} from "./dashboard-page.mjs";
 
-const [admin, proxy, token] = process.argv.slice(2);
-const PATIENCE_MS = 30_000;
 const MARKUP = "<img/src=x/onerror=alert(1)>";
 /** A request line cannot hold angle brackets, but it can hold entities, which would change if parsed as HTML. */
 const ENTITIES = "/books/&lt;i&gt;&amp;";
 
-/** Requests a URL through the proxy, and tells whether it was a hit. */
-async function isHit(url) {
-  const response = await fetch(proxy + url);
-  await response.arrayBuffer();
-  assert.equal(response.status, 200, url);
-  return /; hit\b/.test(response.headers.get("cache-status"));
-}
-
-async function eventually(what, check) {
-  const deadline = Date.now() + PATIENCE_MS;
-  while (!(await check())) assert.ok(Date.now() < deadline, `timed out until ${what}`);
-}
-
-const warm = (url) => eventually(`${url} is a hit`, () => isHit(url));
-
-const executablePath = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium")).find(existsSync);
-assert.ok(executablePath, "chromium is not on PATH");
-// Playwright turns off background networking by itself.
-const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
-const page = await browser.newPage({ colorScheme: "light" });
-page.setDefaultTimeout(PATIENCE_MS);
-
-const [requested, errors] = [[], []];
+const requested = [];
 page.context().on("request", (request) => requested.push(request.url()));
-page.on("pageerror", (error) => errors.push(error.message));
 // Chromium logs CSP violations as errors, and also the refusals that the token steps ask for.
 page.on("console", (message) => {
   const refusal = message.location().url === `${admin}/status` && message.text().includes("status of 401");
   if (message.type() === "error" && !refusal) errors.push(message.text());
 });
 
-const shows = (selector, text) => page.locator(selector).getByText(text, { exact: true }).first().waitFor();
-const nextPoll = () => page.waitForResponse(`${admin}/metrics`);
+const invalidateTag = (tag) => fetch(`${admin}/invalidate`, {
+  method: "POST",
+  headers: { Authorization: `Bearer ${token}` },
+  body: JSON.stringify({ tags: [tag] }),
+}).then((response) => assert.equal(response.status, 200));
 
-/** Waits until exactly `count` elements match. */
-async function counts(selector, count) {
-  if (count > 0) await page.locator(selector).nth(count - 1).waitFor();
-  await page.locator(selector).nth(count).waitFor({ state: "detached" });
-}
-
-async function submit(field, text) {
-  await page.locator(`form:not([aria-busy="true"]) ${field}`).fill(text);
-  await page.press(field, "Enter");
+async function invalidate(kind, text) {
+  await page.getByRole("radio", { name: kind }).check();
+  await submit("#invalidate-values", text);
 }
 
 async function explain(url) {
@@ -91,59 +64,116 @@ async function trafficIsShown() {
   assert.ok(hits > 0 && Math.abs(ratio - (100 * hits) / requests) < 0.11, `${ratio}% for ${hits} of ${requests}`);
 }
 
-async function bothReplicasAreListed() {
-  await counts("#replicas tbody tr", 2);
+async function headlinesOutlastALull() {
+  for (let poll = 0; poll < 2; poll++) await nextPoll();
+  for (const id of ["ratio", "latency", "rate"]) assert.match(await page.innerText(`#${id}`), /^\d/, id);
+}
+
+async function replicasGoByName() {
+  for (const name of ["one", "two"]) await shows("#replicas", name);
   assert.equal(await page.locator("#replicas").getByText("this one").count(), 1);
+  for (const text of ["one", "Entries", "Memory"]) await shows("#replica", text);
 }
 
 async function explainTellsCachedFromNot() {
   await explain("/books/2");
   await shows("#explanation .verdict", "Not cached");
   await explain("/books/1");
-  for (const text of ["Cached", "/books/{id}", "books/1"]) await shows("#explanation", text);
+  for (const text of ["Cached", "/books/{id}", "books/1", "200 from the origin"]) await shows("#explanation", text);
+}
+
+async function entriesAreListed() {
+  await warm("/books/3");
+  await submit("#entries-path", "/books");
+  await shows("#entries", "/books/3");
+  await submit("#entries-tag", "books/1");
+  await shows("#entries-note", /^1 entry of .* on one /);
+  await counts("#entries tbody tr", 1);
 }
 
 async function theFormInvalidates() {
-  await warm("/books/1");
-  await warm("/books/3");
-  await submit("#invalidate-values", `books/1 ${MARKUP}`);
-  await shows("#invalidate-result", "Invalidated 2 tags in the redis store.");
+  await invalidate("Tags", `books/1 ${MARKUP}`);
+  await shows("#invalidate-result .good", /books\/1 ended 1 entry/);
+  await shows("#invalidate-result .warn", /matched no entry/);
   assert.deepEqual([await isHit("/books/1"), await isHit("/books/3")], [false, true]);
+
+  await warm("/books/4");
+  await invalidate("URLs", "/books/1, /books/3,/books/4");
+  await counts("#invalidate-result .good", 3);
+  for (const id of [1, 3, 4]) assert.equal(await isHit(`/books/${id}`), false);
+}
+
+async function whatMatchesNothingIsNoSuccess() {
+  const cases = [["Tags", "books/*", /wildcard/], ["URLs", "/books", /no entry/], ["Tags", "no\u00a0such", /space/]];
+  for (const [kind, text, warning] of cases) {
+    await invalidate(kind, text);
+    await shows("#invalidate-result .warn", warning);
+    await counts("#invalidate-result .good", 0);
+  }
+}
+
+async function theRootPrefixIsConfirmed() {
+  await warm("/books/3");
+  await invalidate("Prefixes", "/");
+  await confirm("Cancel");
+  assert.ok(await isHit("/books/3"));
+  await invalidate("Prefixes", "/");
+  await confirm("Invalidate");
+  await shows("#invalidate-result", "Invalidated everything.");
+  assert.equal(await isHit("/books/3"), false);
 }
 
 async function theHistoryIsSearched() {
-  await shows("#history", "books/1");
-  await page.fill("#history-tag", "books/3");
-  await shows("#history", "No recent invalidation names books/3.");
-  await page.fill("#history-tag", "books/1");
+  await page.fill("#history-search", "ooks/9");
+  await shows("#history", "No recent invalidation matches ooks/9.");
+  await page.fill("#history-search", "/books/4");
   await counts("#history tbody tr", 1);
+  for (const text of ["path /books/4", "dashboard"]) await shows("#history", text);
+}
+
+async function theHistorySaysWhereItStops() {
+  for (let number = 0; number < 51; number++) await invalidateTag(`shelf:${number}`);
+  await page.fill("#history-search", "helf:");
+  await shows("#history-more", /Only the latest 50/);
   await shows("#history", "webhook");
 }
 
 async function markupStaysText() {
+  await page.fill("#history-search", "");
   await page.locator("#history").getByRole("button", { name: MARKUP, exact: true }).click();
-  assert.equal(await page.inputValue("#history-tag"), MARKUP);
+  assert.equal(await page.inputValue("#history-search"), MARKUP);
 
   await warm(ENTITIES);
   await explain(ENTITIES);
   await shows("#explanation", ENTITIES.slice(1));
-
-  // The one made-up answer, since no real URL gets this far with an element in it.
-  const finding = { time: new Date().toISOString(), route: "none", url: `/${MARKUP}`, difference: "body" };
-  await page.route(`${admin}/audit`, (route) => route.fulfill({ json: { findings: [finding] } }));
-  await shows("#audit", finding.url);
   assert.equal(await page.locator("img, i").count(), 0);
 }
 
-async function bypassGoesOnAndOff() {
-  await warm("/books/3");
-  await page.getByRole("switch", { checked: false }).click();
-  await page.getByRole("dialog").getByRole("button", { name: "Bypass" }).click();
-  await shows("#health", "Bypassed");
-  assert.deepEqual([await isHit("/books/3"), await isHit("/books/3")], [false, false]);
-  await page.getByRole("switch", { checked: true }).click();
-  await shows("#health", "Healthy");
-  await warm("/books/3");
+async function adviceAndFindingsAreShown() {
+  await eventually("there is a finding", async () => {
+    await isHit("/shadowed");
+    const advice = await fetch(`${admin}/advice`, { headers: { Authorization: `Bearer ${token}` } });
+    return (await advice.json()).findings.length > 0;
+  });
+  // Sooner than the next poll for advice.
+  await page.reload();
+  await shows("#advice", /^The tag books\/\S+ ended entries/);
+  await shows("#advice-note", /from 2 replicas/);
+  await shows("#shadow", "/shadowed");
+  await shows("#shadow .bad", /^[1-9]/);
+  for (const text of ["Stale", "shadowed", "$.number", "<img>"]) await shows("#findings", text);
+  assert.equal(await page.locator("img").count(), 0);
+}
+
+async function nothingIsCutOffOnAPhone() {
+  await page.setViewportSize({ width: 360, height: 740 });
+  await submit("#entries-path", "/");
+  await shows("#entries", "/books/3");
+  await explain("/books/3");
+  const overflowing = await page.locator("html, .card, .scroll").evaluateAll(
+    (nodes) => nodes.filter((node) => node.scrollWidth > node.clientWidth).map((node) => node.id || node.tagName),
+  );
+  assert.deepEqual(overflowing, []);
 }
 
 async function lightAndDarkDiffer() {
@@ -159,21 +189,21 @@ async function lightAndDarkDiffer() {
   assert.ok(light.background > light.text && dark.background < dark.text, JSON.stringify({ light, dark }));
 }
 
-try {
-  await onlyTheRightTokenUnlocks();
-  await trafficIsShown();
-  await bothReplicasAreListed();
-  await explainTellsCachedFromNot();
-  await theFormInvalidates();
-  await theHistoryIsSearched();
-  await markupStaysText();
-  await bypassGoesOnAndOff();
-  await lightAndDarkDiffer();
-  assert.deepEqual(requested.filter((url) => new URL(url).origin !== admin), []);
-  assert.deepEqual(errors, []);
-} catch (error) {
-  console.error("Errors in the page:", errors, "\nIts text:\n", await page.innerText("body").catch(String));
-  throw error;
-} finally {
-  await browser.close();
-}
+await run([
+  onlyTheRightTokenUnlocks,
+  trafficIsShown,
+  headlinesOutlastALull,
+  replicasGoByName,
+  explainTellsCachedFromNot,
+  entriesAreListed,
+  theFormInvalidates,
+  whatMatchesNothingIsNoSuccess,
+  theHistoryIsSearched,
+  markupStaysText,
+  theRootPrefixIsConfirmed,
+  theHistorySaysWhereItStops,
+  adviceAndFindingsAreShown,
+  nothingIsCutOffOnAPhone,
+  lightAndDarkDiffer,
+  () => assert.deepEqual(requested.filter((url) => new URL(url).origin !== admin), []),
+]);

@@ -1,8 +1,6 @@
-// Turns scrapes of /metrics into figures, and draws them as SVG.
+// Draws figures over time as SVG.
 
 /**
- * @typedef {Map<string, { labels: Record<string, string>, value: number }[]>} Metrics
- * @typedef {Map<string, number>} Sums
  * @typedef {number | null | undefined} Figure
  * @typedef {{ time: number, [series: string]: Figure }} Point
  * @typedef {{ key: string, label: string, style: string, filled?: boolean }} Series
@@ -14,65 +12,6 @@ export const SPAN_MS = 5 * 60_000;
 const MIN_SPAN_MS = 60_000;
 const HEIGHT = 136;
 const MARGIN = { top: 8, right: 4, bottom: 20, left: 48 };
-
-const SAMPLE = /^([\w:]+)(?:\{(.*)\})? (\S+)/s;
-const LABEL = /(\w+)="((?:[^"\\]|\\.)*)"/g;
-
-/**
- * Parses Prometheus text into a map from a metric's name to its samples.
- * @param {string} text
- */
-export function parseMetrics(text) {
-  /** @type {Metrics} */
-  const metrics = new Map();
-  for (const line of text.split("\n")) {
-    const [, name, pairs = "", value] = SAMPLE.exec(line) ?? [];
-    if (!name) continue;
-    /** @type {Record<string, string>} */
-    const labels = {};
-    for (const [, key, escaped] of pairs.matchAll(LABEL)) {
-      labels[key] = escaped.replace(/\\(.)/g, (_, character) => (character === "n" ? "\n" : character));
-    }
-    if (!metrics.has(name)) metrics.set(name, []);
-    metrics.get(name)?.push({ labels, value: Number(value) });
-  }
-  return metrics;
-}
-
-/**
- * Sums a metric by one label, over the given outcomes or all of them.
- * @param {Metrics} metrics
- * @param {string} name
- * @param {string} label
- * @param {string[]} [outcomes]
- */
-export function sumBy(metrics, name, label, outcomes) {
-  /** @type {Sums} */
-  const sums = new Map();
-  for (const { labels, value } of metrics.get(name) ?? []) {
-    if (outcomes && !outcomes.includes(labels.outcome)) continue;
-    sums.set(labels[label], (sums.get(labels[label]) ?? 0) + value);
-  }
-  return sums;
-}
-
-/**
- * Estimates a quantile of what a histogram saw between two scrapes, as Prometheus would; null if nothing.
- * @param {number} q
- * @param {Sums} before
- * @param {Sums} after
- */
-export function quantile(q, before, after) {
-  const buckets = [...after]
-    .map(([le, count]) => ({ bound: le === "+Inf" ? Infinity : Number(le), count: count - (before.get(le) ?? 0) }))
-    .sort((a, b) => a.bound - b.bound);
-  const rank = q * (buckets.at(-1)?.count ?? 0);
-  if (rank <= 0) return null;
-  const index = buckets.findIndex(({ count }) => count >= rank);
-  const [low, high] = [buckets[index - 1] ?? { bound: 0, count: 0 }, buckets[index]];
-  if (high.bound === Infinity) return low.bound;
-  return low.bound + ((high.bound - low.bound) * (rank - low.count)) / (high.count - low.count);
-}
 
 // A scale takes the values on show, and returns its ticks and each value's place from 0 to 1.
 
@@ -200,7 +139,7 @@ export class Chart {
     }
 
     let shown = points.at(-1);
-    let caption = "now";
+    let caption = shown ? new Date(shown.time).toLocaleTimeString() : "";
     const pointerX = this.#pointerX;
     if (shown && pointerX !== null) {
       /** @param {Point} point */

@@ -1,32 +1,4 @@
-// Formats values and builds elements. Tags and URLs come from strangers, so text is only ever set as text.
-
-/** @import { Format } from "./charts.js" */
-
-// Formatting
-
-/** @type {(format: (value: number) => string) => Format} */
-const orDash = (format) => (value) => (value != null && Number.isFinite(value) ? format(value) : "–");
-/** @param {number} value */
-export const rounded = (value) => Number(value.toPrecision(value < 100 ? 2 : 3));
-export const count = orDash(new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format);
-export const percent = orDash((value) => `${Math.floor(value * 1000 + 1e-9) / 10}%`);
-/** @type {(number: number, noun: string) => string} */
-export const plural = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-
-export const duration = orDash((seconds) => {
-  if (seconds === 0) return "0 ms";
-  if (seconds < 0.000995) return `${rounded(seconds * 1e6)} µs`;
-  if (seconds < 0.9995) return `${rounded(seconds * 1e3)} ms`;
-  if (seconds < 120) return `${rounded(seconds)} s`;
-  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${rounded(seconds / 3600)} h`;
-});
-
-export const bytes = orDash((value) => {
-  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, value)) / 10));
-  return `${rounded(value / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
-});
-
-// Building the page
+// Builds elements. Tags and URLs come from strangers, so text is only ever set as text.
 
 /**
  * @typedef {false | "" | null | undefined} Nothing
@@ -79,17 +51,26 @@ export function show(id, ...children) {
 }
 
 /**
+ * Each cell knows its heading, since a narrow screen shows it there.
  * @param {string[]} headings
  * @param {(Child | Child[])[][]} rows
  */
 export function table(headings, rows, whenEmpty = "") {
   if (rows.length === 0) return element("p.empty", whenEmpty);
-  /** @type {(name: string) => (cells: (Child | Child[])[]) => HTMLElement} */
-  const row = (name) => (cells) => element("tr", cells.map((cell) => element(name, cell)));
-  return element("table", element("thead", row("th")(headings)), element("tbody", rows.map(row("td"))));
+  /** @type {(content: Child | Child[], column: number) => HTMLElement} */
+  const cell = (content, column) => {
+    const node = element("td", content);
+    node.dataset.heading = headings[column];
+    return node;
+  };
+  return element(
+    "table",
+    element("thead", element("tr", headings.map((heading) => element("th", heading)))),
+    element("tbody", rows.map((cells) => element("tr", cells.map(cell)))),
+  );
 }
 
-/** @param {([string, Child] | Nothing)[]} pairs */
+/** @param {([string, Child | Child[]] | Nothing)[]} pairs */
 export const facts = (pairs) => pairs.flatMap((pair) => (pair ? [element("dt", pair[0]), element("dd", pair[1])] : []));
 
 /**
@@ -100,6 +81,10 @@ export function meter(fraction, label) {
   const bar = Object.assign(element("progress"), { value: fraction || 0, ariaHidden: "true" });
   return element("span.meter", bar, label);
 }
+
+/** @param {string} pattern */
+export const routeName = (pattern) =>
+  pattern === "none" ? element("span.muted", "unrouted paths") : element("code", pattern);
 
 /** @param {string} text */
 export function time(text) {

@@ -1,16 +1,19 @@
-// The charts and the table of routes, from successive scrapes of the metrics.
+// The headline figures and their charts.
 
-import { Chart, SPAN_MS, fractionScale, linearScale, logScale, quantile, sumBy } from "./charts.js";
-import { byId, count, duration, element, meter, percent, show, table } from "./dom.js";
+import { Chart, SPAN_MS, fractionScale, linearScale, logScale } from "./charts.js";
+import { byId, show } from "./dom.js";
+import { count, duration, percent } from "./format.js";
+import { FROM_CACHE, FROM_ORIGIN, hitRatio, quantile, total } from "./metrics.js";
+import { recent, sinceStart } from "./recent.js";
 
-/** @import { Metrics, Point, Sums } from "./charts.js" */
+/** @import { Point } from "./charts.js" */
+/** @import { Period } from "./recent.js" */
 
-/** Scrapes further apart than this leave a hole in the charts. */
-const LONGEST_STEP_MS = 10_000;
-const FROM_CACHE = ["hit", "stale"];
-const FROM_ORIGIN = ["miss", "pass"];
-
-/** @typedef {{ time: number, outcomes: Sums, hit: Sums, miss: Sums }} Scrape */
+/** What a point of a chart covers. */
+const POINT_MS = 10_000;
+/** The headlines cover the shortest of these that holds enough requests, so that light traffic leaves them steady. */
+const HEADLINE_MS = [POINT_MS, 60_000, SPAN_MS];
+const ENOUGH_REQUESTS = 200;
 
 const charts = [
   new Chart(byId("ratio-chart"), {
@@ -26,8 +29,8 @@ const charts = [
     series: [
       { key: "hit50", label: "Hit p50", style: "cache" },
       { key: "hit99", label: "Hit p99", style: "cache dashed" },
-      { key: "miss50", label: "Miss p50", style: "origin" },
-      { key: "miss99", label: "Miss p99", style: "origin dashed" },
+      { key: "origin50", label: "Origin p50", style: "origin" },
+      { key: "origin99", label: "Origin p99", style: "origin dashed" },
     ],
   }),
   new Chart(byId("rate-chart"), {
@@ -45,95 +48,46 @@ const charts = [
 
 /** @type {Point[]} */
 let points = [];
-/** @type {Scrape | null} */
-let lastScrape = null;
 
-/** @type {(sums: Sums, keys?: string[]) => number} */
-export const total = (sums, keys = [...sums.keys()]) => keys.reduce((sum, key) => sum + (sums.get(key) ?? 0), 0);
-/** @type {(hits: number, misses: number) => number | null} */
-const ratio = (hits, misses) => (hits + misses > 0 ? hits / (hits + misses) : null);
+/** @type {(period: Period, requests: number) => number | null} */
+const rate = ({ elapsed }, requests) => (elapsed > 0 ? (requests * 1000) / elapsed : null);
 
-/**
- * @param {Metrics} metrics
- * @returns {Scrape}
- */
-function summarise(metrics) {
-  /** @param {string[]} outcomes */
-  const buckets = (outcomes) => sumBy(metrics, "tagcache_request_duration_seconds_bucket", "le", outcomes);
-  const outcomes = sumBy(metrics, "tagcache_requests_total", "outcome");
-  return { time: Date.now(), outcomes, hit: buckets(FROM_CACHE), miss: buckets(FROM_ORIGIN) };
-}
-
-/**
- * What happened between two scrapes. A restart, or a stretch without scrapes, leaves a gap.
- * @param {Scrape} before
- * @param {Scrape} after
- * @returns {Point}
- */
-function between(before, after) {
-  const elapsed = after.time - before.time;
-  const restarted = [...before.outcomes].some(([outcome, value]) => value > (after.outcomes.get(outcome) ?? 0));
-  if (restarted || elapsed <= 0 || elapsed > LONGEST_STEP_MS) return { time: after.time };
-  /** @param {string[]} [keys] */
-  const rate = (keys) => ((total(after.outcomes, keys) - total(before.outcomes, keys)) * 1000) / elapsed;
+/** @param {Period} period */
+function figures(period) {
+  const { outcomes, reasons, hitLatency, originLatency, serverErrors } = period;
   return {
-    time: after.time,
-    all: rate(),
-    hits: rate(FROM_CACHE),
-    misses: rate(FROM_ORIGIN),
-    writes: rate(["write"]),
-    errors: rate(["error"]),
-    ratio: ratio(rate(FROM_CACHE), rate(FROM_ORIGIN)),
-    hit50: quantile(0.5, before.hit, after.hit),
-    hit99: quantile(0.99, before.hit, after.hit),
-    miss50: quantile(0.5, before.miss, after.miss),
-    miss99: quantile(0.99, before.miss, after.miss),
+    hits: rate(period, total(outcomes, FROM_CACHE)),
+    misses: rate(period, total(outcomes, FROM_ORIGIN)),
+    writes: rate(period, total(outcomes, ["write"])),
+    errors: rate(period, total(outcomes, ["error"]) + serverErrors),
+    ratio: hitRatio(outcomes, reasons),
+    hit50: quantile(0.5, hitLatency),
+    hit99: quantile(0.99, hitLatency),
+    origin50: quantile(0.5, originLatency),
+    origin99: quantile(0.99, originLatency),
   };
 }
 
-/** @param {Metrics} metrics */
-export function renderTraffic(metrics) {
-  const scrape = summarise(metrics);
-  if (lastScrape) points.push(between(lastScrape, scrape));
-  points = points.filter((point) => scrape.time - point.time <= SPAN_MS);
-  lastScrape = scrape;
-  for (const chart of charts) chart.update(points);
+function renderHeadlines() {
+  const period = HEADLINE_MS.map(recent).find(({ outcomes }) => total(outcomes) >= ENOUGH_REQUESTS) ?? recent(SPAN_MS);
+  const lately = `last ${duration(Math.max(1, Math.round(period.elapsed / 1000)))}`;
+  const { ratio, hit50 } = figures(period);
+  const { outcomes, reasons, hitLatency } = sinceStart();
+  const overall = hitRatio(outcomes, reasons);
 
-  const latest = points.at(-1);
-  const overall = ratio(total(scrape.outcomes, FROM_CACHE), total(scrape.outcomes, FROM_ORIGIN));
-  show("ratio", percent(latest?.ratio));
-  show("ratio-note", overall === null ? "no reads yet" : `${percent(overall)} since start`);
-  show("latency", duration(latest?.hit50));
-  show("rate", count(latest?.all));
+  // Without recent reads or hits, a figure falls back on all since the start, and says so.
+  show("ratio", percent(ratio ?? overall));
+  if (overall === null) show("ratio-note", "no reads yet");
+  else show("ratio-note", ratio !== null && `${lately}; ${percent(overall)} `, "since start");
+  show("latency", duration(hit50 ?? quantile(0.5, hitLatency)));
+  show("latency-note", `median of hits, ${hit50 === null ? "since start" : lately}`);
+  show("rate", count(rate(period, total(period.outcomes))));
+  show("rate-note", "a second", period.elapsed > 0 && `, ${lately}`);
 }
 
-/** @param {Metrics} metrics */
-export function renderRoutes(metrics) {
-  /** @type {Map<string, { all: number, hits: number, misses: number, reasons: Sums }>} */
-  const routes = new Map();
-  for (const { labels, value } of metrics.get("tagcache_requests_total") ?? []) {
-    if (value === 0) continue;
-    const route = routes.get(labels.route) ?? { all: 0, hits: 0, misses: 0, reasons: new Map() };
-    routes.set(labels.route, route);
-    route.all += value;
-    if (FROM_CACHE.includes(labels.outcome)) route.hits += value;
-    else if (labels.outcome !== "write") {
-      if (FROM_ORIGIN.includes(labels.outcome)) route.misses += value;
-      const reason = labels.reason || labels.outcome;
-      route.reasons.set(reason, (route.reasons.get(reason) ?? 0) + value);
-    }
-  }
-  /** @param {Sums} reasons */
-  const reasonChips = (reasons) =>
-    [...reasons].sort((a, b) => b[1] - a[1]).map(([name, n]) => element("span.chip", name, element("b", count(n))));
-  const rows = [...routes]
-    .sort((a, b) => b[1].all - a[1].all)
-    .map(([pattern, { all, hits, misses, reasons }]) => [
-      pattern === "none" ? element("span.muted", "No route matched") : element("code", pattern),
-      count(all),
-      meter(ratio(hits, misses), percent(ratio(hits, misses))),
-      element("div.chips", reasonChips(reasons)),
-    ]);
-  const headings = ["Route", "Requests", "Hit ratio", "Reasons for missing"];
-  show("routes", table(headings, rows, "No requests yet. Send one through the proxy."));
+export function renderTraffic() {
+  const { time } = sinceStart();
+  points = [...points.filter((point) => time - point.time <= SPAN_MS), { time, ...figures(recent(POINT_MS)) }];
+  for (const chart of charts) chart.update(points);
+  renderHeadlines();
 }

@@ -1,0 +1,47 @@
+// The wrong answers that shadow mode and the audit have found.
+
+import { element, facts, routeName, show, time } from "./dom.js";
+import { count, plural, rounded } from "./format.js";
+import { tagChips } from "./history.js";
+import { sumBy, total } from "./metrics.js";
+
+/** @import { Finding, Status } from "./api.js" */
+/** @import { Metrics } from "./metrics.js" */
+
+/** @param {Finding} finding */
+function item({ url, kind, route, difference, paths, tags, count: times, time: at, replicas, fix }) {
+  const parts = paths.length > 0 ? element("div.chips", paths.map((path) => element("span.chip", path))) : difference;
+  const badge = element("span.badge.warn", kind === "callers" ? "Differs by caller" : "Stale");
+  return element(
+    "li",
+    element("div.row", element("code", url), badge),
+    element("dl", facts([
+      ["Differs", parts],
+      ["Tags", tags.length > 0 ? tagChips(tags) : "none"],
+      route !== "none" && ["Route", routeName(route)],
+      ["Seen", [`${plural(times, "time")} by ${replicas.join(", ")}; last at `, time(at)]],
+    ])),
+    element("p", fix),
+  );
+}
+
+/** @param {Finding[]} findings */
+export function renderFindings(findings) {
+  show("findings", findings.length > 0 ? element("ul.items", findings.map(item)) : element("p.empty", "No findings."));
+}
+
+/**
+ * Says whether anything is being compared, without which no findings mean nothing.
+ * @param {Status} status
+ * @param {Metrics} metrics
+ */
+export function renderFindingsNote({ audit_sample: sample, shadow }, metrics) {
+  const audited = total(sumBy(metrics, "tagcache_audits_total", "result"), ["same", "differs"]);
+  show(
+    "findings-note",
+    sample > 0 || shadow
+      ? "Wrong answers, across the fleet."
+      : "This replica compares nothing with the origin. Set cache.shadow or audit.sample.",
+    sample > 0 && ` This replica audits ${rounded(sample * 100)}% of hits, ${count(audited)} so far.`,
+  );
+}
