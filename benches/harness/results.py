@@ -10,6 +10,7 @@ class Unit(Enum):
     RATIO = "{:.2f}×"
     COST_RATIO = "{:.3g}×"
     SHARE = "{:.1%}"
+    POINTS = "{:.1f} points"
     COUNT = "{:,.0f}"
     PER_SECOND = "{:,.0f}/s"
     MILLISECONDS = "{:.1f} ms"

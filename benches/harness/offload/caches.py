@@ -1,6 +1,8 @@
 """The two caches in front of an API."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from random import Random
 
 from ..checks import wait_until
 from ..lab import Lab
@@ -8,8 +10,8 @@ from ..process import BOTH_CORES, LOAD_CORE, LOOPBACK, free_port, output_of
 from ..servers import varnish
 from ..servers.nginx_base import start_nginx
 from ..servers.redis import Redis
-from .client import Request, send
-from .workload import Api
+from .client import send
+from .workload import ANONYMOUS, SEED, Api, Step, projects_of
 
 REPLICAS = 3
 
@@ -50,29 +52,35 @@ class Fleet:
     port: int
     """The load balancer's."""
     replicas: list[int]
+    admin_port: int
+    """The first replica's."""
 
 
-def start_fleet(lab: Lab, api: Api, cacheable: Request) -> Fleet:
-    """Runs the settings in `config/` as they are shipped, but for their addresses."""
-    api.postgres.execute(output_of([lab.options.binary, "pg", "sql", "--config", api.config]))
+def start_fleet(lab: Lab, api: Api, config: Path) -> Fleet:
+    """Runs the settings as they are, but for their addresses."""
+    api.postgres.execute(output_of([lab.options.binary, "pg", "sql", "--config", config]))
     serve = ["env", f"TAGCACHE_POSTGRES__URL={api.postgres.url}", str(lab.options.binary), "serve"]
     serve += [
-        f"--config={api.config}",
+        f"--config={config}",
         f"--upstream=http://{LOOPBACK}:{api.port}",
         f"--redis={Redis(lab).url}",
     ]
     replicas = [free_port() for _ in range(REPLICAS)]
-    for port in replicas:
-        addresses = [f"--listen={LOOPBACK}:{port}", f"--admin-listen={LOOPBACK}:{free_port()}"]
+    admin_ports = [free_port() for _ in replicas]
+    for port, admin_port in zip(replicas, admin_ports, strict=True):
+        addresses = [f"--listen={LOOPBACK}:{port}", f"--admin-listen={LOOPBACK}:{admin_port}"]
         lab.start([*serve, *addresses], lab.directory("tagcache"), port, BOTH_CORES)
-    wait_until(
-        lambda: all(send(port, cacheable).is_hit for port in replicas), "a hit on each replica", pause=0.1
-    )
+    wait_until(lambda: all(_has_entry(api, port) for port in replicas), "a hit on each replica", pause=0.1)
 
     port, servers = free_port(), " ".join(f"server {LOOPBACK}:{each};" for each in replicas)
     balancer = BALANCER.format(servers=servers, listen=f"{LOOPBACK}:{port}")
     start_nginx(lab, lab.directory("balancer"), port, LOAD_CORE, balancer)
-    return Fleet(port, replicas)
+    return Fleet(port, replicas, admin_ports[0])
+
+
+def _has_entry(api: Api, port: int) -> bool:
+    answer = send(port, api.read(Step("project", ANONYMOUS, projects_of(ANONYMOUS)[0], 1), Random(SEED)))
+    return answer.is_hit or answer.is_shadow_hit
 
 
 def start_varnish(lab: Lab, api: Api) -> int:

@@ -40,6 +40,10 @@ class Answer:
     is_hit: bool = field(compare=False)
     cache_status: str = field(compare=False)
 
+    @property
+    def is_shadow_hit(self) -> bool:
+        return "shadow-hit" in self.cache_status
+
 
 def send(port: int, request: Request) -> Answer:
     headers = BROWSER | {

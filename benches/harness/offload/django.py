@@ -16,6 +16,7 @@ from .workload import PASSWORD, WORDS, LossOfAccess, Step, popular, sentence, we
 
 BENCHES = workload.REPOSITORY / "benches"
 ADMIN = "root"
+CHANGING_TABLES = ("tracker_project", "tracker_task", "tracker_comment")
 
 
 class Django:
@@ -29,6 +30,19 @@ class Django:
         self._add_people()
         for project in workload.PROJECTS:
             self._add_project(project, Random(project))
+        for table in CHANGING_TABLES:
+            self.postgres.execute(f"CREATE TABLE first_{table} AS TABLE {table};")
+
+    def restore(self) -> None:
+        """Undoes a trace, and removes the outbox with its triggers."""
+        self.postgres.execute(
+            f"DROP SCHEMA IF EXISTS tagcache CASCADE; TRUNCATE {', '.join(CHANGING_TABLES)};"
+        )
+        for table in CHANGING_TABLES:
+            self.postgres.execute(
+                f"INSERT INTO {table} TABLE first_{table}; "
+                f"SELECT setval(pg_get_serial_sequence('{table}', 'id'), max(id)) FROM {table};"
+            )
 
     def _start(self, lab: Lab) -> None:
         programs = workload.TOOLS / "django/bin"

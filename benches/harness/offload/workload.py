@@ -1,14 +1,14 @@
 """Who does what to an issue tracker, whichever API it has."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
 from typing import Protocol, TypeVar
 
 from ..servers.postgres import Postgres
-from .client import Request
+from .client import Request, call
 
 T = TypeVar("T")
 
@@ -23,6 +23,8 @@ TEAMS = range(1, 3)
 ITEMS_PER_PROJECT = 40
 WORDS = ["crash", "login", "export", "timeout", "search", "upload", "layout", "billing"]
 
+SEED = 1
+WRITE_SHARE = 0.03
 READS = {"list": 30, "detail": 27, "comments": 15, "search": 6, "project": 8, "overview": 14}
 WRITES = {"comment": 45, "edit": 25, "status": 15, "create": 15}
 
@@ -96,6 +98,13 @@ class Api(Protocol):
     def losses_of_access(self) -> list[LossOfAccess]: ...
 
 
+@dataclass(frozen=True)
+class Mix:
+    reads: int
+    kinds: Mapping[str, int] = field(default_factory=READS.copy)
+    database_share: float = 0.003
+
+
 class Trace:
     """People mostly visit their own projects and the newest items."""
 
@@ -103,11 +112,11 @@ class Trace:
         self._random = random
         self._items = dict.fromkeys(PROJECTS, ITEMS_PER_PROJECT)
 
-    def read(self) -> Step:
+    def read(self, kinds: Mapping[str, int]) -> Step:
         caller = self._random.choice([*USERS, ANONYMOUS, ANONYMOUS])
         strays = self._random.random() < 0.02
         project = self._random.choice(PROJECTS) if strays else popular(self._random, projects_of(caller))
-        return self._step(weighted(self._random, READS), caller, project)
+        return self._step(weighted(self._random, kinds), caller, project)
 
     def write(self) -> Step:
         caller = self._random.choice(USERS)
@@ -121,3 +130,17 @@ class Trace:
 
     def _step(self, kind: str, caller: str, project: int) -> Step:
         return Step(kind, caller, project, popular(self._random, range(self._items[project], 0, -1)))
+
+
+def play(api: Api, port: int, mix: Mix) -> Iterator[tuple[Step, Request]]:
+    """Yields the seeded trace's reads. Between them it writes through `port`, and changes the database."""
+    random = Random(SEED)
+    trace = Trace(random)
+    for _ in range(mix.reads):
+        while random.random() < WRITE_SHARE:
+            call(port, api.write(trace.write(), random))
+        if random.random() < mix.database_share:
+            api.postgres.execute(api.statement(trace.change(), random))
+            let_the_outbox_drain()
+        step = trace.read(mix.kinds)
+        yield step, api.read(step, random)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from ..lab import Lab
 from . import (
+    advice,
     body_tags,
     capacity,
     credentials,
@@ -20,6 +21,7 @@ from . import (
     peaks,
     protocols,
     replicas,
+    shadow,
     soak,
     syncs,
     threads,
@@ -65,4 +67,6 @@ ROWS: dict[str, Row] = {
     "peaks": peaks.run,
     "gitea": offload.gitea,
     "django": offload.django,
+    "shadow": shadow.run,
+    "advice": advice.run,
 }

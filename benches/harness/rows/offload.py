@@ -6,7 +6,6 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import repeat
-from random import Random
 
 from ..checks import require
 from ..lab import Lab
@@ -14,13 +13,10 @@ from ..offload import caches
 from ..offload.client import Answer, Request, call, send
 from ..offload.django import Django
 from ..offload.gitea import Gitea
-from ..offload.workload import ANONYMOUS, READS, Api, Step, Trace, let_the_outbox_drain, projects_of
+from ..offload.workload import READS, Api, Mix, play
 from ..results import Unit, at_least, at_most
 
-SEED = 1
 TRACE_READS = 20_000
-WRITE_SHARE = 0.03
-DATABASE_SHARE = 0.003
 
 
 @dataclass
@@ -49,27 +45,18 @@ def django(lab: Lab) -> None:
 
 
 def _run(lab: Lab, api: Api) -> None:
-    probe = api.read(Step("project", ANONYMOUS, projects_of(ANONYMOUS)[0], 1), Random(SEED))
-    fleet = caches.start_fleet(lab, api, probe)
+    fleet = caches.start_fleet(lab, api, api.config)
     _replay(lab, api, fleet.port, caches.start_varnish(lab, api))
     _lose_access(lab, api, fleet)
 
 
 def _replay(lab: Lab, api: Api, fleet: int, varnish: int) -> None:
     """One step at a time, so that the origin's answer to a read is the only right one."""
-    random, reads = Random(SEED), lab.options.scaled(TRACE_READS)
-    trace, senders = Trace(random), lab.enter_context(ThreadPoolExecutor())
+    reads, senders = lab.options.scaled(TRACE_READS), lab.enter_context(ThreadPoolExecutor())
     ours, theirs, repeats = Score(), Score(), Counter[str]()
     given: set[tuple[str, str, int]] = set()
     started = time.monotonic()
-    for _ in range(reads):
-        while random.random() < WRITE_SHARE:
-            call(fleet, api.write(trace.write(), random))
-        if random.random() < DATABASE_SHARE:
-            api.postgres.execute(api.statement(trace.change(), random))
-            let_the_outbox_drain()
-        step = trace.read()
-        request = api.read(step, random)
+    for step, request in play(api, fleet, Mix(reads)):
         our_answer, their_answer, truth = senders.map(send, [fleet, varnish, api.port], repeat(request))
         require(truth.status < 500, f"{request.url} got {truth.status} from the origin")
         ours.add(step.kind, request, our_answer, truth)
