@@ -9,7 +9,7 @@ WORKDIR /build
 COPY Cargo.toml Cargo.lock ./
 RUN mkdir -p src benches tests/integration \
  && touch src/lib.rs \
- && for target in src/main.rs benches/fixed.rs tests/integration/main.rs; do echo 'fn main() {}' > "$target"; done \
+ && for target in src/main.rs benches/threads.rs tests/integration/main.rs; do echo 'fn main() {}' > "$target"; done \
  && cargo build --release --locked --bin tagcache
 
 # Cargo goes by modification time, and the real sources can be older than the stand-ins.

@@ -1,5 +1,6 @@
 //! The headers of a stored response, in a fraction of the memory that a map takes.
 
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use bytes::{Buf, BufMut, Bytes};
@@ -17,7 +18,7 @@ const MAX_SHARED_NAMES: usize = 64;
 pub struct Headers {
     names: Names,
     /// For each name, the length of its value and the value. A copy, so that no network buffer is pinned.
-    values: Bytes,
+    values: Box<[u8]>,
 }
 
 impl Headers {
@@ -40,10 +41,16 @@ impl Headers {
     }
 
     fn lines(&self) -> impl Iterator<Item = (&HeaderName, &[u8])> {
-        let mut rest = &self.values[..];
+        self.places().map(|(name, place)| (name, &self.values[place]))
+    }
+
+    fn places(&self) -> impl Iterator<Item = (&HeaderName, Range<usize>)> {
+        let mut end = 0;
         self.names.iter().map_while(move |name| {
-            let length = rest.try_get_u32_ne().ok()? as usize;
-            Some((name, rest.split_off(..length)?))
+            let length = self.values.get(end..)?.try_get_u32_ne().ok()? as usize;
+            let start = end + size_of::<u32>();
+            end = start + length;
+            Some((name, start..end))
         })
     }
 
@@ -52,14 +59,16 @@ impl Headers {
         &self,
         wanted: impl Fn(&HeaderName) -> bool,
     ) -> impl Iterator<Item = (&HeaderName, HeaderValue)> {
-        let lines = self.lines().filter(move |(name, _)| wanted(name));
-        lines.filter_map(|(name, value)| {
-            Some((name, HeaderValue::from_maybe_shared(self.values.slice_ref(value)).ok()?))
+        // Each value counts as a reference to this copy, and not to what the hits of other cores use.
+        let values = Bytes::copy_from_slice(&self.values);
+        let places = self.places().filter(move |(name, _)| wanted(name));
+        places.filter_map(move |(name, place)| {
+            Some((name, HeaderValue::from_maybe_shared(values.slice(place)).ok()?))
         })
     }
 
     pub fn get(&self, wanted: &HeaderName) -> Option<HeaderValue> {
-        self.filter(|name| name == wanted).next().map(|(_, value)| value)
+        self.lines().find(|(name, _)| *name == wanted).and_then(|(_, value)| value.try_into().ok())
     }
 
     pub fn to_map(&self) -> HeaderMap {

@@ -25,6 +25,7 @@ pub mod rules;
 pub mod server;
 pub mod stall;
 pub mod store;
+pub mod striped;
 pub mod tag;
 pub mod telemetry;
 pub mod template;

@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 use super::error::ApiError;
 use super::{Parameters, Peers, Shared};
 use crate::proxy::insight::{Advice, EntryFilter, Report, list_entries};
+use crate::telemetry::latency;
 
 /// Each takes a core for as long as it runs.
 static LISTINGS: Semaphore = Semaphore::const_new(1);
@@ -26,7 +27,10 @@ pub async fn status(State(state): Shared) -> Json<Value> {
 
 pub async fn metrics(State(state): Shared) -> impl IntoResponse {
     state.proxy.cache.status().set_gauges();
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], state.metrics.render())
+    state.proxy.live().publish_metrics();
+    let mut text = state.metrics.render();
+    let _ = latency::render(&mut text);
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
 }
 
 pub async fn advice(State(state): Shared) -> Json<Advice> {

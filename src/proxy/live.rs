@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::Context;
+use arc_swap::ArcSwap;
+use crossbeam_utils::CachePadded;
 use http::HeaderValue;
 
 use super::insight::{Observations, Tally};
 use crate::config::{Config, Route, UpstreamSettings, UpstreamUrl};
 use crate::origin::Origin;
+use crate::striped::Striped;
 use crate::telemetry::RouteMetrics;
 
 /// Makes the client for an upstream.
@@ -19,6 +22,27 @@ pub struct Live {
     /// One for each route, in their order.
     targets: Vec<Target>,
     pub(super) observations: Observations,
+}
+
+/// A reference to it. Each request counts itself in this, so each thread has its own.
+pub type LiveHandle = Arc<CachePadded<Arc<Live>>>;
+
+pub struct LiveHandles(Striped<ArcSwap<CachePadded<Arc<Live>>>>);
+
+impl LiveHandles {
+    pub fn new(live: Live) -> Self {
+        let live = Arc::new(live);
+        Self(Striped::new(|| ArcSwap::from_pointee(live.clone().into())))
+    }
+
+    pub fn get(&self) -> LiveHandle {
+        self.0.own().load_full()
+    }
+
+    pub fn set(&self, live: Live) {
+        let live = Arc::new(live);
+        self.0.all().for_each(|handle| handle.store(Arc::new(live.clone().into())));
+    }
 }
 
 /// Where a route's requests go, and where they are counted.
@@ -53,6 +77,11 @@ impl Live {
             });
         }
         Ok(Self { config, targets, observations: Observations::default() })
+    }
+
+    /// Brings the metrics up to date with what each thread has counted.
+    pub fn publish_metrics(&self) {
+        self.targets.iter().for_each(|target| target.metrics.publish());
     }
 
     pub(super) fn target(&self, route: &Route) -> &Target {

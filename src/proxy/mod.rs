@@ -26,7 +26,6 @@ mod write;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
 use http::{Request, Response};
 use hyper::body::Incoming;
 use tokio_util::task::TaskTracker;
@@ -34,7 +33,8 @@ use tokio_util::task::TaskTracker;
 use self::answer::Answer;
 use self::flight::Flights;
 use self::insight::{Audit, UsualRequest};
-pub use self::live::{Connect, Live};
+use self::live::LiveHandles;
+pub use self::live::{Connect, Live, LiveHandle};
 use self::request::{ByHead, Exchange, Intent};
 use self::respond::Compressor;
 use self::write::Effect;
@@ -53,7 +53,7 @@ pub struct Proxy {
     audit: Audit,
     /// Writes outlive their clients, and shutdown waits for them.
     pub writes: TaskTracker,
-    live: ArcSwap<Live>,
+    live: LiveHandles,
     connect: Connect,
     flights: Flights,
     compressor: Compressor,
@@ -73,7 +73,7 @@ impl Proxy {
             invalidator,
             audit: Audit::default(),
             writes: TaskTracker::new(),
-            live: ArcSwap::from_pointee(Live::new(config, &connect)?),
+            live: LiveHandles::new(Live::new(config, &connect)?),
             connect,
             flights: Flights::default(),
             compressor: Compressor::default(),
@@ -81,13 +81,13 @@ impl Proxy {
         })
     }
 
-    pub fn live(&self) -> Arc<Live> {
-        self.live.load_full()
+    pub fn live(&self) -> LiveHandle {
+        self.live.get()
     }
 
     /// Requests in flight finish under the settings that they began with.
     pub fn reconfigure(&self, config: Config) -> anyhow::Result<()> {
-        self.live.store(Arc::new(Live::new(config, &self.connect)?));
+        self.live.set(Live::new(config, &self.connect)?);
         Ok(())
     }
 
@@ -127,7 +127,7 @@ impl Proxy {
 
 impl Handler for Proxy {
     fn terms(&self) -> (ProxySettings, Option<Arc<rustls::ServerConfig>>) {
-        let config = &self.live.load().config;
+        let config = &self.live().config;
         (config.settings.proxy.clone(), config.tls.clone())
     }
 

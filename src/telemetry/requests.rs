@@ -1,12 +1,15 @@
 //! The handles that each request touches, kept so that recording takes no lock.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
+use metrics::{Counter, Gauge, counter, gauge};
 
-use super::catalogue::{HITS, ORIGIN_IN_FLIGHT, ORIGIN_QUEUED, REQUEST_DURATION, REQUESTS, SERVER_ERRORS};
-use crate::rules::reason::{Outcome, Reason};
+use super::catalogue::{HITS, ORIGIN_IN_FLIGHT, ORIGIN_QUEUED, REQUESTS, SERVER_ERRORS};
+use super::latency;
+use crate::rules::reason::Reason;
+use crate::striped::Striped;
 
 /// Where a hit was found.
 #[derive(Clone, Copy)]
@@ -22,7 +25,8 @@ pub struct RouteMetrics {
     pub queued: Gauge,
     pub server_errors: Counter,
     requests: [OnceLock<Counter>; Reason::ALL.len()],
-    durations: [OnceLock<Histogram>; Outcome::ALL.len()],
+    /// Hits from memory that the counters do not have yet.
+    unpublished_hits: Striped<AtomicU64>,
     memory_hits: Counter,
     redis_hits: Counter,
 }
@@ -35,25 +39,41 @@ impl RouteMetrics {
             queued: gauge!(ORIGIN_QUEUED, "route" => pattern.to_owned()),
             server_errors: counter!(SERVER_ERRORS, "route" => pattern.to_owned()),
             requests: std::array::from_fn(|_| OnceLock::new()),
-            durations: Default::default(),
+            unpublished_hits: Striped::new(AtomicU64::default),
             memory_hits: counter!(HITS, "tier" => "memory"),
             redis_hits: counter!(HITS, "tier" => "redis"),
         }
     }
 
     pub fn record(&self, reason: Reason, tier: Tier, took: Duration) {
-        let outcome = reason.outcome();
-        let register = || counter!(REQUESTS, "route" => self.pattern.clone(), "outcome" => outcome.name(), "reason" => reason.name());
-        self.requests[reason as usize].get_or_init(register).increment(1);
-        self.durations[outcome as usize]
-            .get_or_init(|| histogram!(REQUEST_DURATION, "outcome" => outcome.name()))
-            .record(took);
-        if outcome == Outcome::Hit {
-            match tier {
-                Tier::Memory => self.memory_hits.increment(1),
-                Tier::Redis => self.redis_hits.increment(1),
+        latency::record(reason.outcome(), took);
+        match (reason, tier) {
+            (Reason::Fresh, Tier::Memory) => _ = self.unpublished_hits.own().fetch_add(1, Relaxed),
+            (Reason::Fresh, Tier::Redis) => {
+                self.redis_hits.increment(1);
+                self.requests(reason).increment(1);
             }
+            _ => self.requests(reason).increment(1),
         }
+    }
+
+    fn requests(&self, reason: Reason) -> &Counter {
+        let register = || counter!(REQUESTS, "route" => self.pattern.clone(), "outcome" => reason.outcome().name(), "reason" => reason.name());
+        self.requests[reason as usize].get_or_init(register)
+    }
+
+    pub fn publish(&self) {
+        let hits = self.unpublished_hits.all().map(|hits| hits.swap(0, Relaxed)).sum();
+        if hits > 0 {
+            self.memory_hits.increment(hits);
+            self.requests(Reason::Fresh).increment(hits);
+        }
+    }
+}
+
+impl Drop for RouteMetrics {
+    fn drop(&mut self) {
+        self.publish();
     }
 }
 

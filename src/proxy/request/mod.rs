@@ -5,7 +5,6 @@ mod intent;
 mod key;
 mod query_body;
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use http::{HeaderMap, HeaderValue, Method, Request, Uri, Version, header, request};
@@ -17,7 +16,7 @@ pub use self::intent::{ByHead, Intent};
 pub use self::key::PrimaryKey;
 use self::query_body::QueryBody;
 use super::insight::Observations;
-use super::live::{Live, Target};
+use super::live::{LiveHandle, Target};
 use crate::body::{self, Body};
 use crate::config::{Config, Route};
 use crate::key::Key;
@@ -29,7 +28,7 @@ use crate::server::Client;
 /// The head of a request, with the settings that it is handled under.
 pub struct Exchange {
     pub arrived: Instant,
-    live: Arc<Live>,
+    live: LiveHandle,
     route: usize,
     pub client: Client,
     pub method: Method,
@@ -45,7 +44,7 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub fn new(live: Arc<Live>, head: request::Parts, client: Client) -> Self {
+    pub fn new(live: LiveHandle, head: request::Parts, client: Client) -> Self {
         let arrived = Instant::now();
         let request::Parts { method, uri, version, mut headers, mut extensions, .. } = head;
         let route = live.config.routes.find(uri.path());
@@ -73,7 +72,7 @@ impl Exchange {
     }
 
     /// A GET that no client sent.
-    pub fn made_up(live: Arc<Live>, uri: Uri, headers: HeaderMap, client: Client) -> Self {
+    pub fn made_up(live: LiveHandle, uri: Uri, headers: HeaderMap, client: Client) -> Self {
         let (mut head, ()) = Request::new(()).into_parts();
         head.uri = uri;
         head.headers = headers;
