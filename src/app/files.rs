@@ -9,10 +9,11 @@ const RESERVED: usize = 48;
 /// Beside those in flight, the origin's connections carry bodies or wait in the pool.
 const ORIGIN_CONNECTIONS_PER_PLACE: usize = 8;
 
-/// How many may be open on each listener.
+/// How many may be open on each listener, and to the origin.
 pub struct Connections {
     pub clients: usize,
     pub admin: usize,
+    pub origin: usize,
 }
 
 impl Connections {
@@ -21,8 +22,9 @@ impl Connections {
         let limit = rlimit::increase_nofile_limit(u64::MAX).map_or(usize::MAX, |limit| limit as usize);
         let admin = (limit / ADMIN_SHARE).clamp(1, MAX_ADMIN_CONNECTIONS);
         let rest = limit.saturating_sub(admin + RESERVED);
-        let origin = (rest / 2).min(settings.upstream.max_in_flight * ORIGIN_CONNECTIONS_PER_PLACE);
-        let clients = (rest - origin).clamp(1, settings.proxy.max_connections);
+        let origin = (rest / 2).max(1);
+        let kept_for_origin = origin.min(settings.upstream.max_in_flight * ORIGIN_CONNECTIONS_PER_PLACE);
+        let clients = rest.saturating_sub(kept_for_origin).clamp(1, settings.proxy.max_connections);
         if clients < settings.proxy.max_connections {
             tracing::warn!(
                 limit,
@@ -30,6 +32,13 @@ impl Connections {
                 "the limit on open files allows fewer clients than proxy.max_connections"
             );
         }
-        Self { clients, admin }
+        if origin < settings.upstream.max_in_flight {
+            tracing::warn!(
+                limit,
+                origin,
+                "the limit on open files allows fewer requests than upstream.max_in_flight"
+            );
+        }
+        Self { clients, admin, origin }
     }
 }

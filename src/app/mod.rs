@@ -60,7 +60,7 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
 
     let coherence = forever(Coherence::new(&settings, open_store(&settings, admin_address).await?));
     let invalidator = forever(Invalidator::new(coherence, &settings));
-    let upstreams = Upstreams::default();
+    let upstreams = Upstreams::new(connections.origin);
     let connect: Connect = Box::new(move |url, settings| Ok(upstreams.connect(url, settings)?));
     let proxy = forever(Proxy::new(config, coherence, invalidator, connect)?);
     let admin = forever(Admin::new(forever(AdminState {

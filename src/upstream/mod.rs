@@ -55,17 +55,21 @@ impl Origin for Upstream {
 
 impl Upstream {
     pub fn new(url: &UpstreamUrl, settings: &UpstreamSettings) -> anyhow::Result<Self> {
-        Self::after(None, url, settings)
+        Self::after(None, url, settings, settings.max_in_flight)
     }
 
-    fn after(earlier: Option<&Self>, url: &UpstreamUrl, settings: &UpstreamSettings) -> anyhow::Result<Self> {
-        let gate =
-            earlier.map(|earlier| earlier.gate.clone()).filter(|gate| gate.limit() == settings.max_in_flight);
+    fn after(
+        earlier: Option<&Self>,
+        url: &UpstreamUrl,
+        settings: &UpstreamSettings,
+        places: usize,
+    ) -> anyhow::Result<Self> {
+        let gate = earlier.map(|earlier| earlier.gate.clone()).filter(|gate| gate.limit() == places);
         Ok(Self {
             url: url.clone(),
             settings: settings.clone(),
             pool: Pool::new(url, settings, earlier.map(|earlier| &*earlier.pool))?,
-            gate: gate.unwrap_or_else(|| Arc::new(Gate::new(settings.max_in_flight))),
+            gate: gate.unwrap_or_else(|| Arc::new(Gate::new(places))),
             requests: metrics::counter!(ORIGIN_REQUESTS),
             failure_log: OncePerSecond::default(),
             queue_log: OncePerSecond::default(),
@@ -88,15 +92,23 @@ impl Upstream {
 }
 
 /// Makes the clients for each set of settings, so that what is known of an upstream survives a reload.
-#[derive(Default)]
-pub struct Upstreams(Mutex<Vec<Weak<Upstream>>>);
+pub struct Upstreams {
+    known: Mutex<Vec<Weak<Upstream>>>,
+    /// Each request in flight may need a connection, so this caps `upstream.max_in_flight`.
+    max_connections: usize,
+}
 
 impl Upstreams {
+    pub fn new(max_connections: usize) -> Self {
+        Self { known: Mutex::default(), max_connections }
+    }
+
     pub fn connect(&self, url: &UpstreamUrl, settings: &UpstreamSettings) -> anyhow::Result<Arc<Upstream>> {
-        let mut known = self.0.lock();
+        let mut known = self.known.lock();
         known.retain(|upstream| upstream.strong_count() > 0);
         let earlier = known.iter().rev().filter_map(Weak::upgrade).find(|upstream| upstream.url == *url);
-        let upstream = Arc::new(Upstream::after(earlier.as_deref(), url, settings)?);
+        let places = settings.max_in_flight.min(self.max_connections);
+        let upstream = Arc::new(Upstream::after(earlier.as_deref(), url, settings, places)?);
         known.push(Arc::downgrade(&upstream));
         Ok(upstream)
     }
