@@ -17,6 +17,7 @@ use tokio::net::TcpStream;
 use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
 
+use super::upload;
 use super::wire::Wire;
 use crate::body::{Body, BoxError};
 use crate::config::{UpstreamSettings, UpstreamUrl};
@@ -136,6 +137,8 @@ impl Connection {
 }
 
 fn for_http2(mut request: Request<Body>, scheme: &Scheme) -> Request<Body> {
+    // hyper reports no interim responses on HTTP/2.
+    upload::assume_consent(&request);
     let mut target = request.uri().clone().into_parts();
     target.scheme = Some(scheme.clone());
     target.authority =

@@ -94,9 +94,21 @@ impl Upload {
     }
 }
 
+/// Lets the body of a request with `Expect` follow its head.
+#[derive(Clone)]
+struct Consent(Arc<Notify>);
+
+/// For a connection on which the origin's consent would never be seen.
+pub fn assume_consent(request: &Request<Body>) {
+    if let Some(Consent(given)) = request.extensions().get() {
+        given.notify_one();
+    }
+}
+
 fn await_consent(head: &mut Request<()>) -> BoxFuture<'static, ()> {
     let given = Arc::new(Notify::new());
     let give = given.clone();
+    head.extensions_mut().insert(Consent(given.clone()));
     hyper::ext::on_informational(head, move |response| {
         if response.status() == StatusCode::CONTINUE {
             give.notify_one();
