@@ -73,10 +73,11 @@ impl<'a> Call<'a> {
                 connected.map_err(|error| self.failed(OriginError::Unreachable, error))?;
             let server = &chosen.0;
             upstream.requests.increment(1);
+            let answers = server.answers();
             let reply = self
                 .await_reply(connection.send(sending, is_write))
                 .await
-                .inspect_err(|_| server.failed())?;
+                .inspect_err(|_| server.timed_out(answers))?;
             let failure = match reply {
                 Ok(response) => {
                     server.answered();

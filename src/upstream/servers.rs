@@ -22,6 +22,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 pub struct Server {
     pub address: SocketAddr,
     in_flight: AtomicUsize,
+    answers: AtomicUsize,
     failures: AtomicU32,
     is_left_out: AtomicBool,
     next_try: Mutex<Instant>,
@@ -30,8 +31,14 @@ pub struct Server {
 impl Server {
     fn new(address: SocketAddr) -> Arc<Self> {
         let next_try = Mutex::new(Instant::now());
-        let server =
-            Self { address, in_flight: 0.into(), failures: 0.into(), is_left_out: false.into(), next_try };
+        let server = Self {
+            address,
+            in_flight: 0.into(),
+            answers: 0.into(),
+            failures: 0.into(),
+            is_left_out: false.into(),
+            next_try,
+        };
         server.set_gauge();
         Arc::new(server)
     }
@@ -48,7 +55,12 @@ impl Server {
         self.is_left_out() && *self.next_try.lock() <= Instant::now()
     }
 
+    pub fn answers(&self) -> usize {
+        self.answers.load(Relaxed)
+    }
+
     pub fn answered(&self) {
+        self.answers.fetch_add(1, Relaxed);
         if self.failures.load(Relaxed) > 0 {
             self.failures.store(0, Relaxed);
             self.take_back();
@@ -59,6 +71,13 @@ impl Server {
         let failures = self.failures.fetch_add(1, Relaxed).saturating_add(1);
         if let Some(further) = failures.checked_sub(FAILURES_TO_LEAVE_OUT) {
             self.leave_out(FIRST_PAUSE.saturating_mul(2_u32.saturating_pow(further)).min(LONGEST_PAUSE));
+        }
+    }
+
+    /// If the server has answered others meanwhile, the endpoint is to blame.
+    pub fn timed_out(&self, answers_when_sent: usize) {
+        if self.answers() == answers_when_sent {
+            self.failed();
         }
     }
 
