@@ -1,6 +1,7 @@
 //! What the scenarios are built from. Every server is a child process on loopback that ends with its test.
 
 pub mod client;
+pub mod nginx;
 pub mod origin;
 pub mod postgres;
 pub mod process;
