@@ -92,7 +92,14 @@ impl Origin {
     where
         F: Future<Output = Response<Body>> + Send + 'static,
     {
-        let listener = tagcache::server::bind(([127, 0, 0, 1], 0).into()).unwrap();
+        Self::on_port(0, script).await
+    }
+
+    pub async fn on_port<F>(port: u16, script: impl Fn(&Seen) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Response<Body>> + Send + 'static,
+    {
+        let listener = tagcache::server::bind(([127, 0, 0, 1], port).into()).unwrap();
         let state = Arc::new(State {
             script: Box::new(move |seen| script(seen).boxed()),
             seen: Mutex::default(),
