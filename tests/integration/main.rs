@@ -6,6 +6,7 @@ mod cli;
 mod cli_timeout;
 mod contract;
 mod credentials;
+mod differential;
 mod directives;
 mod distance;
 mod docs;
