@@ -30,6 +30,11 @@ pub async fn eventually(what: &str, mut has_happened: impl AsyncFnMut() -> bool)
     }
 }
 
+/// One field of each item of a JSON list.
+pub fn column(list: &serde_json::Value, field: &str) -> Vec<serde_json::Value> {
+    list.as_array().unwrap().iter().map(|item| item[field].clone()).collect()
+}
+
 /// A self-signed authority, and a certificate from it for loopback, as files.
 pub struct Certificates(tempfile::TempDir);
 

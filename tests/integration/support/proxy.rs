@@ -187,6 +187,23 @@ impl Proxy {
         .await;
     }
 
+    /// Replaces the settings, and waits until they apply.
+    pub async fn reload(&self, settings: &str) {
+        let reloads = async || self.metric("tagcache_reloads_total").await;
+        let before = reloads().await;
+        fs::write(self.settings_file(), settings).unwrap();
+        self.process.signal("HUP");
+        eventually("the settings are reloaded", async || reloads().await > before).await;
+        assert_eq!(self.metric("tagcache_reloads_total{result=\"refused\"}").await, 0.0, "{}", self.log());
+    }
+
+    /// What a command that talks to this replica prints. It must succeed.
+    pub async fn cli(&self, arguments: &[&str]) -> String {
+        let output = command(&[arguments, &["--admin", &self.admin.to_string()]].concat(), &[]).await;
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    }
+
     pub async fn stop(&mut self) {
         self.process.signal("TERM");
         assert!(self.process.exited().await.success(), "{}", self.log());
