@@ -12,6 +12,7 @@ mod distance;
 mod docs;
 mod early_answers;
 mod faults;
+mod findings;
 mod formats;
 mod full_log;
 mod hand_over;

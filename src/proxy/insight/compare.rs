@@ -1,5 +1,6 @@
 //! Compares an entry with what the origin says now, and decides whether a difference is a wrong answer.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime};
@@ -24,6 +25,21 @@ use crate::time::Millis;
 /// The least time that the invalidation for a change gets to arrive.
 const MIN_GRACE: Duration = Duration::from_secs(2);
 const TAGS_SHOWN: usize = 20;
+/// A total or a count with one of these in its name measures the request, as `X-Query-Count` does.
+const ABOUT_THE_WORK: [&str; 12] = [
+    "time",
+    "duration",
+    "ms",
+    "query",
+    "queries",
+    "db",
+    "sql",
+    "request",
+    "requests",
+    "retry",
+    "rate",
+    "ratelimit",
+];
 
 /// Differences that wait for that. Each keeps its entry and its request in memory.
 static SUSPECTS: Semaphore = Semaphore::const_new(1024);
@@ -62,25 +78,28 @@ impl Comparer {
     /// `None` if the answer says nothing about the whole resource.
     pub fn new(entry: Arc<Entry>, asked_at: Millis, status: StatusCode, headers: &HeaderMap) -> Option<Self> {
         let stored = &entry.content.headers;
-        let differs = |name: &&HeaderName| {
+        let differs = |name: &HeaderName| {
             !stored
-                .filter(|stored| stored == *name)
+                .filter(|stored| stored == name)
                 .map(|(_, value)| value)
-                .eq(headers.get_all(*name).iter().cloned())
+                .eq(headers.get_all(name).iter().cloned())
         };
-        let changed_headers =
-            headers.keys().filter(|name| holds_data(name)).filter(differs).map(ToString::to_string).collect();
-        let coding =
-            headers.get(header::CONTENT_ENCODING).filter(|_| stored.get(&header::CONTENT_ENCODING).is_none());
+        let dropped = stored.filter(|name| !headers.contains_key(name)).map(|(name, _)| name.clone());
+        let names = headers.keys().cloned().chain(dropped).filter(holds_data).filter(differs);
+        let changed_headers = BTreeSet::from_iter(names.map(|name| name.to_string())).into_iter().collect();
+        let coding = headers.get(header::CONTENT_ENCODING);
         let coding = coding.map(|coding| (header::CONTENT_ENCODING, coding.clone())).into_iter().collect();
         storable::is_definite(status).then_some(Self { entry, asked_at, status, changed_headers, coding })
     }
 
     /// Whether this body, as it is, settles the matter. That is the usual case, and takes no waiting.
     pub fn is_confirmed_by(&self, body: &Bytes) -> bool {
-        let content = &self.entry.content;
-        let is_same =
-            self.status == content.status && self.changed_headers.is_empty() && *body == content.body;
+        *body == self.entry.content.body && self.is_confirmed_by_head()
+    }
+
+    /// For bodies that are known to say the same.
+    fn is_confirmed_by_head(&self) -> bool {
+        let is_same = self.status == self.entry.content.status && self.changed_headers.is_empty();
         if is_same {
             self.entry.derived().confirmed_at.fetch_max(self.asked_at, Relaxed);
         }
@@ -90,17 +109,39 @@ impl Comparer {
 
 /// Other headers may differ between two answers that a client would call the same.
 fn holds_data(name: &HeaderName) -> bool {
+    let has_word = |words: &[&str]| name.as_str().split('-').any(|word| words.contains(&word));
     [header::LINK, header::LOCATION, header::CONTENT_TYPE, header::CONTENT_RANGE].contains(name)
-        || name.as_str().split('-').any(|word| word == "total" || word == "count")
+        || (has_word(&["total", "count"]) && !has_word(&ABOUT_THE_WORK))
+}
+
+/// Where two bodies differ, as far as that can be said. `None` if they say the same.
+async fn body_difference(stored: Bytes, body: Bytes) -> Option<Vec<String>> {
+    if body == stored {
+        return None;
+    }
+    let size = body.len() + stored.len();
+    match json_body::in_turn(size, move || json_diff::paths(&stored, &body)).await.flatten() {
+        // Only spacing or the order of keys differs.
+        Some(paths) if paths.is_empty() => None,
+        paths => Some(paths.unwrap_or_default()),
+    }
 }
 
 /// Records a finding, unless the difference turns out to have raced an invalidation.
 pub async fn judge(read: &Read, comparer: Comparer, body: Bytes) -> Verdict {
     let Read { proxy, exchange, .. } = read;
-    let Some(body) = json_body::decoded(&comparer.coding, body, proxy.cache.max_body()).await else {
+    if comparer.is_confirmed_by(&body) {
+        return Verdict::Same;
+    }
+    // The same text is not always compressed to the same bytes.
+    let content = &comparer.entry.content;
+    let max_body = proxy.cache.max_body();
+    let stored = json_body::decoded(&content.headers.to_map(), content.body.clone(), max_body).await;
+    let Some((stored, body)) = stored.zip(json_body::decoded(&comparer.coding, body, max_body).await) else {
         return Verdict::Skipped;
     };
-    if comparer.is_confirmed_by(&body) {
+    let in_body = body_difference(stored, body).await;
+    if in_body.is_none() && comparer.is_confirmed_by_head() {
         return Verdict::Same;
     }
     let Comparer { entry, asked_at, status, changed_headers, .. } = comparer;
@@ -109,20 +150,10 @@ pub async fn judge(read: &Read, comparer: Comparer, body: Bytes) -> Verdict {
     else {
         return Verdict::Skipped;
     };
-    let stored = entry.content.body.clone();
-    let (difference, paths) = if status != entry.content.status {
-        ("status", Vec::new())
-    } else if body == stored {
-        ("headers", changed_headers)
-    } else {
-        let size = body.len() + stored.len();
-        (
-            "body",
-            json_body::in_turn(size, move || json_diff::paths(&stored, &body))
-                .await
-                .flatten()
-                .unwrap_or_default(),
-        )
+    let (difference, paths) = match in_body {
+        _ if status != entry.content.status => ("status", Vec::new()),
+        Some(paths) => ("body", paths),
+        None => ("headers", changed_headers),
     };
     tokio::time::sleep(exchange.config().settings.invalidation.settle.max(MIN_GRACE)).await;
     if !proxy.coherence.is_valid_for(&entry, Instant::now()).await {

@@ -1,0 +1,130 @@
+//! The wrong answers that shadow mode finds, and what it says about them.
+
+use serde_json::{Value, json};
+
+use crate::support::{Headers, Origin, Proxy, Redis, column, eventually};
+
+const SETTINGS: &str = "cache.shadow = true\ninvalidation.settle = '0s'\n";
+
+async fn read(proxy: &Proxy, url: &str, body: &str, headers: Headers<'_>) {
+    let scripted = [("reply-cache-tags", "book:1 books"), ("reply-body", body)];
+    assert_eq!(proxy.get_with(url, &[&scripted, headers].concat()).await.text(), body);
+}
+
+async fn wait_for_comparisons(proxy: &Proxy, count: u8) {
+    let has_ended = async || proxy.metric("tagcache_shadow_comparisons_total").await == f64::from(count);
+    eventually("the comparisons end", has_ended).await;
+}
+
+/// An origin that is told each answer beforehand, so that the requests themselves are alike.
+async fn origin_of(answers: &'static [(u16, Headers<'static>, &'static str)]) -> Origin {
+    Origin::new(|seen| {
+        let (status, headers, body) = answers[seen.number - 1];
+        crate::support::respond(status, &[headers, &[("cache-tags", "book:1 books")]].concat(), body)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_finding_names_paths_tags_a_count_and_its_kind_but_no_value() {
+    const OLD: &str = r#"{"id": 1, "title": "hunter2", "by": [{"id": 7, "name": "hunter2"}]}"#;
+    const NEW: &str = r#"{"id": 1, "title": "hunter3", "by": [{"id": 7, "name": "hunter3"}]}"#;
+    let origin = origin_of(&[
+        (200, &[], OLD),
+        (200, &[], NEW),
+        (200, &[], NEW),
+        (200, &[], r#"{"me": "hunter2"}"#),
+        (200, &[], r#"{"me": "hunter3"}"#),
+        (200, &[], r#"{"me": "hunter2"}"#),
+        (200, &[], "{}"),
+        (404, &[], "{}"),
+        (200, &[("link", "</hunter2>; rel=next"), ("x-total-count", "2")], "[]"),
+        (200, &[("x-total-count", "1")], "[]"),
+    ])
+    .await;
+    let proxy = Proxy::start(&origin, SETTINGS).await;
+    for _ in 0..3 {
+        proxy.get("/stale?key=hunter2").await;
+    }
+    // A header that is known to be harmless selects no entry.
+    for agent in ["a", "b"] {
+        proxy.get_with("/callers", &[("user-agent", agent)]).await;
+    }
+    // Evidence is ordered by the millisecond.
+    tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+    proxy.get_with("/callers", &[("user-agent", "a")]).await;
+    for url in ["/gone", "/gone", "/page", "/page"] {
+        proxy.get(url).await;
+    }
+    wait_for_comparisons(&proxy, 6).await;
+
+    let advice = proxy.admin_json("/advice").await;
+    let about = |url: &str| -> Value {
+        let found = advice["findings"].as_array().unwrap().iter().find(|found| found["url"] == url).unwrap();
+        assert_eq!(found["tags"], json!(["book:1", "books"]));
+        json!([found["kind"], found["evidence"], found["difference"], found["paths"], found["count"]])
+    };
+    assert_eq!(
+        about("/stale?key=…"),
+        json!(["staleness", "changed", "body", ["$.by[*].name", "$.title"], 2])
+    );
+    assert_eq!(about("/callers"), json!(["callers", "alternates", "body", ["$.me"], 1]));
+    assert_eq!(about("/gone"), json!(["staleness", "changed", "status", [], 1]));
+    assert_eq!(about("/page"), json!(["staleness", "changed", "headers", ["link", "x-total-count"], 1]));
+    assert_eq!(column(&advice["shadow"], "wrong"), [5]);
+    let printed = proxy.cli(&["advise"]).await;
+    assert!(printed.contains("staleness in $.by[*].name, $.title"), "{printed}");
+    for report in [advice.to_string(), printed, proxy.log()] {
+        assert!(!report.contains("hunter"), "{report}");
+    }
+}
+
+#[tokio::test]
+async fn a_change_that_races_the_comparison_is_no_finding() {
+    let (redis, origin) = (Redis::start().await, Origin::obedient().await);
+    let reader = Proxy::on(Some(&redis), &origin, SETTINGS).await;
+    let writer = Proxy::on(Some(&redis), &origin, SETTINGS).await;
+    read(&reader, "/a", "old", &[]).await;
+    origin.hold();
+    let in_flight = reader.spawn("GET", "/a", &[("reply-body", "new")]);
+    origin.wait_for(2).await;
+    writer.invalidate_tag("book:1").await;
+    origin.release();
+    assert_eq!(in_flight.await.unwrap().reason(), "shadow-hit");
+
+    // Here the change shows before its invalidation arrives.
+    read(&reader, "/b", "old", &[]).await;
+    read(&reader, "/b", "new", &[]).await;
+    writer.send("PUT", "/b", &[]).await;
+    wait_for_comparisons(&reader, 2).await;
+    let advice = reader.admin_json("/advice").await;
+    assert_eq!(json!([advice["findings"], advice["shadow"][0]["wrong"]]), json!([[], 0]));
+}
+
+#[tokio::test]
+async fn answers_that_say_the_same_are_no_finding() {
+    let origin = Origin::obedient().await;
+    let proxy = Proxy::start(&origin, SETTINGS).await;
+    read(&proxy, "/a", r#"{"a": 1, "b": 2}"#, &[("reply-x-query-count", "3")]).await;
+    read(&proxy, "/a", r#"{"b":2,"a":1}"#, &[("reply-x-query-count", "3")]).await;
+    read(&proxy, "/a", r#"{"a": 1, "b": 2}"#, &[("reply-x-query-count", "1"), ("reply-x-total-time", "9")])
+        .await;
+    read(&proxy, "/a", "down", &[("reply-status", "500")]).await;
+    wait_for_comparisons(&proxy, 3).await;
+    let advice = proxy.admin_json("/advice").await;
+    assert_eq!(json!([advice["findings"], advice["shadow"][0]["compared"]]), json!([[], 2]));
+}
+
+#[tokio::test]
+async fn the_demo_comes_to_advice_and_a_finding_by_itself() {
+    let demo = Proxy::launch(&["demo"], "").await.unwrap();
+    eventually("it has a finding", async || demo.admin_json("/advice").await["findings"] != json!([])).await;
+    let advice = demo.admin_json("/advice").await;
+    let finding = &advice["findings"][0];
+    assert_eq!(
+        json!([finding["route"], finding["kind"], finding["paths"]]),
+        json!(["/reviews", "staleness", ["$.count"]])
+    );
+    assert!(column(&advice["causes"], "subject").contains(&json!("catalogue")), "{advice}");
+    assert!(demo.log().contains(&format!("tagcache advise --admin {}", demo.admin)));
+}
