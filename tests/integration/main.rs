@@ -39,6 +39,7 @@ mod selecting;
 mod senders;
 mod servers;
 mod settling;
+mod shadow;
 mod sharing;
 mod simulation;
 mod soft_purge;

@@ -74,7 +74,7 @@ impl Report {
                 report.shadow.push(Shadow {
                     route: route.pattern.clone(),
                     reads,
-                    hits: tally.answers(Reason::ShadowHit),
+                    hits: tally.would_be_hits().min(reads),
                     compared,
                     wrong,
                 });

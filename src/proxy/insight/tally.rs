@@ -14,6 +14,8 @@ pub struct Tally {
     route: Arc<str>,
     fetches: AtomicU64,
     reasons: [AtomicU64; Reason::ALL.len()],
+    /// Reads in shadow mode that would have been served stale. Their fetches would still have been made.
+    would_be_stale: AtomicU64,
     /// For each reason that blames a header or a template, a recent case.
     examples: Mutex<Vec<Cause>>,
     verdicts: [(AtomicU64, OnceLock<Counter>); Verdict::ALL.len()],
@@ -25,6 +27,7 @@ impl Tally {
             route: route.into(),
             fetches: 0.into(),
             reasons: std::array::from_fn(|_| 0.into()),
+            would_be_stale: 0.into(),
             examples: Mutex::default(),
             verdicts: Default::default(),
         }
@@ -52,6 +55,15 @@ impl Tally {
                 || metrics::counter!(SHADOWED, "route" => self.route.clone(), "result" => verdict.name()),
             )
             .increment(1);
+    }
+
+    pub fn count_would_be_stale(&self) {
+        self.would_be_stale.fetch_add(1, Relaxed);
+    }
+
+    /// The reads in shadow mode that the cache would have answered.
+    pub fn would_be_hits(&self) -> u64 {
+        self.answers(Reason::ShadowHit) + self.would_be_stale.load(Relaxed)
     }
 
     /// Those that the origin would get if the route were live.

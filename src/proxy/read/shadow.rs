@@ -23,9 +23,12 @@ pub async fn answer(read: Read) -> Answer {
         Plan::Miss(_, Action::Pass) => {
             return pass::answer(&read.exchange, read.exchange.read_body(), Reason::RequestNoStore).await;
         }
-        Plan::Miss(..) => match off_hit_path(read.search()).await {
+        Plan::Miss(_, action) => match off_hit_path(read.search()).await {
             Search::Found(entry, _) => entry,
             Search::Missed(wanted) => {
+                if matches!(action, Action::ServeStale(_)) {
+                    read.exchange.target().tally.count_would_be_stale();
+                }
                 return off_hit_path(Fill::new(read, wanted, Mode::Shadow).run(Waiters::default())).await;
             }
         },
