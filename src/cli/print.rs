@@ -5,6 +5,7 @@ use std::fmt::Write;
 use bytesize::ByteSize;
 
 use crate::proxy::insight::{Advice, EntryList, Explanation};
+use crate::rules::reason::Reason;
 
 /// A tag or a name may hold control characters, which a terminal would act on.
 fn printable(text: &str) -> String {
@@ -17,6 +18,9 @@ fn percent(share: f64) -> String {
 
 pub fn explanation(report: Explanation) -> anyhow::Result<String> {
     let verdict = match (&report.tier, report.age, report.ttl) {
+        (Some(tier), Some(age), Some(_)) if report.reason == Reason::Revalidating.name() => {
+            format!("cached in {tier}, {age} s old, and served stale")
+        }
         (Some(tier), Some(age), Some(ttl)) => {
             format!("cached in {tier}, {age} s old, fresh for {ttl} s more")
         }
