@@ -46,7 +46,7 @@ impl Limits {
 }
 
 /// RFC 9110, section 15.1.
-fn is_cacheable_by_default(status: StatusCode) -> bool {
+pub fn is_cacheable_by_default(status: StatusCode) -> bool {
     matches!(status.as_u16(), 200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501)
 }
 

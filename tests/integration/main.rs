@@ -11,6 +11,7 @@ mod directives;
 mod distance;
 mod docs;
 mod early_answers;
+mod explain;
 mod faults;
 mod findings;
 mod formats;

@@ -153,7 +153,7 @@ fn words_for(kind: Kind, subject: &str) -> (String, String) {
         Kind::Header => (
             &format!("Requests that differ in {subject} were given the same body."),
             &format!(
-                "If {subject} can never change a response, list it in cache.ignore_headers, and take it out of the origin's Vary. {UNPROVEN}"
+                "If {subject} can never change a response, list it in cache.ignore_headers, and take it out of the origin's Vary and of cache.key_headers. {UNPROVEN}"
             ),
         ),
         Kind::Cookie => (
@@ -165,7 +165,7 @@ fn words_for(kind: Kind, subject: &str) -> (String, String) {
         Kind::Callers => (
             "Different credentials were given the same body.",
             &format!(
-                "If you know which callers may always see the same data, an identity on the route lets them share. {UNPROVEN}"
+                "If you know which callers may always see the same data, an identity on the route that names one partition for them lets them share. {UNPROVEN}"
             ),
         ),
         Kind::Eviction => (
