@@ -1,6 +1,7 @@
 //! Scenarios against the real binary, real Redis, real Postgres and a real browser.
 
 mod admin;
+mod advice;
 mod claims;
 mod cli;
 mod cli_timeout;

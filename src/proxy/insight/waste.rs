@@ -9,10 +9,13 @@ use http::header;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
+use crate::coherence::Validity;
 use crate::entry::Entry;
 use crate::key::Key;
 use crate::proxy::read::{Miss, Read};
+use crate::rules::storable::Scope;
 use crate::rules::{cookies, fields};
 use crate::tag::{self, EVERYTHING};
 use crate::variant::Variant;
@@ -52,6 +55,7 @@ pub struct Blame {
 struct Fetcher {
     primary: Key,
     variant: Arc<Variant>,
+    fetched: Instant,
     /// What its key has beside the URL: each part's kind and name, and a hash of its value.
     parts: Vec<(Kind, String, u64)>,
 }
@@ -81,7 +85,9 @@ pub fn note_fill(read: &Read, miss: &Miss, entry: &Entry) {
     let mut causes = match miss.last_entry() {
         Some(last) if last.content.body != entry.content.body => return,
         Some(last) => why_it_ended(read, miss, last),
-        None => waste.why_it_was_not_found(read, entry),
+        None if matches!(miss, Miss::Absent) => waste.why_it_was_not_found(read, entry),
+        // The cache could not be used, which no setting of a route would change.
+        None => return,
     };
     causes.sort_unstable();
     causes.dedup();
@@ -138,22 +144,40 @@ impl Waste {
             exchange.uri.path(),
             exchange.uri.query(),
             exchange.body_digest(),
+            // Without these, equal bodies are still different answers.
+            entry.content.status,
+            entry.content.headers.get(&header::LOCATION),
+            entry.content.headers.get(&header::ACCESS_CONTROL_ALLOW_ORIGIN),
             &entry.content.body,
         ));
         let this = Arc::new(Fetcher {
             primary: read.key.digest,
             variant: entry.content.variant.clone(),
-            parts: self.parts_of(read),
+            fetched: Instant::now(),
+            parts: self.parts_of(read, &entry.content.variant),
         });
         let earlier = self.fetchers.get(&url_and_body);
-        self.fetchers.insert(url_and_body, this.clone());
-        earlier.map(|earlier| this.differences(&earlier)).unwrap_or_default()
+        // One that was invalidated on its way is not stored, and must not seem evicted later.
+        if read.proxy.coherence.check(entry) == Validity::Valid {
+            self.fetchers.insert(url_and_body, this.clone());
+        }
+        match earlier {
+            None => Vec::new(),
+            Some(earlier) if !this.is_for_the_entry_of(&earlier) => this.differences(&earlier),
+            Some(earlier) if earlier.fetched < exchange.arrived => vec![(Kind::Eviction, None)],
+            // The two overlapped, as they do in shadow mode.
+            Some(_) => Vec::new(),
+        }
     }
 
-    fn parts_of(&self, read: &Read) -> Vec<(Kind, String, u64)> {
+    fn parts_of(&self, read: &Read, variant: &Variant) -> Vec<(Kind, String, u64)> {
         let scan = &read.exchange.scan;
-        let mut parts = Vec::new();
-        for (name, value) in scan.credentials.headers() {
+        let partition =
+            read.caller.iter().map(|caller| self.hasher.hash_one(caller.partition.digest.as_ref()));
+        let mut parts: Vec<_> = partition.map(|hash| (Kind::Callers, String::new(), hash)).collect();
+        // Callers who share an entry anyway are not what keeps a request from it.
+        let selects = |name| read.key.scope == Scope::Credential || variant.vary.names.contains(name);
+        for (name, value) in scan.credentials.headers().filter(|(name, _)| selects(name)) {
             if name == header::COOKIE {
                 for (name, value) in cookies::split(value).map(|cookie| fields::split_pair(cookie, b'=')) {
                     // A cookie without a name is all value.
@@ -190,10 +214,11 @@ impl Waste {
 }
 
 impl Fetcher {
+    fn is_for_the_entry_of(&self, other: &Self) -> bool {
+        self.primary == other.primary && self.variant.selection == other.variant.selection
+    }
+
     fn differences(&self, other: &Self) -> Causes {
-        if self.primary == other.primary && self.variant.selection == other.variant.selection {
-            return vec![(Kind::Eviction, None)];
-        }
         let (shared, differing): (Vec<_>, Vec<_>) = self
             .parts
             .iter()
