@@ -117,11 +117,9 @@ impl Named {
         add(&mut self.tags, &path_of(text)?);
         self.count_one()?;
         let listed = text.split(|each| each == ',' || is_blank(each));
-        for path in listed
-            .filter(|piece| *piece != text.trim() && piece.len() > 1)
-            .filter_map(|piece| path_of(piece).ok())
-        {
-            add(&mut self.tags, &path);
+        let is_url = |piece: &&str| ["/", "http://", "https://"].iter().any(|start| piece.starts_with(start));
+        for url in listed.filter(|piece| *piece != text.trim() && piece.len() > 1).filter(is_url) {
+            add(&mut self.tags, &path_of(url)?);
             self.count_one()?;
         }
         Ok(())

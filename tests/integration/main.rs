@@ -52,3 +52,4 @@ mod transport;
 mod upgrade;
 mod waiting;
 mod wall_clock;
+mod webhook_mistakes;
