@@ -1,5 +1,6 @@
 //! Scenarios against the real binary, real Redis, real Postgres and a real browser.
 
+mod access_log;
 mod admin;
 mod advice;
 mod claims;

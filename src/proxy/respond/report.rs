@@ -84,7 +84,10 @@ impl Summary {
             Payload::Entry { provenance: Provenance::SharedStore, .. } => Tier::Redis,
             _ => Tier::Memory,
         };
-        let origins = answer.origin_response().map(Response::headers);
+        let origins = match &answer.payload {
+            Payload::Entry { provenance: Provenance::OwnFill { unshared, .. }, .. } => unshared.as_deref(),
+            _ => answer.origin_response().map(Response::headers),
+        };
         let ids =
             exchange.config().settings.log.access.then(|| Box::new(Ids::of(&exchange.headers, origins)));
         Self { reason, tier, ids }
