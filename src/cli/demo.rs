@@ -106,9 +106,10 @@ A book API that takes 200 ms to answer now runs behind the proxy. In another ter
 
   # A review through the proxy ends the authors for nothing, which becomes advice.
   # One behind its back becomes a finding, since /reviews is in shadow mode. The demo does both by itself too.
-  curl -X POST http://{proxy}/reviews; curl http://{proxy}/authors
-  curl http://{proxy}/reviews; curl -X POST http://{origin}/reviews; curl http://{proxy}/reviews
-  tagcache advise --admin {admin}
+  # The pauses let the write settle, and give an invalidation its chance to arrive.
+  curl http://{proxy}/authors; curl -X POST http://{proxy}/reviews; curl http://{proxy}/authors
+  sleep 3; curl http://{proxy}/reviews; curl -X POST http://{origin}/reviews; curl http://{proxy}/reviews
+  sleep 3; tagcache advise --admin {admin}
 
 The dashboard is at http://{admin}/. Ctrl-C stops the demo.
 "#
