@@ -157,7 +157,7 @@ async function adviceAndFindingsAreShown() {
   });
   // Sooner than the next poll for advice.
   await page.reload();
-  await shows("#advice", /^The tag books\/\S+ ended entries/);
+  await shows("#advice", /^Tags of the form books\/\S+ ended entries/);
   await shows("#advice-note", /from 2 replicas/);
   await shows("#shadow", "/shadowed");
   await shows("#shadow .bad", /^[1-9]/);

@@ -126,6 +126,10 @@ fn words_for(kind: Kind, subject: &str) -> (String, String) {
     const UNPROVEN: &str =
         "Equal bodies so far do not prove that this is safe, so try it in shadow mode first.";
     let (explanation, fix): (&str, &str) = match kind {
+        Kind::Tag if subject.contains('*') => (
+            &format!("Tags of the form {subject} ended entries that had not changed."),
+            "Have fewer changes name them, with columns or ignore_columns. If one of them stands for many rows, use a tag for each row.",
+        ),
         Kind::Tag => (
             &format!("The tag {subject} ended entries that had not changed."),
             "Use finer tags, such as one for each row, or have fewer changes name this one with columns or ignore_columns.",
@@ -140,7 +144,7 @@ fn words_for(kind: Kind, subject: &str) -> (String, String) {
         ),
         Kind::NearbyWrite => (
             "A write or a purge ended the entries at, above or below its path.",
-            "Once tags name all that the writes change, set exact_writes = true on the routes that are written to, and then spare_own_path = true on collections.",
+            "For purges, name tags instead of URLs. For writes, once tags name all that they change, set exact_writes = true on the routes that are written to, and then spare_own_path = true on collections.",
         ),
         Kind::Settling => (
             "Entries lived only briefly, because a tag was settling when they were fetched.",
@@ -165,7 +169,7 @@ fn words_for(kind: Kind, subject: &str) -> (String, String) {
         Kind::Callers => (
             "Different credentials were given the same body.",
             &format!(
-                "If you know which callers may always see the same data, an identity on the route that names one partition for them lets them share. {UNPROVEN}"
+                "If you know which callers may always see the same data, they can share: give the route an identity, or change the one it has, so that it names one partition for them. {UNPROVEN}"
             ),
         ),
         Kind::Eviction => (
