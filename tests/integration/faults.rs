@@ -16,6 +16,7 @@ use tokio::time::sleep;
 
 use crate::support::proxy::{HOST, NO_SETTLE};
 use crate::support::relay::Relay;
+use crate::support::sentinel::Watched;
 use crate::support::{Connection, Origin, Proxy, Redis, eventually, respond};
 
 const ITEMS: usize = 24;
@@ -269,29 +270,15 @@ async fn no_read_is_stale_or_fails_through_faults_of_one_redis() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn no_read_is_stale_or_fails_through_sentinel_failovers() {
-    let first = Redis::start().await;
-    let second = Redis::with(&format!("replicaof 127.0.0.1 {}\n", first.port), &[]).await;
-    second.wait_for_info("INFO replication", "master_link_status:up").await;
-    let watch = format!(
-        "sentinel monitor cache 127.0.0.1 {} 1\nsentinel down-after-milliseconds cache 1000\nsentinel failover-timeout cache 3000\n",
-        first.port
-    );
-    let sentinel = Redis::with(&watch, &["--sentinel"]).await;
-    let mut servers = [first, second];
-    let settings = format!("redis.url = 'redis://cache'\nredis.sentinels = ['{}']\n", sentinel.url());
+    let mut watched = Watched::start().await;
+    let settings = watched.settings();
     let fleet = Fleet::start([(); 3].map(|()| settings.clone())).await;
     loop {
         for is_crash in [false, true] {
             fleet.next(if is_crash { "primary killed" } else { "primary deposed alive" }).await;
-            let [old, new] = &mut servers;
-            eventually("the sentinel knows a good replica", async || {
-                let known: Vec<std::collections::HashMap<String, String>> =
-                    sentinel.call(&["SENTINEL", "replicas", "cache"]).await;
-                known
-                    .iter()
-                    .any(|replica| replica["flags"] == "slave" && replica["master-link-status"] == "ok")
-            })
-            .await;
+            watched.wait_for_a_good_replica().await;
+            let Watched { sentinel, servers } = &mut watched;
+            let [old, new] = &mut *servers;
             if is_crash {
                 old.process.kill()
             } else {

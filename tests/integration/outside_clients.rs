@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::process::{Process, free_port, in_repository, node, wait_for_port};
 use crate::support::proxy::NO_SETTLE;
+use crate::support::sentinel::Watched;
 use crate::support::{Connection, Origin, Proxy, Redis, respond};
 
 #[tokio::test]
@@ -161,4 +162,14 @@ async fn the_dashboard_shows_faults_in_chromium() {
         _ = node("dashboard-faults.mjs", &arguments) => {}
         () = keep_redis_running => {}
     }
+}
+
+#[tokio::test]
+async fn bypass_from_chromium_outlasts_a_failover() {
+    let (watched, origin) = (Watched::start().await, Origin::tagged_by_url().await);
+    watched.wait_for_a_good_replica().await;
+    let proxy =
+        Proxy::start(&origin, &format!("{NO_SETTLE}admin.token = 'secret'\n{}", watched.settings())).await;
+    let [admin, address] = [proxy.admin, proxy.address].map(|address| format!("http://{address}"));
+    node("dashboard-failover.mjs", &[&admin, &address, "secret", &watched.servers[0].url()]).await;
 }

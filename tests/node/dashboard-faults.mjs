@@ -9,7 +9,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import Redis from "ioredis";
 
 import {
-  admin, confirm, counts, eventually, isHit, page, proxy, run, shows, submit, token, warm,
+  admin, counts, eventually, isHit, metric, page, proxy, run, shows, submit, token, turnBypassOn, warm,
 } from "./dashboard-page.mjs";
 
 const [port, redisUrl] = process.argv.slice(5);
@@ -32,20 +32,11 @@ const redisProcess = Number(/process_id:(\d+)/.exec(await redis.info("server"))[
 
 const nineTimes = (action) => Promise.all(Array.from({ length: 9 }, (_, index) => action(index)));
 const statusOf = async (url) => (await fetch(proxy + url)).status;
-const metric = async (name) => {
-  const text = await (await fetch(`${admin}/metrics`)).text();
-  return Number(new RegExp(`^${name} (.*)`, "m").exec(text)[1]);
-};
 
 /** Also makes the page forget the failures that it has seen. */
 async function reload() {
   await page.reload();
   await shows("#health", "Healthy");
-}
-
-async function turnBypassOn() {
-  await page.getByRole("switch", { checked: false }).click();
-  await confirm("Bypass");
 }
 
 async function trafficWithoutRoutesIsNoFault() {

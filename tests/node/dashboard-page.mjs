@@ -25,6 +25,11 @@ export async function eventually(what, check) {
 
 export const warm = (url) => eventually(`${url} is a hit`, () => isHit(url));
 
+export const metric = async (name) => {
+  const text = await (await fetch(`${admin}/metrics`)).text();
+  return Number(new RegExp(`^${name} (.*)`, "m").exec(text)[1]);
+};
+
 const executablePath = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium")).find(existsSync);
 assert.ok(executablePath, "chromium is not on PATH");
 // Playwright turns off background networking by itself.
@@ -52,6 +57,11 @@ export async function submit(field, text) {
 }
 
 export const confirm = (action) => page.getByRole("dialog").getByRole("button", { name: action }).click();
+
+export async function turnBypassOn() {
+  await page.getByRole("switch", { checked: false }).click();
+  await confirm("Bypass");
+}
 
 export async function run(steps) {
   try {

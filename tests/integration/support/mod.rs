@@ -8,6 +8,7 @@ pub mod process;
 pub mod proxy;
 pub mod redis;
 pub mod relay;
+pub mod sentinel;
 
 use std::time::{Duration, Instant};
 
