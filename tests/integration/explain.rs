@@ -208,3 +208,12 @@ async fn it_blames_a_slow_origin_and_a_longer_timeout_helps() {
     let (printed, ()) = tokio::join!(proxy.cli(&["explain", "/a"]), release);
     assert!(printed.contains("reason  cold"), "{printed}");
 }
+
+#[tokio::test]
+async fn a_question_without_accept_learns_what_ended_the_usual_clients_entry() {
+    let origin = Origin::tagged_by_url().await;
+    let proxy = Proxy::start(&origin, "").await;
+    proxy.warm(&["/item"], &[("accept", "application/json")]).await;
+    proxy.invalidate(r#"{"tags": ["item"]}"#).await;
+    assert_eq!(explain(&proxy, "/item", &[]).await["reason"], "invalidated");
+}

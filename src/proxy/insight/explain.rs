@@ -8,12 +8,11 @@ use http::{HeaderMap, HeaderName, Uri, header};
 
 use super::explanation::{Explanation, LastInvalidation, TagReport};
 use crate::body;
-use crate::coherence::Validity;
 use crate::entry::Entry;
 use crate::proxy::Proxy;
 use crate::proxy::answer::Provenance;
 use crate::proxy::fill::{self, Admitted, Mode};
-use crate::proxy::read::{Action, Detour, Miss, Plan, Read, Search};
+use crate::proxy::read::{Action, Detour, Miss, Plan, Read, Search, Stored};
 use crate::proxy::request::{ByHead, Exchange, Intent};
 use crate::rules::reason::{Cause, Reason};
 use crate::server::Client;
@@ -80,22 +79,29 @@ async fn trace(
     {
         return served(entry.clone(), Reason::Revalidating, "redis");
     }
-    match (action, stored_for_usual_clients(&read, &miss)) {
-        (_, Some(entry)) => served(entry, Reason::Fresh, "memory"),
-        (Action::AskStoreOnly, None) => Err(Reason::NotCached.into()),
-        (_, None) => Ok((read.cause_of(&miss), try_fill(&read, report).await?)),
+    let cause = match plan_for_usual_clients(&read, &miss) {
+        Some(Plan::Serve(entry)) => return served(entry, Reason::Fresh, "memory"),
+        Some(Plan::Miss(_, Action::ServeStale(entry))) => {
+            return served(entry, Reason::Revalidating, "memory");
+        }
+        Some(Plan::Miss(theirs, _)) => theirs.reason().into(),
+        None => read.cause_of(&miss),
+    };
+    match action {
+        Action::AskStoreOnly => Err(Reason::NotCached.into()),
+        _ => Ok((cause, try_fill(&read, report).await?)),
     }
 }
 
 /// Nearly every client negotiates, so a question that does not is taken to be about any of them.
-fn stored_for_usual_clients(read: &Read, miss: &Miss) -> Option<Arc<Entry>> {
+fn plan_for_usual_clients(read: &Read, miss: &Miss) -> Option<Plan> {
     let is_left_open = |name: &HeaderName| {
         [header::ACCEPT, header::ACCEPT_LANGUAGE].contains(name) && !read.exchange.headers.contains_key(name)
     };
     let (variant, differences) = read.nearest_variant().filter(|_| matches!(miss, Miss::Absent))?;
-    let (entry, validity) = read.proxy.cache.find(read.key.digest, |_| variant.selection).entry?;
-    let is_usable = validity == Validity::Valid && entry.is_fresh(steady_time()) && read.may_use(&entry);
-    (is_usable && differences.iter().all(is_left_open)).then_some(entry)
+    let found = read.proxy.cache.find(read.key.digest, |_| variant.selection).entry?;
+    (read.may_use(&found.0) && differences.iter().all(is_left_open))
+        .then(|| read.plan(Stored::judged(Some(found))))
 }
 
 /// Takes a fill's steps short of storing, and returns the tags that its entry would have.

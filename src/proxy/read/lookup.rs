@@ -84,7 +84,7 @@ impl Read {
         (Search::Missed(Wanted { address, miss }), turn)
     }
 
-    pub(super) fn plan(&self, stored: Stored) -> Plan {
+    pub(in crate::proxy) fn plan(&self, stored: Stored) -> Plan {
         let is_heeded = self.exchange.config().settings.cache.honor_client_no_cache;
         plan(stored, &Demands { headers: &self.exchange.headers, is_heeded }, steady_time())
     }

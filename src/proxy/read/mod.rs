@@ -16,7 +16,7 @@ pub use self::collapse::refresh;
 pub use self::identity::Caller;
 pub use self::lookup::{Search, Wanted};
 use self::plan::Outage;
-pub use self::plan::{Action, Miss, Plan};
+pub use self::plan::{Action, Miss, Plan, Stored};
 use super::answer::{Answer, Payload, Provenance};
 use super::request::{Exchange, PrimaryKey};
 use super::{Proxy, off_hit_path, pass};
