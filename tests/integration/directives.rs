@@ -57,7 +57,7 @@ async fn must_understand_stores_only_a_known_status() {
     for (status, directives, reason) in [
         ("200", "max-age=60, no-store, must-understand", "hit"),
         ("299", "max-age=60, no-store, must-understand", "status"),
-        ("599", "max-age=60, must-understand", "status"),
+        ("599", "max-age=60, must-understand", "server-error"),
         ("298", "max-age=60", "hit"),
         ("203", "max-age=60, private, must-understand", "private"),
     ] {

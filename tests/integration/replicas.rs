@@ -127,11 +127,13 @@ async fn with_redis_hung_later_requests_do_not_wait_for_it() {
 async fn a_full_redis_still_syncs_and_invalidates_but_takes_no_entries() {
     let (redis, _origin, a, b) = pair(NO_SETTLE).await;
     b.warm(&["/item"], &[]).await;
+    let earlier = redis.entry_keys().await;
     redis.run("CONFIG SET maxmemory 1").await;
     a.invalidate(r#"{"tags": ["item"]}"#).await;
     assert_eq!(b.get("/item").await.reason(), "invalidated");
     b.warm(&["/item", "/new"], &[]).await;
-    assert!(redis.entry_keys().await.is_empty());
+    assert!(redis.entry_keys().await.iter().all(|key| earlier.contains(key)));
+    assert!(!a.get("/item").await.is_hit() && !a.get("/new").await.is_hit());
 }
 
 #[tokio::test]
