@@ -27,7 +27,7 @@ use crate::transport::Transport;
 const STREAMS_PER_CONNECTION: usize = 64;
 /// An origin may send each tag on a line of its own. hyper allocates for this many on every response,
 /// and beyond it that slows forwarding by a twentieth.
-const MAX_HEADER_LINES: usize = 2_500;
+pub(super) const MAX_HEADER_LINES: usize = 2_500;
 const MAX_HEAD: usize = 1 << 20;
 /// What a stream may hold in each direction while its other end stalls.
 const STREAM_BUFFER: u32 = 64 << 10;

@@ -61,3 +61,13 @@ async fn each_post_arrives_once_while_nginx_recycles_its_connections() {
     let attempts = proxy.metric("tagcache_origin_requests_total").await;
     assert!(attempts > origin.count() as f64, "no request met a connection's end");
 }
+
+#[tokio::test]
+async fn the_limit_on_header_lines_holds_over_http2() {
+    // With Date and Content-Length these are at the limit, and the first proxy's Cache-Status passes it.
+    let origin = Origin::new(|_| respond(200, &[("x-line", "a"); 2498], "a")).await;
+    let speaks_http2 = Proxy::start(&origin, "").await;
+    let proxy = Proxy::before(&format!("http://{}", speaks_http2.address), "upstream.http2 = true").await;
+    assert_eq!(proxy.get("/").await.reason(), "origin-unreadable");
+    assert!(!speaks_http2.log().contains("a request failed"));
+}
