@@ -30,6 +30,11 @@ impl Grace {
 }
 
 impl Lifetime {
+    /// In whole seconds.
+    pub fn age(&self, now: Millis) -> u64 {
+        now.saturating_sub(self.born) / 1000
+    }
+
     /// The seconds of freshness left, rounded up. Negative once it has expired.
     pub fn seconds_left(&self, now: Millis) -> i64 {
         match self.fresh_until.checked_sub(now) {

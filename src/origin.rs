@@ -32,7 +32,7 @@ pub struct OriginRequest<'a> {
 /// What happens when `upstream.response_timeout` has passed.
 #[derive(Clone, Copy)]
 pub enum Patience<'a> {
-    /// For a read, which may also be repeated.
+    /// For all but writes. A read may also be repeated.
     GiveUp,
     /// For a write. This is notified, and the wait goes on for `upstream.late_write_timeout`.
     NotifyAndWait(&'a Notify),

@@ -85,6 +85,15 @@ impl TagList {
         self.len == 0
     }
 
+    /// Those that are not built in.
+    pub fn own(&self) -> impl Iterator<Item = &str> {
+        self.iter().filter(|tag| !is_built_in(tag))
+    }
+
+    pub fn from_lines(lines: &str) -> Self {
+        lines.split_terminator('\n').collect()
+    }
+
     pub fn as_lines(&self) -> &str {
         &self.lines
     }

@@ -27,6 +27,7 @@ use crate::config::{MAX_SETTLE, MAX_WINDOW};
 use crate::proxy::Proxy;
 use crate::proxy::insight::{Report, UsualHeaders};
 use crate::store::{Force, Invalidation, Member};
+use crate::tag::TagList;
 use crate::time::wall_time;
 
 pub const PATH: &str = "/peer";
@@ -64,7 +65,7 @@ pub async fn answer(State(state): Shared, Payload(body): Payload) -> Result<Json
         Errand::UsualHeaders => Ok(Json(json!(state.proxy.usual_request.headers()))),
         Errand::HandOver { lines, is_soft, settle, source } => {
             let invalidation = Invalidation {
-                tags: lines.split_terminator('\n').collect(),
+                tags: TagList::from_lines(&lines),
                 force: Force::soft_if(is_soft),
                 settle: settle.min(MAX_SETTLE),
                 source: format!("{source:.32}"),

@@ -30,6 +30,7 @@ use crate::rules::fields::{CDN_CACHE_CONTROL, SURROGATE_CONTROL};
 use crate::rules::request::RequestRules;
 use crate::rules::response::ResponseRules;
 use crate::rules::roles::OwnNames;
+use crate::rules::tags::GROUP_INVALIDATION;
 
 /// A setting that cannot be used, by its key.
 #[derive(Debug)]
@@ -59,6 +60,12 @@ pub struct Config {
 }
 
 impl Config {
+    /// Whether this response header names tags, and is kept from clients.
+    pub fn hides_tags_in(&self, name: &HeaderName) -> bool {
+        !self.settings.cache.keep_tag_headers
+            && (self.tag_headers.contains(name) || name == GROUP_INVALIDATION)
+    }
+
     /// Reads and validates every layer. An error names the key and where it was set.
     pub fn load(sources: &Sources) -> anyhow::Result<Self> {
         let layers = sources.read()?;

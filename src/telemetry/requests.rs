@@ -18,12 +18,13 @@ pub enum Tier {
     Redis,
 }
 
-/// The metrics of one route. A series appears with its first request.
+/// The metrics of one route.
 pub struct RouteMetrics {
     pub pattern: String,
     pub in_flight: Gauge,
     pub queued: Gauge,
     pub server_errors: Counter,
+    /// Each series appears with its first request.
     requests: [OnceLock<Counter>; Reason::ALL.len()],
     /// Hits from memory that the counters do not have yet.
     unpublished_hits: Striped<AtomicU64>,

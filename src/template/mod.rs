@@ -5,7 +5,7 @@ mod route;
 mod selector;
 
 pub use self::json::{Document, Outline};
-pub use self::route::{Partition, RouteTemplate, Unfilled, Values};
+pub use self::route::{Partition, RouteTemplate, Values};
 use self::selector::Selector;
 use crate::tag;
 

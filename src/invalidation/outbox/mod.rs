@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 pub use self::barrier::Barrier;
 use self::barrier::Waiters;
 use self::check::Installation;
-pub use self::fleet::{Fleet, Mappings};
+use self::fleet::{Fleet, Mappings};
 use self::health::Health;
 use self::session::{ConnectError, Connector, Session};
 use self::table::{BATCH_ROWS, OutboxTable, Reach};

@@ -4,6 +4,7 @@ use http::{HeaderMap, HeaderName, Method, Uri};
 
 use super::{fastly_force, lines, non_empty};
 use crate::invalidation::{BadCall, Named, malformed};
+use crate::rules::roles::header_spelling;
 use crate::rules::secrets;
 use crate::store::Force;
 use crate::tag::TagList;
@@ -164,7 +165,7 @@ fn by_url(method: &Method, uri: &Uri, headers: &HeaderMap) -> Result<TagList, Ba
 }
 
 fn selects(name: &HeaderName) -> bool {
-    let name = name.as_str().replace('_', "-");
+    let name = header_spelling(name.as_str());
     let has_word = SELECTING_WORDS.iter().any(|word| name.contains(word));
     SELECTING_HEADERS.contains(&&*name)
         || (has_word && !OPTION_HEADERS.contains(&&*name) && !secrets::is_secret(&name))

@@ -21,7 +21,7 @@ use crate::rules::encoding::{self, Coding};
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::{self, Candidate, Terms};
 use crate::rules::{freshness, range};
-use crate::tag::{self, TagList};
+use crate::tag::TagList;
 use crate::time::steady_time;
 
 /// The verdict that a response may be stored.
@@ -149,10 +149,9 @@ impl Admitted {
 pub fn divide_headers(config: &Config, headers: &HeaderMap) -> (Headers, HeaderMap) {
     let unshared = config.response_rules.unshared(headers);
     let is_stored = |name: &HeaderName| {
-        let is_hidden_tags = !config.settings.cache.keep_tag_headers && config.tag_headers.contains(name);
         name != header::AGE
             && name != header::CONTENT_LENGTH
-            && !is_hidden_tags
+            && !config.hides_tags_in(name)
             && !unshared.contains_key(name)
     };
     (Headers::pack(headers, is_stored), unshared)
@@ -173,7 +172,7 @@ impl Draft {
             if !read.proxy.coherence.is_valid_for(answer, self.stamp.taken).await {
                 return Err(Reason::IdentityChanged.into());
             }
-            self.tags.extend(answer.tags().iter().filter(|tag| !tag::is_built_in(tag)));
+            self.tags.extend(answer.tags().own());
         }
         let content = Content { body, ..self.content };
         let entry = read.proxy.cache.new_entry(self.stamp, content, &self.tags, steady_time());

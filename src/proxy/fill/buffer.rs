@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
+use http::Response;
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, BodyStream, LengthLimitError, Limited, StreamBody};
 use tokio::sync::mpsc;
@@ -46,6 +47,18 @@ pub async fn sample(cache: &Cache, body: Body, time_limit: Duration) -> Result<B
         Ok(Err(_)) => Err(Unbuffered::Failed(OriginError::Broken)),
         Ok(Ok(_)) | Err(_) => Err(Unbuffered::Stream),
     }
+}
+
+/// The work of buffering a response's body. The response keeps the client's copy, as in [`tee`].
+pub fn tee_response(
+    cache: &'static Cache,
+    response: &mut Response<Body>,
+    time_limit: Duration,
+) -> BoxFuture<'static, Result<Bytes, Unbuffered>> {
+    let (buffering, copy) =
+        tee(cache, std::mem::replace(response.body_mut(), crate::body::empty()), time_limit);
+    *response.body_mut() = copy;
+    buffering
 }
 
 /// The work of buffering a body, and the client's copy, which flows as that work is polled.

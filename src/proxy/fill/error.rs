@@ -8,7 +8,6 @@ use http_body::Body as _;
 use super::admit::divide_headers;
 use super::fetch::Fetched;
 use super::{Filled, buffer};
-use crate::body;
 use crate::cache::budget::UNCOUNTED;
 use crate::entry::{Content, Entry};
 use crate::lifetime::Lifetime;
@@ -27,9 +26,7 @@ pub async fn share(read: &Read, fetched: &mut Fetched, cause: Cause) -> Option<F
         response.status().is_server_error() && response.body().size_hint().lower() <= UNCOUNTED as u64;
     let vary = storable::error_vary(response.headers(), read.key.scope, &config.response_rules)
         .filter(|_| is_shareable)?;
-    let body = std::mem::replace(response.body_mut(), body::empty());
-    let (buffering, copy) = buffer::tee(&read.proxy.cache, body, BODY_PATIENCE);
-    *response.body_mut() = copy;
+    let buffering = buffer::tee_response(&read.proxy.cache, response, BODY_PATIENCE);
     let content = Content {
         status: response.status(),
         headers: divide_headers(config, response.headers()).0,

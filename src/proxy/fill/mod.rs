@@ -1,6 +1,7 @@
 //! A fill: one job that fetches a response, admits it by its head, seals it with its body and stores it.
 //!
-//! It owns all that it needs, so it can outlive its client. It ends in one [`FillOutcome`].
+//! It owns all that it needs, so it can outlive its client. Its waiters get one [`FillOutcome`].
+//! A stream that may be endless releases them early, and is still stored if it ends.
 
 mod admit;
 mod buffer;
@@ -19,7 +20,7 @@ use tokio::time::{Instant, timeout};
 
 pub use self::admit::Admitted;
 use self::buffer::Unbuffered;
-pub use self::buffer::{sample, tee};
+pub use self::buffer::{sample, tee_response};
 pub use self::fetch::{Fetched, fetch};
 use super::answer::{Answer, Provenance};
 use super::flight::Lead;

@@ -10,7 +10,7 @@ use crate::proxy::read::Read;
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::Scope;
 use crate::rules::{graphql, tags};
-use crate::tag::{self, TagList};
+use crate::tag::TagList;
 use crate::template::{Document, Outline, RouteTemplate, Values};
 
 /// An ETag can miss a change that a tag caught, so after a 304 the old tags stay.
@@ -19,7 +19,7 @@ pub fn of_head(read: &Read, fetched: &Fetched) -> Result<TagList, Reason> {
     let mut tags = tags::read(fetched.response.headers(), |name| tag_headers.contains(name))
         .map_err(|_| Reason::BadTags)?;
     if let Some(entry) = &fetched.confirmed {
-        tags.extend(entry.tags().iter().filter(|tag| !tag::is_built_in(tag)));
+        tags.extend(entry.tags().own());
         tags = tags.deduplicated();
     }
     if tags.len() > tags::MAX_TAGS_AFTER_UPDATES { Err(Reason::BadTags) } else { Ok(tags) }

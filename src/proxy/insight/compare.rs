@@ -19,7 +19,6 @@ use crate::proxy::read::Read;
 use crate::rules::pattern::Patterns;
 use crate::rules::storable::Scope;
 use crate::rules::{known, query, storable};
-use crate::tag;
 use crate::time::Millis;
 
 /// The least time that the invalidation for a change gets to arrive.
@@ -174,13 +173,7 @@ pub async fn judge(read: &Read, comparer: Comparer, body: Bytes) -> Verdict {
         evidence,
         time: SystemTime::now(),
         url: query::redacted(&exchange.uri),
-        tags: entry
-            .tags()
-            .iter()
-            .filter(|tag| !tag::is_built_in(tag))
-            .take(TAGS_SHOWN)
-            .map(str::to_owned)
-            .collect(),
+        tags: entry.tags().own().take(TAGS_SHOWN).map(str::to_owned).collect(),
     };
     if exchange.observations().findings.add(finding.clone()) {
         let Finding { route, url, paths, .. } = finding;

@@ -79,12 +79,12 @@ pub fn list_entries(cache: &Cache, filter: &EntryFilter) -> EntryList {
 }
 
 fn describe(entry: &Entry, now: Millis) -> EntryReport {
-    let own_tags = || entry.tags().iter().filter(|tag| !tag::is_built_in(tag));
+    let own_tags = || entry.tags().own();
     EntryReport {
         path: entry.tags().iter().find_map(tag::path_in).unwrap_or_default().to_owned(),
         status: entry.content.status.as_u16(),
         bytes: entry.content.body.len(),
-        age: now.saturating_sub(entry.content.lifetime.born) / 1000,
+        age: entry.content.lifetime.age(now),
         ttl: entry.lifetime().seconds_left(now),
         personal: entry.tags().iter().any(tag::is_credential),
         selected_by: entry.content.variant.selectors.iter().map(|(name, _)| name.to_string()).collect(),

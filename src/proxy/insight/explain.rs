@@ -17,7 +17,6 @@ use crate::proxy::request::{ByHead, Exchange, Intent};
 use crate::rules::reason::{Cause, Reason};
 use crate::server::Client;
 use crate::tag::TagList;
-use crate::time::steady_time;
 
 /// If nothing can be served, it asks the origin once and does not store the answer.
 pub async fn explain(proxy: &'static Proxy, uri: Uri, mut headers: HeaderMap) -> Explanation {
@@ -75,7 +74,7 @@ async fn trace(
         Search::Missed(wanted) => wanted.miss,
     };
     if let Miss::Expired(entry) = &miss
-        && entry.lifetime().allows(entry.lifetime().grace.while_revalidating, steady_time())
+        && matches!(read.plan(Stored::Valid(entry.clone())), Plan::Miss(_, Action::ServeStale(_)))
     {
         return served(entry.clone(), Reason::Revalidating, "redis");
     }

@@ -107,7 +107,7 @@ impl Explanation {
         self.cached = true;
         self.status = Some(entry.content.status.as_u16());
         self.tier = Some(tier.to_owned());
-        self.age = Some(now.saturating_sub(lifetime.born) / 1000);
+        self.age = Some(lifetime.age(now));
         self.ttl = Some(lifetime.seconds_left(now));
         for (name, _) in &entry.content.variant.selectors {
             self.add_key_part("vary", name.as_str());

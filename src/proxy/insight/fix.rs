@@ -47,7 +47,7 @@ pub fn for_route(cause: &Cause, route: &Route) -> Option<String> {
 }
 
 /// What explain has learnt about one request.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Circumstances {
     pub has_credentials: bool,
     pub scope: Option<Scope>,

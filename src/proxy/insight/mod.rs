@@ -1,4 +1,5 @@
-//! Tools that watch the cache through the proxy's own steps. No answer depends on them.
+//! Tools that watch the cache through the proxy's own steps. Of these, only the audit changes it:
+//! it invalidates a path that it finds wrong.
 
 mod advice;
 mod audit;

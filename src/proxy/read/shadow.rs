@@ -52,9 +52,7 @@ async fn forward_and_compare(read: Read, entry: Arc<Entry>) -> Answer {
         return Answer::forwarded(Reason::ShadowHit, reply);
     };
     let time_limit = exchange.config().settings.upstream.response_timeout;
-    let (mut buffering, copy) =
-        fill::tee(&read.proxy.cache, std::mem::replace(response.body_mut(), body::empty()), time_limit);
-    *response.body_mut() = copy;
+    let mut buffering = fill::tee_response(&read.proxy.cache, response, time_limit);
     let buffered = timeout(HOLD_BACK, &mut buffering).await;
     match buffered {
         Ok(Ok(body)) if comparer.is_confirmed_by(&body) => {

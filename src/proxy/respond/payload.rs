@@ -12,7 +12,6 @@ use crate::proxy::{Proxy, codec};
 use crate::rules::directives::Directives;
 use crate::rules::encoding::{self, Accepted, Coding};
 use crate::rules::reason::{Outcome, Reason};
-use crate::rules::tags;
 use crate::time::Millis;
 
 /// A smaller body is compressed only once it has been asked for twice.
@@ -31,7 +30,7 @@ pub fn response(
             let compressed =
                 coding.and_then(|coding| proxy.compressor.get(&proxy.cache, primary, &entry, coding));
             let mut response = from_entry(exchange, &entry, coding.zip(compressed));
-            let age = now.saturating_sub(entry.content.lifetime.born) / 1000;
+            let age = entry.content.lifetime.age(now);
             if is_reused(reason) || age > 0 {
                 response.headers_mut().append(header::AGE, age.into());
             }
@@ -101,10 +100,7 @@ fn spare_header_map(exchange: &mut Arc<Exchange>) -> HeaderMap {
 fn from_origin(exchange: &Exchange, mut response: Response<Body>) -> Response<Body> {
     let config = exchange.config();
     let headers = response.headers_mut();
-    let is_hidden = |name: &&HeaderName| {
-        let is_tags = config.tag_headers.contains(name) || **name == tags::GROUP_INVALIDATION;
-        config.hidden_headers.contains(name) || (is_tags && !config.settings.cache.keep_tag_headers)
-    };
+    let is_hidden = |name: &&HeaderName| config.hidden_headers.contains(name) || config.hides_tags_in(name);
     while let Some(name) = headers.keys().find(is_hidden).cloned() {
         headers.remove(name);
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::Response;
 
-use crate::body::{self, Body};
+use crate::body::Body;
 use crate::config::Templates;
 use crate::origin::OriginReply;
 use crate::proxy::read::Read;
@@ -56,9 +56,7 @@ impl Invalidates {
         if fields::is_event_stream(response.headers()) {
             return without_body();
         }
-        let body = std::mem::replace(response.body_mut(), body::empty());
-        let (buffering, copy) = fill::tee(&proxy.cache, body, BODY_PATIENCE);
-        *response.body_mut() = copy;
+        let buffering = fill::tee_response(&proxy.cache, response, BODY_PATIENCE);
         let Ok(body) = buffering.await else { return without_body() };
         let this = self.clone();
         let fill = move |body: Option<&Document>| this.fill(&templates(&this.exchange), body);

@@ -171,7 +171,7 @@ impl Link {
         });
     }
 
-    /// Runs a script that reads or writes entries. It fails at once without a connection.
+    /// Runs a script on the data connection. It fails at once without one.
     pub async fn data<T: FromRedisValue>(
         &self,
         script: &Script,

@@ -32,7 +32,7 @@ const DEADLINES_PER_PAGE: usize = 2000;
 
 pub struct RedisStore {
     link: Link,
-    /// The clock, the state and the log, which every script declares.
+    /// The clock, the state and the log, which every script that includes `state.lua` declares.
     core_keys: [String; 3],
     everything_key: String,
     /// It never exists. Deleting it is a write that needs no memory.
@@ -88,7 +88,7 @@ impl RedisStore {
         tags.iter().map(|tag| [&self.tag_prefix, tag].concat()).collect()
     }
 
-    /// The arguments that every script starts with.
+    /// The arguments that every script that includes `state.lua` starts with.
     fn caller(&self, at: Position, detection: &'static str) -> (Clock, Clock, Millis, &'static str) {
         (at.epoch, at.cursor, self.max_ttl, detection)
     }

@@ -6,6 +6,7 @@ use redis::{FromRedisValue, ParsingError, Value};
 
 use super::registry::Presence;
 use crate::store::{Fleet, Force, Invalidation, LogRecord, SyncReply};
+use crate::tag::TagList;
 
 /// The items of an array, read in their order.
 struct Fields(std::vec::IntoIter<Value>);
@@ -50,7 +51,7 @@ pub fn sync(reply: Value, presence: &Presence) -> Result<SyncReply, ParsingError
 
 fn log_record(mut fields: Fields) -> Result<LogRecord, ParsingError> {
     let clock = fields.next()?;
-    let tags = fields.next::<String>()?.split_terminator('\n').collect();
+    let tags = TagList::from_lines(&fields.next::<String>()?);
     let time = fields.next()?;
     let settle = Duration::from_millis(fields.next()?);
     let source = fields.next()?;
