@@ -67,7 +67,7 @@ reasons! {
 
     Cold Miss "cold" "Nothing is stored for this request yet." "";
     Variant Miss "variant" "Other variants are stored, but not the one that this request's headers select."
-        "If the header that it names never changes the response, list it in cache.ignore_headers.";
+        "If the header that it names never changes the response, list it in cache.ignore_headers, and take it out of the origin's Vary.";
     Expired Miss "expired" "The stored entry has expired." "";
     Revalidated Miss "revalidated" "The stored entry had expired, and the origin confirmed it." "";
     Invalidated Miss "invalidated" "The stored entry was invalidated." "";
@@ -78,7 +78,7 @@ reasons! {
     NoLifetime Pass "no-lifetime" "The response has neither tags nor a lifetime."
         "Send Cache-Tags or Cache-Control: max-age, or give the route a ttl.";
     NoStore Pass "no-store" "The response says no-store."
-        "Remove no-store, send CDN-Cache-Control: max-age to address this cache alone, or set override = [\"no-store\"] on the route.";
+        "Remove no-store, send CDN-Cache-Control: max-age to address this cache alone, or set override = [\"no-store\"] on the route. Do so only if everyone who would share the entry gets the same response.";
     NoCache Pass "no-cache" "The response says no-cache and has no validator."
         "Remove no-cache, send an ETag, or give the route a ttl.";
     AlwaysRevalidated Pass "always-revalidated" "The response says no-cache or has no freshness, so the origin is asked on every use." "Give the route a ttl, and tags that end its entries.";
@@ -86,21 +86,21 @@ reasons! {
     AlreadyStale Pass "already-stale" "The response had expired when it arrived, and has no validator."
         "Check its max-age, Expires, Age and Date, or give the route a ttl.";
     Private Pass "private" "The response says private."
-        "For a request with credentials, set credentials = \"partition\" on the route. Without any, or within a group, set override = [\"private\"].";
+        "For requests with credentials, set credentials = \"partition\" on the route. Set override = [\"private\"] only if everyone who may ask gets the same response.";
     Credentials Pass "credentials" "The request carries a credential, and the response does not say that it may be shared."
-        "Set credentials = \"partition\" on the route, send Cache-Control: public, or list the header in credentials.exempt_headers.";
+        "Set credentials = \"partition\" on the route. Only if anyone at all may see the response, send Cache-Control: public instead; only if the header is no credential, list it in credentials.exempt_headers.";
     TokenExpired Pass "token-expired" "The request's JWT has expired." "";
     NoIdentity Pass "no-identity" "The identity endpoint named no partition."
         "Have it answer 2xx with the header, or with exactly one value for each field of the partition.";
     IdentityChanged Pass "identity-changed" "The identity endpoint's answer was invalidated during the fetch." "";
     IdentityRefused Pass "identity-refused" "The identity endpoint refused the request's credentials." "";
-    SetCookie Pass "set-cookie" "The response sets a cookie." "Stop setting cookies on this endpoint, or set override = [\"set-cookie\"] on the route to store it without them.";
+    SetCookie Pass "set-cookie" "The response sets a cookie." "Stop setting cookies on this endpoint, or set override = [\"set-cookie\"] on the route to store it without them. Do so only if everyone who would share the entry gets the same response.";
     LogOut Pass "log-out" "The response clears or replaces a credential of the request." "";
     Secret Pass "secret" "The response has a header that issues a secret."
         "Stop sending it on this endpoint, or if it is no secret, list it in credentials.exempt_headers.";
     VaryStar Pass "vary-star" "The response's Vary is *, names X-Forwarded-For, or cannot be read." "Name the request headers that it depends on.";
     Status Pass "status" "Responses with this status are not stored by default."
-        "Send Cache-Control: max-age or set the route's status_ttl to store one; a 206, 304, 412 or 416 is never stored.";
+        "Set the route's status_ttl to store one. A refusal such as 401, 403 or 429 should not be cached.";
     Stream Pass "stream" "The response is an event stream, has trailers, or took too long to end." "";
     TooLarge Pass "too-large" "The body is past cache.max_body, or too many large bodies are arriving at once."
         "Raise cache.max_body and cache.memory.";

@@ -5,11 +5,10 @@ use http::StatusCode;
 use crate::config::Route;
 use crate::rules::freshness::is_cacheable_by_default;
 use crate::rules::reason::{Cause, Outcome, Reason};
-use crate::rules::storable::Scope;
+use crate::rules::storable::{Scope, is_definite};
 
 const SHOULD_NOT_BE_CACHED: &str = "There is nothing to fix: this should not be cached.";
 const OVERRIDE_PRIVATE: &str = "If everyone who may ask for it gets the same response, set override = [\"private\"] on the route. If not, it should not be cached.";
-const ONLY_IF_THE_SAME: &str = "Do so only if everyone who would share the entry gets the same response.";
 
 pub fn explanation(cause: &Cause) -> String {
     let explanation = cause.reason.explanation();
@@ -23,22 +22,6 @@ pub fn explanation(cause: &Cause) -> String {
 pub fn for_route(cause: &Cause, route: &Route) -> Option<String> {
     let fix = match cause.reason {
         Reason::Private if route.per_credential || route.identity.is_some() => Some(OVERRIDE_PRIVATE),
-        Reason::Private => Some(
-            "For requests with credentials, set credentials = \"partition\" on the route. Set override = [\"private\"] only if everyone who may ask gets the same response.",
-        ),
-        Reason::Credentials => Some(
-            "Set credentials = \"partition\" on the route. Only if anyone at all may see the response, send Cache-Control: public instead; only if the header is no credential, list it in credentials.exempt_headers.",
-        ),
-        Reason::NoStore | Reason::SetCookie => {
-            let fix = format!("{} {ONLY_IF_THE_SAME}", cause.reason.fix().unwrap_or_default());
-            return Some(with_route_hint(&fix, route));
-        }
-        Reason::Status => Some(
-            "Set the route's status_ttl to store one. A refusal such as 401, 403 or 429 should not be cached.",
-        ),
-        Reason::Variant => Some(
-            "If the header that it names never changes the response, list it in cache.ignore_headers, and take it out of the origin's Vary.",
-        ),
         Reason::Uncacheable => Some("A plain GET of the URL would be stored, or else explain says why not."),
         reason if reason.outcome() == Outcome::Pass => reason.fix().or(Some(SHOULD_NOT_BE_CACHED)),
         reason => reason.fix(),
@@ -64,7 +47,11 @@ pub fn for_request(cause: &Cause, route: &Route, circumstances: Circumstances) -
         (Reason::Status, Some(401 | 403)) => {
             "The origin refused the request, and that should not be cached. Ask with a client's credentials."
         }
-        (Reason::Status, Some(206 | 304 | 408 | 412 | 416 | 429)) => SHOULD_NOT_BE_CACHED,
+        (Reason::Status, Some(status))
+            if StatusCode::from_u16(status).is_ok_and(|status| !is_definite(status)) =>
+        {
+            SHOULD_NOT_BE_CACHED
+        }
         // The route's ttl does not cover such a status.
         (Reason::NoCache | Reason::AlwaysRevalidated | Reason::AlreadyStale, Some(status))
             if StatusCode::from_u16(status).is_ok_and(|status| !is_cacheable_by_default(status)) =>
