@@ -12,6 +12,11 @@ pub async fn answer(exchange: &Exchange, body: Body, reason: Reason) -> Answer {
     Answer::forwarded(reason, exchange.forward(Phrasing::AsSent(body)).await)
 }
 
+/// For a read, whose body, if it has one, is already in the exchange.
+pub async fn read(exchange: &Exchange, reason: Reason) -> Answer {
+    answer(exchange, exchange.read_body(), reason).await
+}
+
 pub async fn tunnel(exchange: &Exchange) -> Answer {
     let mut reply = exchange.forward(Phrasing::Reworded(Wording::WebSocket)).await;
     if let (Ok(response), Some(client)) = (&mut reply, exchange.on_upgrade.clone())

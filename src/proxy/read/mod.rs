@@ -46,10 +46,10 @@ pub async fn answer(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Answer {
     let read = match Read::begin(proxy, exchange).await {
         Ok(read) => read,
         Err(Detour::Pass(reason)) => {
-            return off_hit_path(pass::answer(exchange, exchange.read_body(), reason)).await;
+            return off_hit_path(pass::read(exchange, reason)).await;
         }
         Err(Detour::Refused(_)) if exchange.route().shadow => {
-            return off_hit_path(pass::answer(exchange, exchange.read_body(), Reason::IdentityRefused)).await;
+            return off_hit_path(pass::read(exchange, Reason::IdentityRefused)).await;
         }
         Err(Detour::Refused(refusal)) => return *refusal,
     };
@@ -112,9 +112,7 @@ impl Read {
                 Search::Found(entry, provenance) => self.serve(entry, Reason::Fresh, provenance),
                 Search::Missed(_) => Answer::refusal(Reason::NotCached),
             },
-            Action::Pass => {
-                pass::answer(&self.exchange, self.exchange.read_body(), Reason::RequestNoStore).await
-            }
+            Action::Pass => pass::read(&self.exchange, Reason::RequestNoStore).await,
         }
     }
 

@@ -21,7 +21,7 @@ pub async fn answer(read: Read) -> Answer {
     let entry = match read.look_in_memory().0 {
         Plan::Serve(entry) => entry,
         Plan::Miss(_, Action::Pass) => {
-            return pass::answer(&read.exchange, read.exchange.read_body(), Reason::RequestNoStore).await;
+            return pass::read(&read.exchange, Reason::RequestNoStore).await;
         }
         Plan::Miss(_, action) => match off_hit_path(read.search()).await {
             Search::Found(entry, _) => entry,
