@@ -7,7 +7,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import Redis from "ioredis";
 
 import {
-  admin, eventually, isHit, metric, page, run, shows, submit, token, turnBypassOn, warm,
+  admin, bypassStillHoldsAndTurnsOff, eventually, isHit, metric, page, run, shows, submit, token, turnBypassOn, warm,
 } from "./dashboard-page.mjs";
 
 async function killThePrimary() {
@@ -33,12 +33,7 @@ async function bypassOutlastsAFailover() {
     assert.equal(await isHit("/good"), false);
     return (await metric("tagcache_epochs_total")) > epochs && (await metric("tagcache_store_up")) === 1;
   });
-  await page.reload();
-  await shows("#health", "Bypassed");
-  assert.deepEqual([await isHit("/good"), await isHit("/good")], [false, false]);
-  await page.getByRole("switch", { checked: true }).click();
-  await shows("#health", "Healthy");
-  await warm("/good");
+  await bypassStillHoldsAndTurnsOff("/good");
 }
 
 await run([bypassOutlastsAFailover]);

@@ -9,7 +9,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import Redis from "ioredis";
 
 import {
-  admin, counts, eventually, isHit, metric, page, proxy, run, shows, submit, token, turnBypassOn, warm,
+  admin, bypassStillHoldsAndTurnsOff, counts, eventually, isHit, metric, page, proxy, run, shows, submit, token,
+  turnBypassOn, warm,
 } from "./dashboard-page.mjs";
 
 const [port, redisUrl] = process.argv.slice(5);
@@ -105,12 +106,7 @@ async function bypassOutlastsARestart() {
     await sleep(100);
     return (await metric("tagcache_epochs_total")) > epochs && (await metric("tagcache_store_up")) === 1;
   });
-  await page.reload();
-  await shows("#health", "Bypassed");
-  assert.deepEqual([await isHit("/good"), await isHit("/good")], [false, false]);
-  await page.getByRole("switch", { checked: true }).click();
-  await shows("#health", "Healthy");
-  await warm("/good");
+  await bypassStillHoldsAndTurnsOff("/good");
 }
 
 async function oldFiguresLookOld() {

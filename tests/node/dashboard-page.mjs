@@ -63,6 +63,15 @@ export async function turnBypassOn() {
   await confirm("Bypass");
 }
 
+export async function bypassStillHoldsAndTurnsOff(url) {
+  await page.reload();
+  await shows("#health", "Bypassed");
+  assert.deepEqual([await isHit(url), await isHit(url)], [false, false]);
+  await page.getByRole("switch", { checked: true }).click();
+  await shows("#health", "Healthy");
+  await warm(url);
+}
+
 export async function run(steps) {
   try {
     for (const step of steps) await step();
