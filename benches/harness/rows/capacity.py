@@ -83,7 +83,7 @@ def memory(lab: Lab) -> None:
     require(stored > 0, "no entry reached Redis")
     work = f"Memory beyond a {origin.body_size:,} B body with eight tags and a request id"
     lab.findings.add(work, "tagcache / Varnish", ours / peer, Unit.COST_RATIO, at_most(0.5))
-    lab.findings.add(work, "tagcache", ours, Unit.BYTES)
+    lab.findings.add(work, "tagcache", ours, Unit.BYTES, at_most(1040))
     lab.findings.add(work, "Varnish", peer, Unit.BYTES)
     lab.findings.add(work, "Redis", redis.used_memory() / stored - origin.body_size, Unit.BYTES)
 
