@@ -1,13 +1,34 @@
 //! A TCP connection, with or without TLS.
 
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::{client, server};
+
+/// Up to this many bytes, copying them together costs less than a vectored system call does.
+const WORTH_JOINING: usize = 8 << 10;
 
 pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
     const IS_TLS: bool;
 
     fn socket(&self) -> &TcpStream;
+
+    /// A vectored write, by the cheapest system call.
+    fn poll_send(self: Pin<&mut Self>, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        let length = slices.iter().map(|slice| slice.len()).sum();
+        match slices {
+            [only] => self.poll_write(cx, only),
+            _ if Self::IS_TLS || length > WORTH_JOINING => self.poll_write_vectored(cx, slices),
+            _ => {
+                let mut joined = Vec::with_capacity(length);
+                slices.iter().for_each(|slice| joined.extend_from_slice(slice));
+                self.poll_write(cx, &joined)
+            }
+        }
+    }
 }
 
 impl Transport for TcpStream {

@@ -87,11 +87,7 @@ impl<S: Transport> AsyncWrite for Wire<S> {
             self.nothing_sent.store(false, Relaxed);
         }
         let length = slices.iter().map(|slice| slice.len()).sum();
-        self.unless_refused(length, |stream| match slices {
-            // It is the cheaper system call.
-            [only] => stream.poll_write(cx, only),
-            _ => stream.poll_write_vectored(cx, slices),
-        })
+        self.unless_refused(length, |stream| stream.poll_send(cx, slices))
     }
 
     fn is_write_vectored(&self) -> bool {
