@@ -16,9 +16,9 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
-use tokio_util::sync::CancellationToken;
 
 use super::framing::Framing;
+use super::stop::Stop;
 use super::stream::ClientStream;
 use super::watch::Downloads;
 use super::{Client, Handler, Slot};
@@ -42,7 +42,7 @@ enum Protocol {
 pub struct Connection<H: 'static> {
     pub handler: &'static H,
     pub draining: &'static AtomicBool,
-    pub stop: CancellationToken,
+    pub stop: Arc<Stop>,
     pub ip: IpAddr,
     pub slot: Slot,
 }
@@ -204,9 +204,9 @@ async fn run_until(connection: Pin<&mut impl Future>, interruption: impl Future)
     }
 }
 
-async fn unless_stopped<T>(stop: &CancellationToken, work: impl Future<Output = T>) -> Option<T> {
+async fn unless_stopped<T>(stop: &Stop, work: impl Future<Output = T>) -> Option<T> {
     let stopped = async {
-        stop.cancelled().await;
+        stop.wait().await;
         sleep(LAST_CALL).await;
     };
     tokio::select! {

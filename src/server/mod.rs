@@ -2,6 +2,7 @@
 
 mod connection;
 mod framing;
+mod stop;
 mod stream;
 mod watch;
 
@@ -20,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::connection::Connection;
+use self::stop::Stop;
 use crate::body::Body;
 use crate::config::ProxySettings;
 
@@ -77,6 +79,7 @@ impl<H: Handler> Server<H> {
     pub async fn run(self, listener: TcpListener, stop: CancellationToken) {
         let slots = Arc::new(Semaphore::new(self.max_connections));
         let connections = TaskTracker::new();
+        let stop_connections = Arc::new(Stop::default());
         let accept = || async {
             let Ok(permit) = slots.clone().acquire_owned().await else { return };
             match listener.accept().await {
@@ -85,8 +88,7 @@ impl<H: Handler> Server<H> {
                     let connection = Connection {
                         handler: self.handler,
                         draining: self.draining,
-                        // A token of its own, or polling it would take a lock that all connections share.
-                        stop: stop.child_token(),
+                        stop: stop_connections.clone(),
                         ip: peer.ip().to_canonical(),
                         slot: Slot { _permit: permit, open: self.open.clone() },
                     };
@@ -102,6 +104,7 @@ impl<H: Handler> Server<H> {
         // Connections that the kernel has already accepted would be reset by closing the listener.
         while accept().now_or_never().is_some() {}
         drop(listener);
+        stop_connections.raise();
         connections.close();
         connections.wait().await;
     }
