@@ -1,7 +1,8 @@
 //! The time of day, and the time by which entries age. Neither plays a part in the promise.
 
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 /// Milliseconds, and as a point in time, those since 1970.
@@ -22,12 +23,13 @@ pub fn steady_time() -> Millis {
     static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
     /// The latest that the wall clock has implied for `STARTED`.
     static STARTED_AT: AtomicU64 = AtomicU64::new(0);
+    /// The wall clock is read only once in each millisecond of the other.
+    static COMPARED_AT: AtomicU64 = AtomicU64::new(Millis::MAX);
 
-    let wall = wall_time();
     let running = millis(STARTED.elapsed());
-    let steady = STARTED_AT.load(Relaxed) + running;
-    if wall > steady {
-        STARTED_AT.fetch_max(wall - running, Relaxed);
+    if COMPARED_AT.load(Acquire) != running {
+        STARTED_AT.fetch_max(wall_time().saturating_sub(millis(STARTED.elapsed())), Relaxed);
+        COMPARED_AT.store(running, Release);
     }
-    steady.max(wall)
+    STARTED_AT.load(Relaxed) + running
 }
