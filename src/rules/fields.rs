@@ -4,6 +4,7 @@ use std::time::UNIX_EPOCH;
 
 use http::header::{self, AsHeaderName};
 use http::{HeaderMap, HeaderName, HeaderValue};
+use smallvec::SmallVec;
 
 use crate::time::{Millis, millis};
 
@@ -95,11 +96,13 @@ pub fn is_hop_by_hop(name: &HeaderName) -> bool {
 
 /// Removes the fields that end at this hop, and those that `Connection` names.
 pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    let named = members(headers, header::CONNECTION)
-        .filter(|name| !name.eq_ignore_ascii_case(b"keep-alive"))
-        .filter_map(|name| HeaderName::from_bytes(name).ok());
-    let fixed = headers.keys().filter(|name| is_hop_by_hop(name)).cloned();
-    let doomed: smallvec::SmallVec<[HeaderName; 4]> = named.chain(fixed).collect();
+    let mut doomed = SmallVec::<[HeaderName; 4]>::new();
+    for (name, line) in headers.iter().filter(|(name, _)| is_hop_by_hop(name)) {
+        doomed.push(name.clone());
+        if name == header::CONNECTION && line != "keep-alive" {
+            doomed.extend(split_unquoted(line.as_bytes(), b',').filter_map(|name| name.try_into().ok()));
+        }
+    }
     for name in doomed {
         headers.remove(name);
     }

@@ -44,14 +44,11 @@ impl RequestRules {
     pub fn scan(&self, headers: &mut HeaderMap) -> Scan {
         let mut scan = Scan::default();
         // Its usual value names no other header.
-        if headers
-            .get_all(header::CONNECTION)
-            .iter()
-            .all(|line| line.as_bytes().eq_ignore_ascii_case(b"keep-alive"))
-        {
-            headers.remove(header::CONNECTION);
-        } else {
-            take_hop_by_hop(headers, &mut scan);
+        let is_usual = |line: &HeaderValue| line.as_bytes().eq_ignore_ascii_case(b"keep-alive");
+        match headers.get_all(header::CONNECTION).iter().map(is_usual).min() {
+            None => {}
+            Some(true) => drop(headers.remove(header::CONNECTION)),
+            Some(false) => take_hop_by_hop(headers, &mut scan),
         }
         let mut has_cookies = false;
         let mut has_hop_by_hop = false;

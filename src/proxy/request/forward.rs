@@ -1,7 +1,10 @@
 //! The one place where a request for the origin is built and sent.
 
+use std::net::IpAddr;
+
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, Version, header};
+use smallvec::SmallVec;
 
 use super::Exchange;
 use crate::body::Body;
@@ -101,15 +104,13 @@ impl Exchange {
             Version::HTTP_10 => "1.0 tagcache",
             _ => "1.1 tagcache",
         };
-        headers.append(header::VIA, HeaderValue::from_static(via));
+        append_member(&mut headers, header::VIA, HeaderValue::from_static(via));
         headers.append(SURROGATE_CAPABILITY, HeaderValue::from_static("tagcache=\"Surrogate/1.0\""));
-        if let Ok(address) = HeaderValue::try_from(self.client.ip.to_string()) {
-            headers.append(FORWARDED_FOR, address);
+        if let Some(address) = address_value(self.client.ip) {
+            append_member(&mut headers, FORWARDED_FOR, address);
         }
-        // Many servers read only one line, and HTTP/2 clients send a line for each cookie.
-        for (name, separator) in [(FORWARDED_FOR, ", "), (header::VIA, ", "), (header::COOKIE, "; ")] {
-            join_lines(&mut headers, name, separator);
-        }
+        // HTTP/2 clients send a line for each cookie.
+        join_lines(&mut headers, header::COOKIE, "; ");
         if self.scan.accepts_trailers {
             headers.insert(header::TE, HeaderValue::from_static("trailers"));
             headers.append(header::CONNECTION, HeaderValue::from_static("te"));
@@ -141,6 +142,25 @@ pub fn announce_websocket(headers: &mut HeaderMap) {
     headers.append(header::CONNECTION, HeaderValue::from_static("upgrade"));
 }
 
+/// The standard library's formatting would take a fiftieth of a forwarded request's time.
+fn address_value(ip: IpAddr) -> Option<HeaderValue> {
+    let IpAddr::V4(ip) = ip else { return ip.to_string().try_into().ok() };
+    let mut text = SmallVec::<[u8; 16]>::new();
+    for octet in ip.octets() {
+        text.extend(itoa::Buffer::new().format(octet).bytes().chain([b'.']));
+    }
+    text.pop();
+    HeaderValue::from_bytes(&text).ok()
+}
+
+fn append_member(headers: &mut HeaderMap, name: HeaderName, member: HeaderValue) {
+    let had_lines = headers.append(&name, member);
+    if had_lines {
+        join_lines(headers, name, ", ");
+    }
+}
+
+/// Many servers read only one line of a header.
 fn join_lines(headers: &mut HeaderMap, name: HeaderName, separator: &str) {
     if headers.get_all(&name).iter().nth(1).is_some() {
         let lines: Vec<&[u8]> = headers.get_all(&name).iter().map(HeaderValue::as_bytes).collect();

@@ -16,8 +16,8 @@ use crate::time::Millis;
 const MAX_BLAMED: usize = 4;
 /// So that the lines that wait to be written stay small.
 const MAX_LOGGED_URL: usize = 1024;
-/// Enough for a hit's.
-const USUAL_LENGTH: usize = 32;
+/// Enough unless it blames something.
+const USUAL_LENGTH: usize = 64;
 
 /// RFC 9211.
 pub fn cache_status(answer: &Answer, now: Millis) -> HeaderValue {
