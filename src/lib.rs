@@ -13,6 +13,7 @@ pub mod cache;
 pub mod cli;
 pub mod coherence;
 pub mod config;
+pub mod duration;
 pub mod entry;
 pub mod headers;
 pub mod invalidation;

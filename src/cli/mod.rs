@@ -168,7 +168,7 @@ struct AdminFlags {
     #[arg(long, visible_alias = "admin-listen", value_name = "ADDR")]
     admin: Option<String>,
     /// How long to wait for the answer [default: 10s, and for explain 2m]
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = crate::duration::parse)]
     timeout: Option<Duration>,
     #[command(flatten)]
     file: FileFlag,

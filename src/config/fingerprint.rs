@@ -55,7 +55,7 @@ pub(super) fn of(route: &RouteSettings, settings: &Settings) -> Key {
     print.add("stale_if_error", route.stale_if_error.map(millis));
     print.add(
         "status_ttl",
-        route.status_ttl.iter().map(|(status, ttl)| format!("{status} {}", millis(**ttl))),
+        route.status_ttl.iter().map(|(status, ttl)| format!("{status} {}", millis(ttl.0))),
     );
     print.add_switch("sort_query", route.sort_query);
     print.add("ignore_query", &route.ignore_query);

@@ -163,7 +163,7 @@ fn limits(
         let code = code.ok_or_else(|| {
             Invalid::new(key("status_ttl"), format_args!("{status:?} must be a status such as 404"))
         })?;
-        Ok((code, time("status_ttl", **ttl)?))
+        Ok((code, time("status_ttl", ttl.0)?))
     });
     Ok(Limits {
         route_ttl: optional("ttl", route.ttl)?,

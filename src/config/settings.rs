@@ -9,6 +9,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::Secret;
+use crate::duration;
 use crate::rules::storable::Obstacle;
 
 /// Declares a section whose keys all have defaults and which refuses unknown keys.
@@ -62,17 +63,17 @@ section!(ProxySettings {
     listen: SocketAddr = (Ipv4Addr::LOCALHOST, 8080).into(),
     tls_cert_file: Option<PathBuf> = None,
     tls_key_file: Option<PathBuf> = None,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     idle_timeout: Duration = Duration::from_secs(75),
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     client_timeout: Duration = Duration::from_secs(60),
     max_connections: usize = 50_000,
     max_head: ByteSize = ByteSize::kib(64),
     max_uri: ByteSize = ByteSize::kib(16),
     max_request_body: Option<ByteSize> = None,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     drain_delay: Duration = Duration::ZERO,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     shutdown_timeout: Duration = Duration::from_secs(25),
 });
 
@@ -82,13 +83,13 @@ section!(UpstreamSettings {
     keep_host: Option<bool> = None,
     ca_file: Option<PathBuf> = None,
     http2: Option<bool> = None,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     connect_timeout: Duration = Duration::from_secs(5),
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     response_timeout: Duration = Duration::from_secs(60),
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     late_write_timeout: Duration = Duration::from_secs(300),
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     idle_timeout: Duration = Duration::from_secs(4),
     max_in_flight: usize = 1024,
 });
@@ -100,11 +101,11 @@ section!(AdminSettings {
 });
 
 section!(CacheSettings {
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     default_ttl: Duration = Duration::from_secs(60),
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     max_ttl: Duration = Duration::from_secs(3600),
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     stale_if_unreachable: Duration = Duration::from_secs(60),
     memory: ByteSize = ByteSize::mib(256),
     max_body: ByteSize = ByteSize::mib(8),
@@ -128,16 +129,16 @@ section!(CredentialSettings {
 });
 
 section!(InvalidationSettings {
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     settle: Duration = Duration::from_secs(2),
 });
 
 section!(RedisSettings {
     url: Option<Secret> = None,
     prefix: String = "tagcache".into(),
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration::optional")]
     window: Option<Duration> = None,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     timeout: Duration = Duration::from_millis(300),
     budget: ByteSize = ByteSize::gib(1),
     password_file: Option<PathBuf> = None,
@@ -154,9 +155,9 @@ section!(PostgresSettings {
     url: Option<Secret> = None,
     ca_file: Option<PathBuf> = None,
     schema: String = "tagcache".into(),
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     poll_interval: Duration = Duration::from_secs(1),
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration")]
     max_lag: Duration = Duration::from_secs(5),
 });
 
@@ -173,7 +174,7 @@ section!(RouteSettings {
     upstream: Option<String> = None,
     cache: bool = true,
     shadow: Option<bool> = None,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration::optional")]
     ttl: Option<Duration> = None,
     tags: Vec<String> = Vec::new(),
     invalidates: Vec<String> = Vec::new(),
@@ -188,11 +189,11 @@ section!(RouteSettings {
     spare_own_path: bool = false,
     #[serde(rename = "override")]
     overrides: Vec<Obstacle> = Vec::new(),
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration::optional")]
     stale_while_revalidate: Option<Duration> = None,
-    #[serde(with = "humantime_serde")]
+    #[serde(with = "duration::optional")]
     stale_if_error: Option<Duration> = None,
-    status_ttl: BTreeMap<String, humantime_serde::Serde<Duration>> = BTreeMap::new(),
+    status_ttl: BTreeMap<String, duration::Written> = BTreeMap::new(),
     client_cache_control: Option<String> = None,
 });
 
@@ -204,7 +205,7 @@ pub struct IdentitySettings {
     pub partition: Option<String>,
     #[serde(default)]
     pub tags: Vec<String>,
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, with = "duration::optional")]
     pub ttl: Option<Duration>,
 }
 

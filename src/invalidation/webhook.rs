@@ -130,13 +130,7 @@ fn each_text(
 }
 
 fn settle(value: &RawValue) -> Result<Duration, BadCall> {
-    // humantime panics on a sum of exactly 2^64 seconds, which these lengths cannot reach.
-    let is_short = |text: &str| {
-        text.len() <= 64 && text.split(|each: char| !each.is_ascii_digit()).all(|number| number.len() <= 10)
-    };
-    let settle = scalar_text(value)
-        .filter(|text| is_short(text))
-        .and_then(|text| humantime::parse_duration(text.trim()).ok());
+    let settle = scalar_text(value).and_then(|text| crate::duration::parse(text.trim()).ok());
     let settle = settle.filter(|settle| *settle <= MAX_SETTLE);
     settle.ok_or_else(|| malformed("settle must be a time with its unit, such as \"2s\", of at most 1h"))
 }

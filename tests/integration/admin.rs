@@ -29,6 +29,7 @@ async fn a_bad_body_names_its_cause_and_applies_nothing() {
         (r#"{"tags": ["a"], "all": "yes"}"#, 400, "all must"),
         (r#"{"tags": ["a"], "settle": 2}"#, 400, "unit"),
         (r#"{"tags": ["a"], "settle": "18446744073709551615s 1000ms"}"#, 400, "at most 1h"),
+        (r#"{"tags": ["a"], "settle": "1844674407 3709551615s 1000ms"}"#, 400, "at most 1h"),
         (r#"["a"]"#, 400, "not a row change"),
         (&long, 400, "1025 bytes"),
         (&many, 413, "100000"),

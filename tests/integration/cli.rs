@@ -54,6 +54,7 @@ async fn a_bad_setting_is_named_with_its_source() {
         ("cache.memroy = '1GiB'", "cache.memroy"),
         ("[cahce]", "cahce"),
         ("cache.max_ttl = 60", "cache.max_ttl"),
+        ("cache.max_ttl = '18446744073709551615s 1000ms'", "cache.max_ttl"),
         ("cache.memory = 'lots'", "cache.memory"),
         ("cache.key_headers = ['x-region-*']", "cache.key_headers"),
         ("redis.window = '1h'", "redis.window"),
