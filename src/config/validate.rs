@@ -97,17 +97,7 @@ pub(super) fn check(settings: &Settings) -> Result<(), Invalid> {
             crate::tls::client(Some(file)).map_err(|error| Invalid::new(key, error))?;
         }
     }
-    let is_server = |server: &String| {
-        server
-            .trim()
-            .parse::<Authority>()
-            .is_ok_and(|server| server.port_u16().is_some() && !server.as_str().contains('@'))
-    };
-    require(
-        "upstream.servers",
-        upstream.servers.iter().all(is_server),
-        "must each be host:port, without a scheme",
-    )?;
+    servers("upstream.servers", &upstream.servers)?;
     patterns("credentials.headers", &credentials.headers)?;
     patterns("credentials.exempt_headers", &credentials.exempt_headers)?;
     patterns("credentials.cookies", &credentials.cookies)?;
@@ -187,6 +177,7 @@ fn check_redis(redis: &RedisSettings) -> Result<(), Invalid> {
         redis.cluster || redis.cluster_nodes.is_empty(),
         "needs redis.cluster = true",
     )?;
+    servers("redis.cluster_nodes", &redis.cluster_nodes)?;
     let hash_tag = redis.prefix.split_once('{').and_then(|(_, rest)| rest.split_once('}'));
     require(
         "redis.prefix",
@@ -197,4 +188,12 @@ fn check_redis(redis: &RedisSettings) -> Result<(), Invalid> {
         super::Secret::read_lines(file).map_err(|error| Invalid::new("redis.password_file", error))?;
     }
     Ok(())
+}
+
+fn servers(key: &str, servers: &[String]) -> Result<(), Invalid> {
+    let is_server = |server: &String| {
+        let server = server.trim().parse::<Authority>();
+        server.is_ok_and(|server| server.port_u16().is_some() && !server.as_str().contains('@'))
+    };
+    require(key, servers.iter().all(is_server), "must each be host:port, without a scheme")
 }

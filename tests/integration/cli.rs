@@ -65,6 +65,10 @@ async fn a_bad_setting_is_named_with_its_source() {
         ("admin.token = hunter2", "line 1"),
         ("redis = 'redis://:hunter2@cache'", "redis"),
         ("redis.sentinels = 'redis://:hunter2@cache'", "redis.sentinels"),
+        (
+            "redis = { url = 'redis://a', cluster = true, prefix = '{a}', cluster_nodes = ['redis://:hunter2@b:1'] }",
+            "redis.cluster_nodes",
+        ),
         ("admin.token = ''", "admin.token"),
         ("admin.token_file = 'missing'", "admin.token_file"),
         ("[[routes]]\npath = '/a/:id'", "routes.0.path"),

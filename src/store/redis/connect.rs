@@ -109,7 +109,7 @@ fn moved_to(info: ConnectionInfo, (host, port): Address) -> ConnectionInfo {
 }
 
 fn split_address(node: &str) -> Option<Address> {
-    let (host, port) = node.rsplit_once(':')?;
+    let (host, port) = node.trim().rsplit_once(':')?;
     Some((host.trim_matches(['[', ']']).to_owned(), port.parse().ok()?))
 }
 
