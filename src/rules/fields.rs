@@ -13,6 +13,15 @@ pub const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-cache-con
 pub const CLEAR_SITE_DATA: HeaderName = HeaderName::from_static("clear-site-data");
 pub const SURROGATE_CONTROL: HeaderName = HeaderName::from_static("surrogate-control");
 
+/// An origin may send each tag on a line of its own. hyper allocates for this many on every response,
+/// and beyond it that slows forwarding by a twentieth.
+pub const MAX_HEADER_LINES: usize = 2_500;
+
+/// hyper counts lines only on HTTP/1, and adding to a full header map panics.
+pub fn are_too_many(headers: &HeaderMap) -> bool {
+    headers.len() > MAX_HEADER_LINES
+}
+
 /// Splits at each `separator` outside double quotes, trims, and drops what is empty.
 pub fn split_unquoted(value: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
     let mut quoted = false;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future};
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
@@ -22,8 +22,9 @@ use super::stop::Stop;
 use super::stream::ClientStream;
 use super::watch::Downloads;
 use super::{Client, Handler, Slot};
-use crate::body::Body;
+use crate::body::{self, Body};
 use crate::config::ProxySettings;
+use crate::rules::fields;
 use crate::transport::Transport;
 
 /// At shutdown, a request that is already on the wire gets this long to arrive.
@@ -178,13 +179,19 @@ fn http2_service<H: Handler>(
 ) -> impl HttpService {
     service_fn(move |request: Request<Incoming>| {
         activity.requests.fetch_add(1, Relaxed);
+        if fields::are_too_many(request.headers()) {
+            let mut refusal = Response::new(body::empty());
+            *refusal.status_mut() = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
+            return future::ok(refusal).left_future();
+        }
         let activity = activity.clone();
         let unanswered = activity.unanswered.clone();
-        handler.handle(request, client).map(move |response| {
+        let watched = handler.handle(request, client).map(move |response| {
             let response = response.map(|body| activity.downloads.watch(body));
             drop(unanswered);
             Ok(response)
-        })
+        });
+        watched.right_future()
     })
 }
 

@@ -9,7 +9,7 @@ use hyper::body::Incoming;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Upstream;
-use super::connection::{Connection, Failure, MAX_HEADER_LINES, Protocols};
+use super::connection::{Connection, Failure, Protocols};
 use super::download::Download;
 use super::gate::{self, Place};
 use super::pool::Reuse;
@@ -169,8 +169,7 @@ impl<'a> Call<'a> {
     }
 
     fn receive(&self, response: Response<Incoming>, connection: Connection, is_upgrade: bool) -> OriginReply {
-        // hyper counts them only on HTTP/1, and adding to a full header map panics.
-        if response.headers().len() > MAX_HEADER_LINES {
+        if fields::are_too_many(response.headers()) {
             return Err(self.failed(OriginError::Unreadable, "its head has too many lines".into()));
         }
         if is_compressed_in_transfer(&response) || (response.status().is_informational() && !is_upgrade) {

@@ -21,13 +21,11 @@ use super::upload;
 use super::wire::Wire;
 use crate::body::{Body, BoxError};
 use crate::config::{UpstreamSettings, UpstreamUrl};
+use crate::rules::fields::MAX_HEADER_LINES;
 use crate::transport::Transport;
 
 /// Fewer than any server allows, so that long streams cannot make other requests queue behind them.
 const STREAMS_PER_CONNECTION: usize = 64;
-/// An origin may send each tag on a line of its own. hyper allocates for this many on every response,
-/// and beyond it that slows forwarding by a twentieth.
-pub(super) const MAX_HEADER_LINES: usize = 2_500;
 const MAX_HEAD: usize = 1 << 20;
 /// What a stream may hold in each direction while its other end stalls.
 const STREAM_BUFFER: u32 = 64 << 10;

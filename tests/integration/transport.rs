@@ -342,3 +342,23 @@ async fn an_http2_client_that_stops_reading_is_dropped() {
         assert!(unread.into_body().collect().await.is_err());
     }
 }
+
+#[tokio::test]
+async fn an_http2_request_that_fills_a_header_map_is_refused() {
+    let origin = Origin::with(&[]).await;
+    let proxy = Proxy::start(&origin, "proxy.max_head = '1MiB'").await;
+    let socket = TokioIo::new(TcpStream::connect(proxy.address).await.unwrap());
+    let (mut sender, driver) = hyper::client::conn::http2::handshake(TokioExecutor::new(), socket).await.unwrap();
+    tokio::spawn(driver);
+    let mut request = http::Request::get("http://a/").body(body::empty()).unwrap();
+    for number in 0.. {
+        let name = http::HeaderName::try_from(format!("h{number}")).unwrap();
+        if request.headers_mut().try_insert(name, 1.into()).is_err() {
+            break;
+        }
+    }
+    // The client's library needs one place for itself.
+    request.headers_mut().remove("h0");
+    assert_eq!(sender.send_request(request).await.unwrap().status(), 431);
+    assert_eq!(origin.count(), 0);
+}
