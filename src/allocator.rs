@@ -8,7 +8,8 @@ use mimalloc::sys;
 
 /// For how many milliseconds freed memory is kept for reuse. A fast network frees hundreds of megabytes in the default.
 const PURGE_DELAY: c_long = 10;
-const COLLECT_EVERY: Duration = Duration::from_secs(1);
+/// Large bodies can displace a whole cache of small entries within a second, and both are resident until then.
+const COLLECT_EVERY: Duration = Duration::from_millis(50);
 
 pub fn configure() {
     mimalloc::option_set(sys::mi_option_purge_delay, PURGE_DELAY);
