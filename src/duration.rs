@@ -12,7 +12,8 @@ const MAX_SUM_OF_NUMBERS: u64 = 500_000_000_000;
 
 pub fn parse(text: &str) -> Result<Duration, DurationError> {
     let unspaced = text.replace(char::is_whitespace, "");
-    let numbers = unspaced.split(|each: char| !each.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
+    let numbers =
+        unspaced.split(|each: char| !each.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
     if numbers.fold(0, u64::saturating_add) > MAX_SUM_OF_NUMBERS {
         return Err(DurationError::NumberOverflow);
     }

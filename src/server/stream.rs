@@ -42,7 +42,14 @@ impl<S: Transport> Drop for ClientStream<S> {
 
 impl<S: Transport> ClientStream<S> {
     pub fn new(stream: S, timeout: Duration, framing: Option<Arc<Framing>>, slot: Slot) -> Self {
-        Self { stream, stall: Stall::new(timeout), framing, lingering_since: None, has_read_since_write: false, _slot: slot }
+        Self {
+            stream,
+            stall: Stall::new(timeout),
+            framing,
+            lingering_since: None,
+            has_read_since_write: false,
+            _slot: slot,
+        }
     }
 
     fn write<T>(
@@ -72,7 +79,11 @@ impl<S: Transport> ClientStream<S> {
     /// Lets the other connections that are ready prepare their responses first. Sent in a burst, they find the
     /// kernel's code in the processor's cache and their reader awake, which makes hits a third faster.
     fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if std::mem::take(&mut self.has_read_since_write) { pin!(yield_now()).poll(cx) } else { Poll::Ready(()) }
+        if std::mem::take(&mut self.has_read_since_write) {
+            pin!(yield_now()).poll(cx)
+        } else {
+            Poll::Ready(())
+        }
     }
 }
 

@@ -348,7 +348,8 @@ async fn an_http2_request_that_fills_a_header_map_is_refused() {
     let origin = Origin::with(&[]).await;
     let proxy = Proxy::start(&origin, "proxy.max_head = '1MiB'").await;
     let socket = TokioIo::new(TcpStream::connect(proxy.address).await.unwrap());
-    let (mut sender, driver) = hyper::client::conn::http2::handshake(TokioExecutor::new(), socket).await.unwrap();
+    let (mut sender, driver) =
+        hyper::client::conn::http2::handshake(TokioExecutor::new(), socket).await.unwrap();
     tokio::spawn(driver);
     let mut request = http::Request::get("http://a/").body(body::empty()).unwrap();
     for number in 0.. {
