@@ -19,6 +19,14 @@ use crate::transport::Transport;
 const LINGER: Duration = Duration::from_secs(30);
 const LINGER_PAUSE: Duration = Duration::from_secs(1);
 
+/// The first write after a read waits one turn of the scheduler.
+#[derive(PartialEq)]
+enum Turn {
+    Due,
+    Awaited,
+    Taken,
+}
+
 /// Fails a write that the client does not take in time.
 pub struct ClientStream<S: Transport> {
     stream: S,
@@ -26,7 +34,7 @@ pub struct ClientStream<S: Transport> {
     /// Absent on HTTP/2, and once the connection has ended in good order.
     framing: Option<Arc<Framing>>,
     lingering_since: Option<Instant>,
-    has_read_since_write: bool,
+    turn: Turn,
     /// Lives as long as the socket, also after an upgrade.
     _slot: Slot,
 }
@@ -47,7 +55,7 @@ impl<S: Transport> ClientStream<S> {
             stall: Stall::new(timeout),
             framing,
             lingering_since: None,
-            has_read_since_write: false,
+            turn: Turn::Taken,
             _slot: slot,
         }
     }
@@ -79,11 +87,12 @@ impl<S: Transport> ClientStream<S> {
     /// Lets the other connections that are ready prepare their responses first. Sent in a burst, they find the
     /// kernel's code in the processor's cache and their reader awake, which makes hits a third faster.
     fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if std::mem::take(&mut self.has_read_since_write) {
-            pin!(yield_now()).poll(cx)
-        } else {
-            Poll::Ready(())
+        if self.turn == Turn::Due {
+            self.turn = Turn::Awaited;
+            ready!(pin!(yield_now()).poll(cx));
         }
+        self.turn = Turn::Taken;
+        Poll::Ready(())
     }
 }
 
@@ -95,9 +104,18 @@ impl<S: Transport> AsyncRead for ClientStream<S> {
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        let bytes = &buffer.filled()[before..];
+        if bytes.is_empty() && self.turn != Turn::Taken {
+            // At the end hyper drops the response, although the client may have closed only its sending side.
+            self.turn = Turn::Taken;
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         if let Some(framing) = &self.framing {
-            framing.on_read(&buffer.filled()[before..]);
-            self.has_read_since_write = true;
+            framing.on_read(bytes);
+            if self.turn == Turn::Taken {
+                self.turn = Turn::Due;
+            }
         }
         Poll::Ready(Ok(()))
     }

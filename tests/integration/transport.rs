@@ -363,3 +363,20 @@ async fn an_http2_request_that_fills_a_header_map_is_refused() {
     assert_eq!(sender.send_request(request).await.unwrap().status(), 431);
     assert_eq!(origin.count(), 0);
 }
+
+#[tokio::test]
+async fn a_client_that_closes_its_sending_side_gets_its_hit() {
+    let origin = Origin::with(&[("cache-control", "max-age=60")]).await;
+    let proxy = Proxy::start(&origin, "").await;
+    proxy.warm(&["/"], &[]).await;
+    let request = format!("GET / HTTP/1.1\r\nHost: {}\r\n\r\n", crate::support::proxy::HOST);
+    // Stopped meanwhile, so that the end is there when it first reads.
+    proxy.process.signal("STOP");
+    let mut socket = TcpStream::connect(proxy.address).await.unwrap();
+    socket.write_all(request.as_bytes()).await.unwrap();
+    socket.shutdown().await.unwrap();
+    proxy.process.signal("CONT");
+    let mut reply = String::new();
+    socket.read_to_string(&mut reply).await.unwrap();
+    assert!(reply.contains("tagcache; hit"), "{reply}");
+}
