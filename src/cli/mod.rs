@@ -22,6 +22,8 @@ const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// Explain may wait for the origin.
 const EXPLAIN_TIMEOUT: Duration = Duration::from_secs(120);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+/// How many tasks a busy thread runs before it asks the kernel for news. Tokio's default of 61 cuts bursts short.
+const TASKS_BETWEEN_POLLS: u32 = 255;
 
 /// A reverse-proxy cache for REST APIs that never serves what was invalidated.
 #[derive(Parser)]
@@ -214,7 +216,8 @@ pub fn run() -> anyhow::Result<()> {
         _ => tokio::runtime::Builder::new_multi_thread(),
     };
     allocator::configure();
-    let runtime = builder.on_thread_park(allocator::tidy_now_and_then).enable_all().build()?;
+    builder.event_interval(TASKS_BETWEEN_POLLS).on_thread_park(allocator::tidy_now_and_then);
+    let runtime = builder.enable_all().build()?;
     let output = runtime.block_on(execute(command));
     runtime.shutdown_background();
     match std::io::stdout().write_all(output?.as_bytes()) {
