@@ -45,10 +45,11 @@ impl RequestRules {
         let mut scan = Scan::default();
         // Its usual value names no other header.
         let is_usual = |line: &HeaderValue| line.as_bytes().eq_ignore_ascii_case(b"keep-alive");
-        match headers.get_all(header::CONNECTION).iter().map(is_usual).min() {
-            None => {}
-            Some(true) => drop(headers.remove(header::CONNECTION)),
-            Some(false) => take_hop_by_hop(headers, &mut scan),
+        let connection = headers.get_all(header::CONNECTION);
+        if !connection.iter().all(is_usual) {
+            take_hop_by_hop(headers, &mut scan);
+        } else if connection.iter().next().is_some() {
+            headers.remove(header::CONNECTION);
         }
         let mut has_cookies = false;
         let mut has_hop_by_hop = false;
