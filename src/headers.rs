@@ -82,6 +82,11 @@ impl Headers {
     /// The memory that it takes, in bytes. A list of names that few others share counts in full.
     pub fn weight(&self) -> usize {
         let names = self.names.iter().map(|name| size_of_val(name) + name.as_str().len()).sum::<usize>();
-        self.values.len() + names / Arc::strong_count(&self.names).saturating_sub(2).max(1)
+        self.values.len() + names / sharers(&self.names)
     }
+}
+
+/// How many entries hold something that a small cache hands out, at least. The cache has up to two references itself.
+pub fn sharers<T: ?Sized>(shared: &Arc<T>) -> usize {
+    Arc::strong_count(shared).saturating_sub(2).max(1)
 }

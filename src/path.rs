@@ -29,6 +29,11 @@ impl Spellings {
         Self { literal, lenient }
     }
 
+    /// For what a person typed, which may have a query.
+    pub fn of_typed(path: &str) -> Self {
+        Self::of(path.split_once('?').map_or(path, |(path, _)| path))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &CanonicalPath> {
         [&self.literal].into_iter().chain(&self.lenient)
     }

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use http::HeaderName;
 use quick_cache::sync::Cache;
 
+use crate::headers::sharers;
 use crate::key::Key;
 
 /// Most clients of an API send the same few headers, so entries share their description.
@@ -20,12 +21,15 @@ pub struct Vary {
 }
 
 impl Vary {
-    /// Selects by all that either selects by.
-    pub fn joined(self, other: &Self) -> Self {
-        let mut names = [self.names, other.names.clone()].concat();
+    pub fn new(mut names: Vec<HeaderName>, is_strict: bool) -> Self {
         names.sort_by(|a, b| a.as_str().cmp(b.as_str()));
         names.dedup();
-        Self { names: names.into(), is_strict: self.is_strict || other.is_strict }
+        Self { names: names.into(), is_strict }
+    }
+
+    /// Selects by all that either selects by.
+    pub fn joined(self, other: &Self) -> Self {
+        Self::new([self.names, other.names.clone()].concat(), self.is_strict || other.is_strict)
     }
 }
 
@@ -72,7 +76,7 @@ impl Variant {
         let names = self.selectors.iter().map(|(name, _)| name.as_str().len()).sum::<usize>();
         let whole =
             size_of::<Self>() + size_of_val(&*self.vary.names) + size_of_val(&*self.selectors) + names;
-        whole / Arc::strong_count(self).saturating_sub(2).max(1)
+        whole / sharers(self)
     }
 }
 

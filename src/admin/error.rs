@@ -5,6 +5,7 @@ use axum::extract::rejection::QueryRejection;
 use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, StatusCode, header};
 
+use super::MAX_BODY;
 use crate::coherence::Pending;
 use crate::invalidation::BadCall;
 
@@ -23,7 +24,10 @@ impl ApiError {
     }
 
     pub fn too_large() -> Self {
-        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "one call takes at most 16 MiB")
+        Self::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format_args!("one call takes at most {} MiB", MAX_BODY >> 20),
+        )
     }
 
     /// The response with another body, for clients that expect their own shape.

@@ -33,7 +33,7 @@ pub async fn history(State(state): Shared, parameters: Parameters<Search>) -> Re
     // These are the tags by which an invalidation would end that path's entries.
     let mut location = TagList::default();
     if let Some(path) = part.filter(|part| part.starts_with('/')) {
-        location.add_location(&Spellings::of(path.split('?').next().unwrap_or_default()));
+        location.add_location(&Spellings::of_typed(path));
     }
     let is_wanted = |tag: &str| {
         exact == Some(tag)

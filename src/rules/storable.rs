@@ -118,7 +118,7 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Cause>
         && limits.route_ttl_for(status).is_none()
         && freshness::is_stated(headers, &governing)
         && confirmed.is_none_or(|stored| !stored.variant.vary.is_strict);
-    let vary = Vary { names: vary.into(), is_strict: !origin_answers_for_vary && scope != Scope::Identity };
+    let vary = Vary::new(vary, !origin_answers_for_vary && scope != Scope::Identity);
     Ok(Terms { lifetime, vary, public, secrets, transformable })
 }
 
@@ -161,5 +161,5 @@ pub fn error_vary(headers: &HeaderMap, scope: Scope, rules: &ResponseRules) -> O
     let is_private = Directives::of_response(headers).directives.private && !scope.is_one_caller();
     let names =
         vary::names(headers, false).filter(|_| !is_private && rules.first_secret(headers).is_none())?;
-    Some(Vary { names: names.into(), is_strict: true })
+    Some(Vary::new(names, true))
 }

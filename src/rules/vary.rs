@@ -24,8 +24,6 @@ pub fn names(response: &HeaderMap, transformable: bool) -> Option<Vec<HeaderName
     if !transformable && response.contains_key(header::CONTENT_ENCODING) {
         names.push(header::ACCEPT_ENCODING);
     }
-    names.sort_by(|a, b| a.as_str().cmp(b.as_str()));
-    names.dedup();
     Some(names)
 }
 

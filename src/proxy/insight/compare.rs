@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::findings::{Evidence, Finding};
-use super::json_diff;
+use super::{TAGS_SHOWN, json_diff};
 use crate::entry::Entry;
 use crate::key::KeyBuilder;
 use crate::proxy::json_body;
@@ -23,7 +23,6 @@ use crate::time::Millis;
 
 /// The least time that the invalidation for a change gets to arrive.
 const MIN_GRACE: Duration = Duration::from_secs(2);
-const TAGS_SHOWN: usize = 20;
 /// A total or a count with one of these in its name measures the request, as `X-Query-Count` does.
 const ABOUT_THE_WORK: [&str; 12] = [
     "time",

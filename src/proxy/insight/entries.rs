@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::TAGS_SHOWN;
 use crate::cache::Cache;
 use crate::entry::Entry;
 use crate::path::Spellings;
@@ -12,7 +13,6 @@ use crate::time::{Millis, steady_time};
 
 const USUAL_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
-const TAGS_SHOWN: usize = 20;
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -55,7 +55,7 @@ pub fn list_entries(cache: &Cache, filter: &EntryFilter) -> EntryList {
     let tag = given(&filter.tag).map(|tag| TagId::of(&tag));
     let places = given(&filter.path).map(|path| {
         let mut places = TagList::default();
-        places.add_prefix(&Spellings::of(path.split('?').next().unwrap_or_default()));
+        places.add_prefix(&Spellings::of_typed(&path));
         places.iter().map(TagId::of).collect::<Vec<_>>()
     });
     let now = steady_time();

@@ -26,6 +26,9 @@ pub use self::tally::Tally;
 pub use self::usual::{UsualHeaders, UsualRequest};
 pub(super) use self::waste::note_fill;
 
+/// Of one entry's tags, in a listing or a finding.
+const TAGS_SHOWN: usize = 20;
+
 /// What has been seen under one set of settings. A reload starts afresh, so that a fix shows.
 #[derive(Default)]
 pub struct Observations {
