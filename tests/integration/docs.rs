@@ -1,9 +1,10 @@
 //! Keeps the reference pages in step with the code.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use tagcache::config::{RouteSettings, Settings};
+use tagcache::rules::known;
 use tagcache::rules::reason::Reason;
 use tagcache::telemetry::catalogue;
 
@@ -64,4 +65,28 @@ fn the_troubleshooting_page_has_every_reason() {
         .into_iter()
         .map(|(name, cells)| (name, cells.iter().map(|cell| cell.replace('`', "")).collect()));
     assert_eq!(documented.collect::<BTreeMap<_, Vec<_>>>(), Reason::ALL.iter().map(row).collect());
+}
+
+/// All the code in the table rows of one section of a page.
+fn code_in_table(page: &str, heading: &str) -> BTreeSet<String> {
+    let text = std::fs::read_to_string(in_repository(page)).unwrap();
+    let section = text.lines().skip_while(|line| !line.ends_with(heading)).skip(1);
+    let table = section.take_while(|line| !line.starts_with('#')).filter(|line| line.starts_with('|'));
+    table.flat_map(|row| row.split('`').skip(1).step_by(2)).map(str::to_owned).collect()
+}
+
+fn names_in(lists: &[known::List]) -> BTreeSet<String> {
+    lists.iter().flat_map(|list| list.names()).map(str::to_owned).collect()
+}
+
+#[test]
+fn the_manual_lists_the_built_in_headers_and_cookies() {
+    assert_eq!(
+        code_in_table("docs/http.md", "# Built-in harmless headers"),
+        names_in(&[known::HARMLESS_HEADERS, known::ADDRESS_HEADERS, known::TRACING_HEADERS])
+    );
+    assert_eq!(
+        code_in_table("docs/authentication.md", "# Ignored cookies"),
+        names_in(&[known::IGNORED_COOKIES])
+    );
 }
