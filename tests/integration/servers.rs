@@ -1,11 +1,13 @@
 //! `upstream.servers`: which one gets a request, and what happens when one fails.
 
 use std::future::{pending, ready};
+use std::process::Command;
 
 use futures_util::future::join_all;
 
 use crate::support::origin::{Seen, raw_origin};
 use crate::support::process::free_port;
+use crate::support::proxy::BINARY;
 use crate::support::{Origin, Proxy, eventually, respond};
 
 /// It is never looked up.
@@ -51,6 +53,24 @@ async fn equals_take_turns_and_a_busy_server_is_passed_over() {
     }
     assert_eq!(post(&proxy, 10).await, [200; 10]);
     assert_eq!(slow.count(), 6);
+}
+
+#[tokio::test]
+async fn the_addresses_of_a_name_share_the_requests_and_one_that_refuses_is_left_out() {
+    let first = Origin::with(&[]).await;
+    let port = first.address.port();
+    let second = Origin::at(([127, 0, 0, 2], port).into(), |_| ready(respond(200, &[], ""))).await;
+    let hosts = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&hosts, "127.0.0.1 origin.test\n127.0.0.2 origin.test\n127.0.0.3 origin.test\n").unwrap();
+    let mut command = Command::new(BINARY);
+    command.env("LD_PRELOAD", "libnss_wrapper.so").env("NSS_WRAPPER_HOSTS", hosts.path());
+    let url = format!("http://origin.test:{port}");
+    let proxy = Proxy::launch_from(command, &["serve", "--upstream", &url], "").await.unwrap();
+
+    assert_eq!(post(&proxy, 30).await, [200; 30]);
+    assert!(first.count() >= 10 && second.count() >= 10, "{} and {}", first.count(), second.count());
+    assert!(is_up(&proxy, port).await);
+    assert!(proxy.log().contains(&format!("127.0.0.3:{port}")), "{}", proxy.log());
 }
 
 #[tokio::test]

@@ -99,7 +99,14 @@ impl Origin {
     where
         F: Future<Output = Response<Body>> + Send + 'static,
     {
-        let listener = tagcache::server::bind(([127, 0, 0, 1], port).into()).unwrap();
+        Self::at(([127, 0, 0, 1], port).into(), script).await
+    }
+
+    pub async fn at<F>(address: SocketAddr, script: impl Fn(&Seen) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Response<Body>> + Send + 'static,
+    {
+        let listener = tagcache::server::bind(address).unwrap();
         let state = Arc::new(State {
             script: Box::new(move |seen| script(seen).boxed()),
             seen: Mutex::default(),
