@@ -8,7 +8,7 @@ mod requests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use http::HeaderMap;
+use http::{HeaderMap, Version};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 
@@ -43,13 +43,22 @@ impl Message {
         self.fields.retain(|name, _| !names.contains(&name.as_str()));
         self
     }
+
+    /// HTTP/2 has no chunks, and an empty body needs no length there.
+    fn framed_by(mut self, version: Version) -> Self {
+        if version != Version::HTTP_2 {
+            return self;
+        }
+        self.fields.retain(|name, lines| name != "content-length" || lines[..] != ["0"]);
+        self.without(&["transfer-encoding"])
+    }
 }
 
 /// What the origin should see of a request that came through the proxy.
-fn as_forwarded(direct: Message) -> Message {
+fn as_forwarded(direct: Message, version: Version) -> Message {
     let mut request = direct.without(&["keep-alive"]);
     for (name, own) in [
-        ("via", "1.1 tagcache"),
+        ("via", if version == Version::HTTP_2 { "2 tagcache" } else { "1.1 tagcache" }),
         ("x-forwarded-for", "127.0.0.1"),
         ("surrogate-capability", r#"tagcache=\"Surrogate/1.0\""#),
     ] {
@@ -74,8 +83,8 @@ fn as_received(sample: &Sample, reply: &Reply, is_direct: bool) -> Message {
     if is_cacheable && reply.status == 416 { response.without(&["cache-control"]) } else { response }
 }
 
-fn assert_same_requests(sample: &Sample, direct: &Message, mut proxied: Vec<Message>) {
-    let mut expected = as_forwarded(direct.clone());
+fn assert_same_requests(sample: &Sample, direct: &Message, mut proxied: Vec<Message>, version: Version) {
+    let mut expected = as_forwarded(direct.clone(), version);
     if ["GET", "HEAD", "QUERY"].contains(&sample.method) {
         // A read that might be stored offers only the codings that the cache can decode.
         for request in proxied.iter_mut().chain([&mut expected]) {
@@ -120,6 +129,16 @@ async fn send(connection: &mut Connection, sample: &Sample, id: usize) -> Reply 
 
 #[tokio::test]
 async fn the_proxy_changes_nothing_but_what_is_documented() {
+    compare(Version::HTTP_11).await;
+}
+
+#[tokio::test]
+async fn nor_does_it_for_an_http2_client() {
+    compare(Version::HTTP_2).await;
+}
+
+/// The origin is always asked over HTTP/1.1, and the proxy over `version`.
+async fn compare(version: Version) {
     let seed = std::env::var("DIFFERENTIAL_SEED").map_or(1, |seed| seed.parse().unwrap());
     let mut rng = fastrand::Rng::with_seed(seed);
     let samples = Vec::from_iter((0..SAMPLES).map(|_| Sample::new(&mut rng)));
@@ -137,15 +156,18 @@ async fn the_proxy_changes_nothing_but_what_is_documented() {
     .await;
     let proxy = Proxy::start(&origin, NO_SETTLE).await;
     let mut straight = Connection::open(origin.address, HOST).await.unwrap();
-    let mut through = proxy.connect().await;
+    let mut through = match version {
+        Version::HTTP_2 => Connection::open_http2(proxy.address, HOST).await.unwrap(),
+        _ => proxy.connect().await,
+    };
 
     let mut hits = BTreeMap::<u16, usize>::new();
     for (id, sample) in samples.iter().enumerate() {
         let direct = send(&mut straight, sample, id).await;
         let proxied = send(&mut through, sample, id).await;
         assert_eq!(
-            as_received(sample, &proxied, false),
-            as_received(sample, &direct, true),
+            as_received(sample, &proxied, false).framed_by(version),
+            as_received(sample, &direct, true).framed_by(version),
             "{sample:?}\n{proxied:?}"
         );
         if proxied.is_hit() {
@@ -153,7 +175,8 @@ async fn the_proxy_changes_nothing_but_what_is_documented() {
         }
     }
     for (sample, seen) in samples.iter().zip(requests.lock().iter()) {
-        assert_same_requests(sample, &seen[0], seen[1..].to_vec());
+        let seen = Vec::from_iter(seen.iter().map(|request| request.clone().framed_by(version)));
+        assert_same_requests(sample, &seen[0], seen[1..].to_vec(), version);
     }
     println!("hits by status: {hits:?}");
     assert!([200, 206, 301, 304, 404].iter().all(|status| hits.contains_key(status)), "{hits:?}");

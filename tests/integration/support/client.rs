@@ -1,4 +1,4 @@
-//! An HTTP/1.1 client that adds nothing of its own.
+//! An HTTP client that adds nothing of its own.
 
 use std::net::SocketAddr;
 
@@ -6,8 +6,8 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper_util::rt::TokioIo;
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use tagcache::body::{self, Body, BoxError};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -53,8 +53,13 @@ impl Reply {
     }
 }
 
+enum Sender {
+    Http1(http1::SendRequest<Body>),
+    Http2(http2::SendRequest<Body>),
+}
+
 pub struct Connection {
-    sender: SendRequest<Body>,
+    sender: Sender,
     host: &'static str,
 }
 
@@ -66,7 +71,15 @@ impl Connection {
         let (sender, driver) =
             http1::Builder::new().max_buf_size(1 << 20).handshake(TokioIo::new(socket)).await?;
         tokio::spawn(driver);
-        Ok(Self { sender, host })
+        Ok(Self { sender: Sender::Http1(sender), host })
+    }
+
+    pub async fn open_http2(address: SocketAddr, host: &'static str) -> Result<Self, BoxError> {
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        let (sender, driver) = http2::handshake(TokioExecutor::new(), TokioIo::new(socket)).await?;
+        tokio::spawn(driver);
+        Ok(Self { sender: Sender::Http2(sender), host })
     }
 
     /// Returns as soon as the response's head has arrived.
@@ -82,9 +95,17 @@ impl Connection {
             request = request.header(*name, value.as_bytes());
         }
         let mut request = request.body(body)?;
-        request.headers_mut().entry("host").or_insert(HeaderValue::from_static(self.host));
-        self.sender.ready().await?;
-        Ok(tokio::time::timeout(PATIENCE, self.sender.send_request(request)).await??)
+        match &mut self.sender {
+            Sender::Http1(sender) => {
+                request.headers_mut().entry("host").or_insert(HeaderValue::from_static(self.host));
+                sender.ready().await?;
+                Ok(tokio::time::timeout(PATIENCE, sender.send_request(request)).await??)
+            }
+            Sender::Http2(sender) => {
+                *request.uri_mut() = format!("http://{}{url}", self.host).parse()?;
+                Ok(tokio::time::timeout(PATIENCE, sender.send_request(request)).await??)
+            }
+        }
     }
 
     pub async fn send(
