@@ -10,19 +10,23 @@ use mimalloc::sys;
 const PURGE_DELAY: c_long = 10;
 /// Large bodies can displace a whole cache of small entries within a second, and both are resident until then.
 const COLLECT_EVERY: Duration = Duration::from_millis(50);
+/// Collecting visits every page, so a very large cache is collected less often.
+const PAUSE_PER_TIME_SPENT: u32 = 100;
 
 pub fn configure() {
     mimalloc::option_set(sys::mi_option_purge_delay, PURGE_DELAY);
     mimalloc::option_set(sys::mi_option_arena_purge_mult, 1);
 }
 
-/// The allocator gives memory back only while it is called, and each thread must tidy its own.
+/// The allocator gives memory back only while it is called, and each thread must tidy its own. So a thread calls this
+/// before it sleeps, and a busy one when it stores an entry.
 pub fn tidy_now_and_then() {
     thread_local! {
-        static LAST: Cell<Instant> = Cell::new(Instant::now());
+        static DUE: Cell<Instant> = Cell::new(Instant::now());
     }
-    if LAST.get().elapsed() >= COLLECT_EVERY {
-        LAST.set(Instant::now());
+    let now = Instant::now();
+    if now >= DUE.get() {
         mimalloc::collect(true);
+        DUE.set(now + COLLECT_EVERY.max(now.elapsed() * PAUSE_PER_TIME_SPENT));
     }
 }

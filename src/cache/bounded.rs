@@ -9,6 +9,7 @@ use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 
 use super::budget::{Budget, Charge, UNCOUNTED};
+use crate::allocator;
 use crate::key::Key;
 
 const TYPICAL_WEIGHT: u64 = 4096;
@@ -95,6 +96,7 @@ impl<V: Clone> BoundedMap<V> {
             self.resize(other, available - (part.weight() + sizes.weight).min(allowance));
         }
         part.insert(key, slot);
+        allocator::tidy_now_and_then();
     }
 
     /// For a value of the same kind, and only if the key is still here.
