@@ -22,17 +22,22 @@ pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let length = slices.iter().map(|slice| slice.len()).sum();
-        match slices {
-            [only] => self.poll_write(cx, only),
-            _ if Self::IS_TLS || length > WORTH_JOINING => self.poll_write_vectored(cx, slices),
-            _ => {
-                let mut joined = Vec::with_capacity(length);
-                slices.iter().for_each(|slice| joined.extend_from_slice(slice));
-                self.poll_write(cx, &joined)
-            }
+        if let [only] = slices {
+            return self.poll_write(cx, only);
+        }
+        match joined(slices, if Self::IS_TLS { 0 } else { WORTH_JOINING }) {
+            Some(joined) => self.poll_write(cx, &joined),
+            None => self.poll_write_vectored(cx, slices),
         }
     }
+}
+
+/// `None` if they have more than `limit` bytes.
+pub fn joined(slices: &[IoSlice<'_>], limit: usize) -> Option<Vec<u8>> {
+    let length = slices.iter().map(|slice| slice.len()).sum();
+    let mut joined = (length <= limit).then(|| Vec::with_capacity(length))?;
+    slices.iter().for_each(|slice| joined.extend_from_slice(slice));
+    Some(joined)
 }
 
 impl Transport for TcpStream {

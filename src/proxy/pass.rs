@@ -2,6 +2,7 @@
 
 use http::StatusCode;
 use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
 
 use super::answer::Answer;
 use super::request::{Exchange, Phrasing, Wording, announce_websocket};
@@ -26,8 +27,10 @@ pub async fn tunnel(exchange: &Exchange) -> Answer {
         let origin = hyper::upgrade::on(response);
         tokio::spawn(async move {
             if let Ok((client, origin)) = tokio::try_join!(client, origin) {
-                let _ =
-                    tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(origin)).await;
+                let mut client = TokioIo::new(client);
+                // hyper may hand the connection over before the 101 has left.
+                let _ = client.flush().await;
+                let _ = tokio::io::copy_bidirectional(&mut client, &mut TokioIo::new(origin)).await;
             }
         });
     }

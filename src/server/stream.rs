@@ -1,11 +1,13 @@
 //! A client's connection, as the HTTP library sees it.
 
 use std::io::{self, IoSlice};
+use std::mem;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
+use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::yield_now;
 use tokio::time::Instant;
@@ -13,34 +15,41 @@ use tokio::time::Instant;
 use super::Slot;
 use super::framing::Framing;
 use crate::stall::Stall;
-use crate::transport::Transport;
+use crate::transport::{self, Transport};
 
 /// After an early answer, what a client still sends is read for this long, or until it pauses for the second.
 const LINGER: Duration = Duration::from_secs(30);
 const LINGER_PAUSE: Duration = Duration::from_secs(1);
 
-/// The first write after a read waits one turn of the scheduler.
-#[derive(PartialEq)]
-enum Turn {
-    Due,
-    Awaited,
-    Taken,
-}
+/// A larger response costs more to copy than it gains from waiting.
+const MAX_HELD: usize = 32 << 10;
 
-/// Fails a write that the client does not take in time.
+/// Fails a write that the client does not take in time, and sends HTTP/1 responses in bursts.
+///
+/// The first write after a read is held for one turn of the scheduler, in which the other connections that are ready
+/// prepare theirs. Sent together, they find the kernel's code in the processor's cache and their reader awake.
 pub struct ClientStream<S: Transport> {
     stream: S,
     stall: Stall,
     /// Absent on HTTP/2, and once the connection has ended in good order.
     framing: Option<Arc<Framing>>,
     lingering_since: Option<Instant>,
-    turn: Turn,
+    /// Set from a read until the next write.
+    is_answer_due: bool,
+    /// What has been taken for writing, and not yet sent.
+    held: Bytes,
+    must_yield: bool,
     /// Lives as long as the socket, also after an upgrade.
     _slot: Slot,
 }
 
 impl<S: Transport> Drop for ClientStream<S> {
     fn drop(&mut self) {
+        // hyper gives up without a flush when a body breaks, or when the client closes its sending side.
+        if !self.held.is_empty() {
+            let _ =
+                Pin::new(&mut self.stream).poll_write(&mut Context::from_waker(Waker::noop()), &self.held);
+        }
         // A reset is the only way to tell such a client that its body is incomplete.
         if self.framing.as_ref().is_some_and(|framing| framing.is_delimited_by_close()) {
             let _ = self.stream.socket().set_zero_linger();
@@ -55,20 +64,33 @@ impl<S: Transport> ClientStream<S> {
             stall: Stall::new(timeout),
             framing,
             lingering_since: None,
-            turn: Turn::Taken,
+            is_answer_due: false,
+            held: Bytes::new(),
+            must_yield: false,
             _slot: slot,
         }
     }
 
-    fn write<T>(
+    fn within_time_limit<T>(
         &mut self,
         cx: &mut Context<'_>,
-        write: impl FnOnce(Pin<&mut S>, &mut Context<'_>) -> Poll<io::Result<T>>,
+        write: Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
-        let poll = write(Pin::new(&mut self.stream), cx);
         self.stall
-            .watch(cx, poll)
+            .watch(cx, write)
             .map(|result| result.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())))
+    }
+
+    fn poll_send_held(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.held.is_empty() {
+            let write = Pin::new(&mut self.stream).poll_write(cx, &self.held);
+            match ready!(self.within_time_limit(cx, write))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                all if all == self.held.len() => self.held = Bytes::new(),
+                part => self.held.advance(part),
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 
     /// Closing on unread bytes resets the connection, which can cost the client the answer that refused them.
@@ -83,17 +105,6 @@ impl<S: Transport> ClientStream<S> {
         }
         Poll::Ready(())
     }
-
-    /// Lets the other connections that are ready prepare their responses first. Sent in a burst, they find the
-    /// kernel's code in the processor's cache and their reader awake, which makes hits a third faster.
-    fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.turn == Turn::Due {
-            self.turn = Turn::Awaited;
-            ready!(pin!(yield_now()).poll(cx));
-        }
-        self.turn = Turn::Taken;
-        Poll::Ready(())
-    }
 }
 
 impl<S: Transport> AsyncRead for ClientStream<S> {
@@ -105,17 +116,14 @@ impl<S: Transport> AsyncRead for ClientStream<S> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
         let bytes = &buffer.filled()[before..];
-        if bytes.is_empty() && self.turn != Turn::Taken {
-            // At the end hyper drops the response, although the client may have closed only its sending side.
-            self.turn = Turn::Taken;
+        if bytes.is_empty() && mem::take(&mut self.is_answer_due) {
+            // The client may have closed only its sending side, so a hit is answered before hyper learns of that.
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
         if let Some(framing) = &self.framing {
             framing.on_read(bytes);
-            if self.turn == Turn::Taken {
-                self.turn = Turn::Due;
-            }
+            self.is_answer_due = !bytes.is_empty();
         }
         Poll::Ready(Ok(()))
     }
@@ -134,8 +142,16 @@ impl<S: Transport> AsyncWrite for ClientStream<S> {
         if let Some(framing) = &self.framing {
             framing.on_write();
         }
-        ready!(self.poll_turn(cx));
-        self.write(cx, |stream, cx| stream.poll_send(cx, slices))
+        ready!(self.poll_send_held(cx))?;
+        if mem::take(&mut self.is_answer_due)
+            && let Some(joined) = transport::joined(slices, MAX_HELD)
+        {
+            self.held = joined.into();
+            self.must_yield = true;
+            return Poll::Ready(Ok(self.held.len()));
+        }
+        let write = Pin::new(&mut self.stream).poll_send(cx, slices);
+        self.within_time_limit(cx, write)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -143,16 +159,22 @@ impl<S: Transport> AsyncWrite for ClientStream<S> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if mem::take(&mut self.must_yield) {
+            ready!(pin!(yield_now()).poll(cx));
+        }
+        ready!(self.poll_send_held(cx))?;
         // A flush with nothing to do is no progress, so it must not restart the time limit.
         match Pin::new(&mut self.stream).poll_flush(cx) {
-            Poll::Pending => self.write(cx, |_, _| Poll::Pending),
+            Poll::Pending => self.within_time_limit(cx, Poll::Pending),
             done => done,
         }
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if self.lingering_since.is_none() {
-            ready!(self.write(cx, |stream, cx| stream.poll_shutdown(cx)))?;
+            ready!(self.poll_send_held(cx))?;
+            let shutdown = Pin::new(&mut self.stream).poll_shutdown(cx);
+            ready!(self.within_time_limit(cx, shutdown))?;
             self.lingering_since =
                 self.framing.take().filter(|framing| framing.has_body()).map(|_| Instant::now());
             self.stall = Stall::new(LINGER_PAUSE);

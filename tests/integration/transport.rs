@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 use crate::support::client::raw;
 use crate::support::origin::raw_origin;
 use crate::support::process::{free_port, run};
-use crate::support::{Certificates, Origin, Proxy, eventually, respond};
+use crate::support::{Certificates, Origin, Proxy, Redis, eventually, respond};
 
 type Feed = mpsc::UnboundedSender<Frame<Bytes>>;
 
@@ -314,6 +314,20 @@ async fn an_http10_client_can_tell_a_cut_body_from_a_whole_one() {
         let mut socket = TcpStream::connect(proxy.address).await.unwrap();
         socket.write_all(b"GET / HTTP/1.0\r\n\r\n").await.unwrap();
         assert_eq!(socket.read_to_end(&mut Vec::new()).await.is_ok(), is_whole);
+    }
+}
+
+crate::on_both_stores!(the_status_of_a_write_arrives_although_its_body_breaks);
+
+/// A client that got nothing would take it for the close of an idle connection, and send its write again.
+async fn the_status_of_a_write_arrives_although_its_body_breaks(redis: Option<&Redis>) {
+    let cut = "HTTP/1.1 201 Created\r\ncontent-length: 100\r\n\r\npartial<close>";
+    let (url, _) = raw_origin(&[cut; 30]).await;
+    let settings = redis.map(|redis| format!("redis.url = '{}'", redis.url())).unwrap_or_default();
+    let proxy = Proxy::before(&url, &settings).await;
+    for _ in 0..30 {
+        let reply = raw(proxy.address, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 0\r\n\r\n").await;
+        assert!(reply.starts_with("HTTP/1.1 201"), "{reply:?}");
     }
 }
 
