@@ -16,6 +16,7 @@ pub mod config;
 pub mod duration;
 pub mod entry;
 pub mod headers;
+pub mod host;
 pub mod invalidation;
 pub mod key;
 pub mod lifetime;

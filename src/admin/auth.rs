@@ -1,7 +1,5 @@
 //! Who may use the admin API: holders of the token, or without one, local programs but not web pages.
 
-use std::net::IpAddr;
-
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
@@ -15,6 +13,7 @@ use super::error::ApiError;
 use super::signature::Signed;
 use super::{MAX_BODY, Payload, Shared, dashboard, peer};
 use crate::config::Secret;
+use crate::host::is_loopback;
 use crate::rules::fields;
 use crate::time::wall_time;
 
@@ -80,10 +79,7 @@ fn could_be_another_site(request: &Request) -> bool {
     let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
     let host = text("host").or(request.uri().authority().map(Authority::as_str)).unwrap_or("localhost");
     // Any other name may be one that an attacker has pointed at this machine.
-    let is_local = host.parse::<Authority>().is_ok_and(|authority| {
-        let name = authority.host().trim_matches(['[', ']']);
-        name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    });
+    let is_local = host.parse::<Authority>().is_ok_and(|authority| is_loopback(authority.host()));
     text("sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none")
         || match text("origin") {
             Some(origin) => !is_local || origin.strip_prefix("http://") != Some(host),

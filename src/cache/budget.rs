@@ -6,8 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 
+use crate::body;
+
 /// A body up to this size takes no more than its connection's own buffers, and is not counted.
-pub const UNCOUNTED: usize = 64 << 10;
+pub const UNCOUNTED: usize = body::SMALL;
 
 /// Bodies in transit may take this fraction of `cache.memory`, and always one of the largest.
 const IN_TRANSIT_SHARE: usize = 5;

@@ -68,7 +68,7 @@ pub struct Coherence {
     /// `None` on the embedded store.
     replica: Option<Replica>,
     bypass: AtomicBool,
-    default_settle: Duration,
+    pub default_settle: Duration,
 }
 
 impl Coherence {

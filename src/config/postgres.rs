@@ -1,6 +1,5 @@
 //! How `postgres.url` is connected to.
 
-use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
@@ -8,6 +7,7 @@ use percent_encoding::percent_decode_str;
 use tokio_postgres::config::{Config, Host, SslMode};
 
 use super::PostgresSettings;
+use crate::host::is_loopback;
 use crate::tls::Check;
 
 /// Providers add these for other clients, and they mean nothing here.
@@ -63,9 +63,7 @@ impl PostgresSettings {
 
 fn is_local(host: &Host) -> bool {
     match host {
-        Host::Tcp(name) => {
-            name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-        }
+        Host::Tcp(name) => is_loopback(name),
         _ => true,
     }
 }

@@ -146,7 +146,6 @@ fn path_of(url: &str) -> Result<Spellings, BadCall> {
 
 pub struct Invalidator {
     coherence: &'static Coherence,
-    default_settle: Duration,
     /// With `postgres.url`, what a write waits for beside its own invalidation.
     outbox: Option<Barrier>,
     durations: Histogram,
@@ -156,7 +155,6 @@ impl Invalidator {
     pub fn new(coherence: &'static Coherence, settings: &Settings) -> Self {
         Self {
             coherence,
-            default_settle: settings.invalidation.settle,
             outbox: settings.postgres.url.as_ref().map(|_| Barrier::default()),
             durations: histogram!(INVALIDATION_DURATION),
         }
@@ -201,7 +199,7 @@ impl Invalidator {
         let invalidation = Invalidation {
             tags,
             force,
-            settle: settle.unwrap_or(self.default_settle),
+            settle: settle.unwrap_or(self.coherence.default_settle),
             source: source.name().into(),
         };
         let result = self.coherence.invalidate(invalidation).await;

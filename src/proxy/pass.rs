@@ -7,15 +7,15 @@ use tokio::io::AsyncWriteExt;
 use super::answer::Answer;
 use super::request::{Exchange, Phrasing, Wording, announce_websocket};
 use crate::body::Body;
-use crate::rules::reason::Reason;
+use crate::rules::reason::{Cause, Reason};
 
-pub async fn answer(exchange: &Exchange, body: Body, reason: Reason) -> Answer {
-    Answer::forwarded(reason, exchange.forward(Phrasing::AsSent(body)).await)
+pub async fn answer(exchange: &Exchange, body: Body, cause: impl Into<Cause>) -> Answer {
+    Answer::forwarded(cause, exchange.forward(Phrasing::AsSent(body)).await)
 }
 
 /// For a read, whose body, if it has one, is already in the exchange.
-pub async fn read(exchange: &Exchange, reason: Reason) -> Answer {
-    answer(exchange, exchange.read_body(), reason).await
+pub async fn read(exchange: &Exchange, cause: impl Into<Cause>) -> Answer {
+    answer(exchange, exchange.read_body(), cause).await
 }
 
 pub async fn tunnel(exchange: &Exchange) -> Answer {

@@ -13,8 +13,8 @@ pub const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-cache-con
 pub const CLEAR_SITE_DATA: HeaderName = HeaderName::from_static("clear-site-data");
 pub const SURROGATE_CONTROL: HeaderName = HeaderName::from_static("surrogate-control");
 
-/// An origin may send each tag on a line of its own. hyper allocates for this many on every response,
-/// and beyond it that slows forwarding by a twentieth.
+/// Of a response, or an HTTP/2 request. An origin may send each tag on a line of its own. hyper allocates for
+/// this many on every response, and beyond it that slows forwarding by a twentieth.
 pub const MAX_HEADER_LINES: usize = 2_500;
 
 /// hyper counts lines only on HTTP/1, and adding to a full header map panics.
@@ -115,4 +115,10 @@ pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
     for name in doomed {
         headers.remove(name);
     }
+}
+
+/// `None` if the header is absent or repeated.
+pub fn only_line(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&HeaderValue> {
+    let mut lines = headers.get_all(name).iter();
+    lines.next().filter(|_| lines.next().is_none())
 }

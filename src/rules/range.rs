@@ -23,8 +23,7 @@ pub enum ByteRange {
 
 impl ByteRange {
     pub fn of(request: &HeaderMap) -> Option<Self> {
-        let mut lines = request.get_all(header::RANGE).iter();
-        let line = lines.next().filter(|_| lines.next().is_none())?;
+        let line = fields::only_line(request, header::RANGE)?;
         let (unit, range) = fields::split_pair(line.as_bytes(), b'=');
         let (first, last) = fields::split_pair(range.filter(|_| unit.eq_ignore_ascii_case(b"bytes"))?, b'-');
         let position = |text| fields::digits(text).map(|n| usize::try_from(n).unwrap_or(usize::MAX));

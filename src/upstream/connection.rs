@@ -21,6 +21,7 @@ use super::upload;
 use super::wire::Wire;
 use crate::body::{Body, BoxError};
 use crate::config::{UpstreamSettings, UpstreamUrl};
+use crate::host::without_brackets;
 use crate::rules::fields::MAX_HEADER_LINES;
 use crate::transport::Transport;
 
@@ -172,7 +173,7 @@ impl Connector {
                 config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
                 TlsConnector::from(Arc::new(config))
             };
-            let name = ServerName::try_from(url.authority.host().trim_matches(['[', ']']).to_owned())?;
+            let name = ServerName::try_from(without_brackets(url.authority.host()).to_owned())?;
             tls = Some((name, [offering(&[b"h2", b"http/1.1"]), offering(&[b"http/1.1"])]));
         }
         Ok(Self { tls, http2: settings.http2 })

@@ -10,7 +10,7 @@ export const FROM_ORIGIN = ["miss", "pass"];
 /** The reasons for which the origin gave no answer. Other errors are faults of the request. */
 export const NO_ANSWER = ["origin-unreachable", "origin-broken", "origin-unreadable", "origin-timeout", "overloaded"];
 /** These count against the hit ratio, which an outage would otherwise raise. */
-export const UNANSWERED = [...NO_ANSWER, "client-left"];
+const UNANSWERED = [...NO_ANSWER, "client-left"];
 
 const SAMPLE = /^([\w:]+)(?:\{(.*)\})? (\S+)/s;
 const LABEL = /(\w+)="((?:[^"\\]|\\.)*)"/g;

@@ -25,8 +25,7 @@ pub use self::fetch::{Fetched, fetch};
 use super::answer::{Answer, Provenance};
 use super::flight::Lead;
 use super::read::{Miss, Read, Wanted, refresh};
-use super::request::Phrasing;
-use super::{insight, off_hit_path};
+use super::{insight, off_hit_path, pass};
 use crate::body::Body;
 use crate::cache::{Claim, Insertion, MAX_SHARED_BODY, Seeker};
 use crate::entry::Entry;
@@ -127,7 +126,7 @@ impl Fill {
         }
         let Some(exchange) = range_request else { return answer };
         drop(answer.payload);
-        Answer::forwarded(answer.cause, exchange.forward(Phrasing::AsSent(exchange.read_body())).await)
+        pass::read(&exchange, answer.cause).await
     }
 
     async fn start(&self, waiters: &mut Waiters) -> (Answer, Ending) {

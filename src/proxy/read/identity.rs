@@ -12,6 +12,7 @@ use crate::key::Key;
 use crate::proxy::answer::{Answer, Payload, Provenance};
 use crate::proxy::request::{Exchange, Phrasing, PrimaryKey};
 use crate::proxy::{Proxy, fill, json_body, off_hit_path};
+use crate::rules::fields;
 use crate::rules::reason::Reason;
 use crate::template::{Document, Outline, Partition};
 
@@ -71,8 +72,7 @@ async fn find_out(lookup: Read, identity: &Identity) -> Result<Caller, Detour> {
 async fn named_in(lookup: &Read, headers: &HeaderMap, body: Body) -> Option<Arc<Partition>> {
     let Read { proxy, exchange, .. } = lookup;
     if let PartitionSource::Header(name) = &exchange.route().identity.as_ref()?.partition {
-        let mut lines = headers.get_all(name).iter();
-        let value = lines.next().filter(|value| !value.is_empty() && lines.next().is_none())?;
+        let value = fields::only_line(headers, name).filter(|value| !value.is_empty())?;
         let text = String::from_utf8_lossy(value.as_bytes()).into_owned();
         return Some(Arc::new(Partition { digest: Key::of(value), text }));
     }

@@ -13,7 +13,7 @@ use crate::config::Posts;
 use crate::key::{Key, KeyBuilder};
 use crate::rules::range::ByteRange;
 use crate::rules::reason::Reason;
-use crate::rules::{graphql, write};
+use crate::rules::{fields, graphql, write};
 
 /// Whether recent GraphQL requests only read, by their digest, so that a hit parses nothing.
 static ONLY_READS: LazyLock<Cache<Key, bool>> = LazyLock::new(|| Cache::new(16_384));
@@ -148,6 +148,5 @@ fn has_valid_host(exchange: &Exchange) -> bool {
         byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_' | b'~' | b':' | b'[' | b']' | b'%')
     };
     let is_valid = |host: &HeaderValue| !host.is_empty() && host.as_bytes().iter().all(is_allowed);
-    let mut lines = exchange.headers.get_all(header::HOST).iter();
-    lines.next().is_some_and(is_valid) && lines.next().is_none()
+    fields::only_line(&exchange.headers, header::HOST).is_some_and(is_valid)
 }

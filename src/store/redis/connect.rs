@@ -13,6 +13,7 @@ use redis::{
 
 use super::script::Script;
 use crate::config::{RedisSettings, Secret};
+use crate::host::without_brackets;
 use crate::store::StoreError;
 
 pub type Address = (String, u16);
@@ -110,7 +111,7 @@ fn moved_to(info: ConnectionInfo, (host, port): Address) -> ConnectionInfo {
 
 fn split_address(node: &str) -> Option<Address> {
     let (host, port) = node.trim().rsplit_once(':')?;
-    Some((host.trim_matches(['[', ']']).to_owned(), port.parse().ok()?))
+    Some((without_brackets(host).to_owned(), port.parse().ok()?))
 }
 
 pub async fn within<T>(

@@ -8,6 +8,7 @@ use tokio::net::{UdpSocket, lookup_host};
 use tokio::sync::OnceCell;
 
 use crate::config::Settings;
+use crate::host::without_brackets;
 use crate::store::{Member, Window};
 use crate::time::Millis;
 
@@ -35,7 +36,7 @@ impl Presence {
             name: settings.replica.name_at(admin),
             address: OnceCell::new_with(settings.replica.address_at(admin).or(bound)),
             admin,
-            redis_host: nearest.and_then(|url| Some(url.host_str()?.trim_matches(['[', ']']).to_owned())),
+            redis_host: nearest.and_then(|url| Some(without_brackets(url.host_str()?).to_owned())),
             patience: settings.redis.timeout,
         }
     }

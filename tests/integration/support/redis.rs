@@ -55,7 +55,7 @@ impl Redis {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
-    pub async fn try_call<T: FromRedisValue>(&self, command: &[&str]) -> RedisResult<T> {
+    async fn try_call<T: FromRedisValue>(&self, command: &[&str]) -> RedisResult<T> {
         let patient = redis::AsyncConnectionConfig::new().set_response_timeout(Some(super::PATIENCE));
         let mut connection =
             redis::Client::open(self.url())?.get_multiplexed_async_connection_with_config(&patient).await?;
