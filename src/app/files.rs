@@ -29,14 +29,14 @@ impl Connections {
             tracing::warn!(
                 limit,
                 clients,
-                "the limit on open files allows fewer clients than proxy.max_connections"
+                "the limit on open files allows fewer clients than proxy.max_connections; raise the limit or lower the setting"
             );
         }
         if origin < settings.upstream.max_in_flight {
             tracing::warn!(
                 limit,
                 origin,
-                "the limit on open files allows fewer requests than upstream.max_in_flight"
+                "the limit on open files allows fewer requests than upstream.max_in_flight; raise the limit or lower the setting"
             );
         }
         Self { clients, admin, origin }

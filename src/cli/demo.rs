@@ -89,7 +89,7 @@ fn print_guide(origin: SocketAddr, proxy: SocketAddr, admin: SocketAddr) {
         r#"
 A book API that takes 200 ms to answer now runs behind the proxy. In another terminal:
 
-  # A miss, then a hit. Look at Cache-Status.
+  # A miss, then a hit, unless your settings turn shadow mode on. Look at Cache-Status.
   curl -i http://{proxy}/books/1
   curl -i http://{proxy}/books/1
 

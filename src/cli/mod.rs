@@ -41,7 +41,7 @@ enum Command {
     Demo(ListenFlags),
     /// Validate the settings, and print them without secrets
     Check {
-        /// Also try the origin, Redis, Postgres and its triggers
+        /// Try the origin, Redis, Postgres and its triggers, and print only how that went
         #[arg(long)]
         connect: bool,
         #[command(flatten)]
@@ -241,7 +241,7 @@ async fn execute(command: Command) -> anyhow::Result<String> {
                 eprintln!("note: upstream.url is not set, so serve will need --upstream");
             }
             if connect {
-                connect::try_servers(&config).await?;
+                return connect::try_servers(&config).await.map(|()| String::new());
             }
             Ok(toml::to_string(&config.settings)?)
         }

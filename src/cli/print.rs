@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use bytesize::ByteSize;
 
+use crate::config::NO_ROUTE;
 use crate::proxy::insight::{Advice, EntryList, Explanation};
 use crate::rules::reason::Reason;
 
@@ -14,6 +15,10 @@ fn printable(text: &str) -> String {
 
 fn percent(share: f64) -> String {
     format!("{:5.1}%", share * 100.0)
+}
+
+fn route_name(pattern: &str) -> &str {
+    if pattern == NO_ROUTE { "unrouted paths" } else { pattern }
 }
 
 pub fn explanation(report: Explanation) -> anyhow::Result<String> {
@@ -52,11 +57,12 @@ pub fn explanation(report: Explanation) -> anyhow::Result<String> {
 }
 
 pub fn advice(advice: Advice) -> anyhow::Result<String> {
-    let mut text =
-        format!("{} requests to the origin from {}\n", advice.origin_requests, advice.replicas.join(", "));
+    let mut text = format!("Replicas: {}\n", advice.replicas.join(", "));
     if !advice.unreachable.is_empty() {
         writeln!(text, "Left out, since they did not answer: {}", advice.unreachable.join(", "))?;
     }
+    let spared = if advice.shadow.is_empty() { "" } else { ", less the hits of shadow mode" };
+    writeln!(text, "Requests to the origin{spared}: {}", advice.origin_requests)?;
     let heading =
         |title: &str, count: usize| format!("\n{title}{}\n", if count == 0 { ": none" } else { "" });
     if !advice.shadow.is_empty() {
@@ -68,7 +74,7 @@ pub fn advice(advice: Advice) -> anyhow::Result<String> {
             text,
             "{}  {}: {} reads, {} compared, {} wrong",
             percent(route.hit_ratio),
-            counts.route,
+            route_name(&counts.route),
             counts.reads,
             counts.compared,
             counts.wrong
@@ -79,7 +85,7 @@ pub fn advice(advice: Advice) -> anyhow::Result<String> {
         let finding = &diagnosis.finding;
         let what =
             if finding.paths.is_empty() { finding.difference.clone() } else { finding.paths.join(", ") };
-        writeln!(text, "{:6}  {}: {} in {what}", finding.count, finding.route, diagnosis.kind)?;
+        writeln!(text, "{:6}  {}: {} in {what}", finding.count, route_name(&finding.route), diagnosis.kind)?;
         writeln!(text, "        last at {}, with the tags: {}", finding.url, finding.tags.join(" "))?;
         writeln!(text, "        fix: {}", diagnosis.fix)?;
     }
@@ -87,7 +93,8 @@ pub fn advice(advice: Advice) -> anyhow::Result<String> {
         &heading("Fetches that brought nothing new, as a share of the origin's load", advice.causes.len());
     for cause in &advice.causes {
         writeln!(text, "{}  {}", percent(cause.share), cause.explanation)?;
-        writeln!(text, "        on {}\n        fix: {}", cause.routes.join(", "), cause.fix)?;
+        let routes = Vec::from_iter(cause.routes.iter().map(|route| route_name(route)));
+        writeln!(text, "        on {}\n        fix: {}", routes.join(", "), cause.fix)?;
     }
     text += &heading("Reads that are not stored", advice.passes.len());
     for passes in &advice.passes {
@@ -96,7 +103,7 @@ pub fn advice(advice: Advice) -> anyhow::Result<String> {
             text,
             "{}  {}: {}\n        fix: {}",
             percent(passes.share),
-            item.route,
+            route_name(&item.route),
             item.explanation,
             item.fix
         )?;

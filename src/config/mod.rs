@@ -20,7 +20,7 @@ use http::HeaderName;
 pub use self::identity::{Identity, PartitionSource};
 pub use self::layers::Sources;
 pub use self::postgres::PostgresConnection;
-pub use self::route::{Posts, Route, UpstreamUrl};
+pub use self::route::{NO_ROUTE, Posts, Route, UpstreamUrl};
 pub use self::routes::{Routes, Templates};
 pub use self::secret::Secret;
 pub use self::settings::*;

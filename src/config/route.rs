@@ -18,7 +18,7 @@ use crate::template::RouteTemplate;
 use crate::time::{Millis, millis};
 
 /// The pattern shown for requests that match no route.
-pub(super) const NO_ROUTE: &str = "none";
+pub const NO_ROUTE: &str = "none";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct UpstreamUrl {

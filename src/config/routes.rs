@@ -1,6 +1,6 @@
 //! `[[routes]]`: which one a path takes, and the tags that its templates give.
 
-use matchit::Router;
+use matchit::{InsertError, Router};
 use percent_encoding::percent_decode_str;
 
 use super::route::{NO_ROUTE, Route};
@@ -49,7 +49,13 @@ impl Routes {
             let key = format!("routes.{index}.path");
             check_path(&key, &route.path)?;
             let pattern = without_trailing_slash(&route.path);
-            routes.as_sent.insert(pattern, index).map_err(|error| Invalid::new(key, error))?;
+            routes.as_sent.insert(pattern, index).map_err(|error| match error {
+                InsertError::Conflict { with } => Invalid::new(
+                    key,
+                    format_args!("matches the same paths as the route {with}; join the two"),
+                ),
+                error => Invalid::new(key, error),
+            })?;
             routes.add_spellings(pattern, index);
             routes.configured.push(Route::new(index, route, settings)?);
         }

@@ -244,8 +244,12 @@ async fn any_replica_reports_for_the_fleet_and_names_those_it_cannot_ask() {
         assert_eq!(causes(proxy).await, json!([["tag", "shelf", 2]]));
     }
     let printed = fleet[0].cli(&["advise"]).await;
-    for line in ["4 requests to the origin from ann, bob", "did not answer: cy", "50.0%  The tag shelf ended"]
-    {
+    for line in [
+        "Replicas: ann, bob",
+        "Requests to the origin: 4",
+        "did not answer: cy",
+        "50.0%  The tag shelf ended",
+    ] {
         assert!(printed.contains(line), "{printed}");
     }
 }

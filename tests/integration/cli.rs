@@ -73,6 +73,7 @@ async fn a_bad_setting_is_named_with_its_source() {
         ("admin.token_file = 'missing'", "admin.token_file"),
         ("[[routes]]\npath = '/a/:id'", "routes.0.path"),
         ("[[routes]]\npath = '/a'\n[[routes]]\npath = '/a/'", "routes.1.path"),
+        ("[[routes]]\npath = '/{a}'\n[[routes]]\npath = '/{b}'", "the same paths as the route /{a}"),
         ("[[routes]]\npath = '/a/{id}'\ntags = ['{di}']", "routes.0.tags"),
         ("[[routes]]\npath = '/a'\ntags = ['a, b']", "routes.0.tags"),
         ("[[routes]]\npath = '/a'\ncredentials = 'shared'", "routes.0.credentials"),

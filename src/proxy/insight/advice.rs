@@ -128,11 +128,11 @@ fn words_for(kind: Kind, subject: &str) -> (String, String) {
     let (explanation, fix): (&str, &str) = match kind {
         Kind::Tag if subject.contains('*') => (
             &format!("Tags of the form {subject} ended entries that had not changed."),
-            "Have fewer changes name them, with columns or ignore_columns. If one of them stands for many rows, use a tag for each row.",
+            "Have fewer changes name them; for a table's, use columns or ignore_columns. If one of them stands for many rows, use a tag for each row.",
         ),
         Kind::Tag => (
             &format!("The tag {subject} ended entries that had not changed."),
-            "Use finer tags, such as one for each row, or have fewer changes name this one with columns or ignore_columns.",
+            "Use finer tags, such as one for each row, or have fewer changes name this one; for a table's, use columns or ignore_columns.",
         ),
         Kind::Everything => (
             "Everything was invalidated.",
@@ -152,7 +152,7 @@ fn words_for(kind: Kind, subject: &str) -> (String, String) {
         ),
         Kind::Expiry => (
             "Entries expired although they had not changed.",
-            "Once tags name all that can change them, raise the route's ttl, and cache.max_ttl if that caps it.",
+            "Once tags name all that can change them, set or raise the route's ttl, which replaces the origin's max-age or no-cache. Raise cache.max_ttl if that caps it.",
         ),
         Kind::Header => (
             &format!("Requests that differ in {subject} were given the same body."),
