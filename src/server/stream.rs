@@ -34,7 +34,7 @@ pub struct ClientStream<S: Transport> {
     /// Absent on HTTP/2, and once the connection has ended in good order.
     framing: Option<Arc<Framing>>,
     lingering_since: Option<Instant>,
-    /// Set from a read until the next write.
+    /// Set from a read until something has been sent.
     is_answer_due: bool,
     /// What has been taken for writing, and not yet sent.
     held: Bytes,
@@ -45,7 +45,7 @@ pub struct ClientStream<S: Transport> {
 
 impl<S: Transport> Drop for ClientStream<S> {
     fn drop(&mut self) {
-        // hyper gives up without a flush when a body breaks, or when the client closes its sending side.
+        // hyper gives up without a flush when a body breaks.
         if !self.held.is_empty() {
             let _ =
                 Pin::new(&mut self.stream).poll_write(&mut Context::from_waker(Waker::noop()), &self.held);
@@ -86,7 +86,10 @@ impl<S: Transport> ClientStream<S> {
             let write = Pin::new(&mut self.stream).poll_write(cx, &self.held);
             match ready!(self.within_time_limit(cx, write))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                all if all == self.held.len() => self.held = Bytes::new(),
+                all if all == self.held.len() => {
+                    self.held = Bytes::new();
+                    self.is_answer_due = false;
+                }
                 part => self.held.advance(part),
             }
         }
@@ -114,7 +117,7 @@ impl<S: Transport> AsyncRead for ClientStream<S> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        let outcome = ready!(Pin::new(&mut self.stream).poll_read(cx, buffer));
         let bytes = &buffer.filled()[before..];
         if bytes.is_empty() && mem::take(&mut self.is_answer_due) {
             // The client may have closed only its sending side, so a hit is answered before hyper learns of that.
@@ -125,7 +128,7 @@ impl<S: Transport> AsyncRead for ClientStream<S> {
             framing.on_read(bytes);
             self.is_answer_due = !bytes.is_empty();
         }
-        Poll::Ready(Ok(()))
+        Poll::Ready(outcome)
     }
 }
 
@@ -143,13 +146,14 @@ impl<S: Transport> AsyncWrite for ClientStream<S> {
             framing.on_write();
         }
         ready!(self.poll_send_held(cx))?;
-        if mem::take(&mut self.is_answer_due)
+        if self.is_answer_due
             && let Some(joined) = transport::joined(slices, MAX_HELD)
         {
             self.held = joined.into();
             self.must_yield = true;
             return Poll::Ready(Ok(self.held.len()));
         }
+        self.is_answer_due = false;
         let write = Pin::new(&mut self.stream).poll_send(cx, slices);
         self.within_time_limit(cx, write)
     }

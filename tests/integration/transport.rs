@@ -394,3 +394,20 @@ async fn a_client_that_closes_its_sending_side_gets_its_hit() {
     socket.read_to_string(&mut reply).await.unwrap();
     assert!(reply.contains("tagcache; hit"), "{reply}");
 }
+
+/// The close may arrive before the response is ready, while that awaits its turn, or after it has left.
+#[tokio::test]
+async fn such_a_client_is_not_reset_whenever_its_close_arrives() {
+    let origin = Origin::with(&[("cache-control", "max-age=60")]).await;
+    let proxy = Proxy::start(&origin, "").await;
+    proxy.warm(&["/"], &[]).await;
+    for micros in 0..600 {
+        let mut socket = TcpStream::connect(proxy.address).await.unwrap();
+        socket.write_all(b"GET / HTTP/1.0\r\nHost: api.test\r\n\r\n").await.unwrap();
+        std::thread::sleep(std::time::Duration::from_micros(micros));
+        let _ = socket.shutdown().await;
+        let mut reply = String::new();
+        socket.read_to_string(&mut reply).await.unwrap();
+        assert!(reply.contains("tagcache; hit"), "{reply}");
+    }
+}
