@@ -43,6 +43,9 @@ impl Origin for Api {
             ("etag", "\"1\""),
         ];
         response.headers_mut().extend(headers.map(header));
+        // A name that comes off the wire has a reference count, unlike a static one.
+        let own_name = HeaderName::from_bytes(b"x-powered-by");
+        response.headers_mut().extend(own_name.map(|name| (name, HeaderValue::from_static("Express"))));
         Box::pin(async { Ok(response) })
     }
 }

@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use bytes::{Buf, BufMut, Bytes};
+use foldhash::HashSet;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 
 type Names = Arc<[HeaderName]>;
@@ -13,6 +15,8 @@ type Names = Arc<[HeaderName]>;
 static NAME_LISTS: LazyLock<Cache<Names, Names>> = LazyLock::new(|| Cache::new(256));
 /// A longer list is not shared, so that this cache stays small.
 const MAX_SHARED_NAMES: usize = 64;
+const MAX_UNCOUNTED_NAMES: usize = 1024;
+const MAX_UNCOUNTED_LENGTH: usize = 64;
 
 #[derive(Clone, Debug, Default)]
 pub struct Headers {
@@ -32,6 +36,7 @@ impl Headers {
         }
         let own: Names = kept.into_iter().map(|(name, _)| name.clone()).collect();
         let names = NAME_LISTS.get(&own).unwrap_or_else(|| {
+            let own: Names = own.iter().map(uncounted).collect();
             if own.len() <= MAX_SHARED_NAMES {
                 NAME_LISTS.insert(own.clone(), own.clone());
             }
@@ -86,7 +91,34 @@ impl Headers {
     }
 }
 
+/// The same name without a reference count, to which the hits of all cores would write. It is never freed.
+fn uncounted(name: &HeaderName) -> HeaderName {
+    static KNOWN: LazyLock<Mutex<HashSet<HeaderName>>> = LazyLock::new(Mutex::default);
+    let mut known = KNOWN.lock();
+    let text = name.as_str();
+    let is_plain = text.len() <= MAX_UNCOUNTED_LENGTH
+        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'));
+    if is_plain && known.len() < MAX_UNCOUNTED_NAMES && !known.contains(name) {
+        known.insert(HeaderName::from_static(text.to_owned().leak()));
+    }
+    known.get(name).unwrap_or(name).clone()
+}
+
 /// How many entries hold something that a small cache hands out, at least. The cache has up to two references itself.
 pub fn sharers<T: ?Sized>(shared: &Arc<T>) -> usize {
     Arc::strong_count(shared).saturating_sub(2).max(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn odd_names_and_those_past_the_limit_stay_what_they_are() {
+        let odd = ["x-!#$%&'*+.^`|~".to_owned(), "x".repeat(MAX_UNCOUNTED_LENGTH + 1), "etag".to_owned()];
+        for text in odd.into_iter().chain((0..2 * MAX_UNCOUNTED_NAMES).map(|number| format!("x-{number}"))) {
+            let name: HeaderName = text.parse().unwrap();
+            assert_eq!(uncounted(&name), name);
+        }
+    }
 }
