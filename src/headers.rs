@@ -36,11 +36,12 @@ impl Headers {
         }
         let own: Names = kept.into_iter().map(|(name, _)| name.clone()).collect();
         let names = NAME_LISTS.get(&own).unwrap_or_else(|| {
-            let own: Names = own.iter().map(uncounted).collect();
-            if own.len() <= MAX_SHARED_NAMES {
-                NAME_LISTS.insert(own.clone(), own.clone());
+            if own.len() > MAX_SHARED_NAMES {
+                return own;
             }
-            own
+            let shared: Names = own.iter().map(uncounted).collect();
+            NAME_LISTS.insert(shared.clone(), shared.clone());
+            shared
         });
         Self { names, values: values.into() }
     }
