@@ -25,10 +25,12 @@ pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {
         if let [only] = slices {
             return self.poll_write(cx, only);
         }
-        match joined(slices, if Self::IS_TLS { 0 } else { WORTH_JOINING }) {
-            Some(joined) => self.poll_write(cx, &joined),
-            None => self.poll_write_vectored(cx, slices),
+        if !Self::IS_TLS
+            && let Some(joined) = joined(slices, WORTH_JOINING)
+        {
+            return self.poll_write(cx, &joined);
         }
+        self.poll_write_vectored(cx, slices)
     }
 }
 
