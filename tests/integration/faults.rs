@@ -186,9 +186,7 @@ impl Fleet {
 async fn no_read_is_stale_or_fails_through_faults_of_one_redis() {
     let mut redis = Redis::start().await;
     let relays = [Relay::to(redis.port).await, Relay::to(redis.port).await];
-    let mut fleet =
-        Fleet::start([relays[0].setting(), relays[1].setting(), format!("redis.url = '{}'\n", redis.url())])
-            .await;
+    let mut fleet = Fleet::start([relays[0].setting(), relays[1].setting(), redis.setting()]).await;
     loop {
         for (phase, command) in [
             ("flush", "FLUSHALL"),

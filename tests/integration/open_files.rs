@@ -3,11 +3,10 @@
 use std::process::Command;
 
 use futures_util::future::join_all;
-use hyper::client::conn::http2;
-use hyper_util::rt::{TokioExecutor, TokioIo};
 use tagcache::body;
 use tokio::net::TcpStream;
 
+use crate::support::client::http2_sender;
 use crate::support::proxy::BINARY;
 use crate::support::{Origin, Proxy, respond};
 
@@ -60,9 +59,7 @@ async fn a_hung_endpoint_cannot_take_every_file() {
     .await;
     let proxy = limited(&origin, "-n 256").await;
     // One HTTP/2 connection can ask for more connections to the origin than there are files.
-    let socket = TokioIo::new(TcpStream::connect(proxy.address).await.unwrap());
-    let (mut sender, driver) = http2::handshake(TokioExecutor::new(), socket).await.unwrap();
-    tokio::spawn(driver);
+    let mut sender = http2_sender(proxy.address).await.unwrap();
     let post = || http::Request::post("http://api.test/exports/all").body(body::empty()).unwrap();
     let _unanswered = Vec::from_iter((0..200).map(|_| sender.send_request(post())));
     origin.wait_for(ONE_ENDPOINT).await;

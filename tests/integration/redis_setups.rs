@@ -80,7 +80,7 @@ async fn without_info_a_closed_connection_starts_an_epoch_but_a_timeout_does_not
 #[tokio::test]
 async fn a_fenced_primary_counts_as_down() {
     let redis = Redis::start().await;
-    let proxy = caches_with(&format!("redis.url = '{}'", redis.url())).await;
+    let proxy = caches_with(&redis.setting()).await;
     redis.run("CONFIG SET min-replicas-to-write 1").await;
     proxy.wait_until_store_is(false).await;
     assert_eq!(proxy.get("/").await.reason(), "store-down");
@@ -96,14 +96,13 @@ async fn a_server_of_the_wrong_kind_is_refused() {
     cluster.run(&format!("CLUSTER ADDSLOTS {}", slots.join(" "))).await;
     cluster.wait_for_info("CLUSTER INFO", "cluster_state:ok").await;
 
-    let url = |redis: &Redis| format!("redis.url = '{}'\n", redis.url());
-    is_refused(&url(&replica), "read-only replica").await;
-    is_refused(&url(&sentinel), "lacks a command").await;
+    is_refused(&replica.setting(), "read-only replica").await;
+    is_refused(&sentinel.setting(), "lacks a command").await;
     // A Cluster of one node answers as a sharding proxy does.
-    is_refused(&url(&cluster), "give redis.prefix a hash tag").await;
-    caches_with(&(url(&cluster) + "redis.prefix = '{a}'")).await;
-    is_refused(&(url(&cluster) + "redis.cluster = true"), "hash tag").await;
-    is_refused(&(url(&primary) + "redis.cluster = true\nredis.prefix = '{a}'"), "not a Cluster").await;
+    is_refused(&cluster.setting(), "give redis.prefix a hash tag").await;
+    caches_with(&(cluster.setting() + "redis.prefix = '{a}'")).await;
+    is_refused(&(cluster.setting() + "redis.cluster = true"), "hash tag").await;
+    is_refused(&(primary.setting() + "redis.cluster = true\nredis.prefix = '{a}'"), "not a Cluster").await;
     is_refused(&format!("redis.url = '{}/99'", primary.url()), "database").await;
     is_refused(
         &format!("redis.url = 'redis://typo'\nredis.sentinels = ['{}']", sentinel.url()),

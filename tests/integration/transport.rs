@@ -14,7 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 
-use crate::support::client::raw;
+use crate::support::client::{http2_sender, raw};
 use crate::support::origin::raw_origin;
 use crate::support::process::{free_port, run};
 use crate::support::{Certificates, Origin, Proxy, Redis, eventually, respond};
@@ -323,7 +323,7 @@ crate::on_both_stores!(the_status_of_a_write_arrives_although_its_body_breaks);
 async fn the_status_of_a_write_arrives_although_its_body_breaks(redis: Option<&Redis>) {
     let cut = "HTTP/1.1 201 Created\r\ncontent-length: 100\r\n\r\npartial<close>";
     let (url, _) = raw_origin(&[cut; 30]).await;
-    let settings = redis.map(|redis| format!("redis.url = '{}'", redis.url())).unwrap_or_default();
+    let settings = redis.map(Redis::setting).unwrap_or_default();
     let proxy = Proxy::before(&url, &settings).await;
     for _ in 0..30 {
         let reply = raw(proxy.address, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 0\r\n\r\n").await;
@@ -361,10 +361,7 @@ async fn an_http2_client_that_stops_reading_is_dropped() {
 async fn an_http2_request_that_fills_a_header_map_is_refused() {
     let origin = Origin::with(&[]).await;
     let proxy = Proxy::start(&origin, "proxy.max_head = '1MiB'").await;
-    let socket = TokioIo::new(TcpStream::connect(proxy.address).await.unwrap());
-    let (mut sender, driver) =
-        hyper::client::conn::http2::handshake(TokioExecutor::new(), socket).await.unwrap();
-    tokio::spawn(driver);
+    let mut sender = http2_sender(proxy.address).await.unwrap();
     let mut request = http::Request::get("http://a/").body(body::empty()).unwrap();
     for number in 0.. {
         let name = http::HeaderName::try_from(format!("h{number}")).unwrap();

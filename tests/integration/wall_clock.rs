@@ -14,7 +14,7 @@ async fn replica(redis: Option<&Redis>, origin: &Origin, offset: &std::path::Pat
     let mut command = Command::new(BINARY);
     command.env("LD_PRELOAD", library.trim()).env("FAKETIME_TIMESTAMP_FILE", offset);
     command.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
-    let settings = redis.map(|redis| format!("redis.url = '{}'", redis.url())).unwrap_or_default();
+    let settings = redis.map(Redis::setting).unwrap_or_default();
     Proxy::launch_from(command, &["serve", "--upstream", &origin.url()], &settings).await.unwrap()
 }
 

@@ -1,6 +1,7 @@
 //! The same requests go straight to an origin and through the proxy. `DIFFERENTIAL_SEED` picks others.
 //!
-//! Every difference that is allowed stands in [`as_forwarded`], [`as_received`] or [`assert_same_requests`].
+//! Every difference that is allowed stands in [`as_forwarded`], [`as_received`], [`Message::framed_by`] or
+//! [`assert_same_requests`].
 
 mod api;
 mod requests;

@@ -75,11 +75,7 @@ impl Connection {
     }
 
     pub async fn open_http2(address: SocketAddr, host: &'static str) -> Result<Self, BoxError> {
-        let socket = TcpStream::connect(address).await?;
-        socket.set_nodelay(true)?;
-        let (sender, driver) = http2::handshake(TokioExecutor::new(), TokioIo::new(socket)).await?;
-        tokio::spawn(driver);
-        Ok(Self { sender: Sender::Http2(sender), host })
+        Ok(Self { sender: Sender::Http2(http2_sender(address).await?), host })
     }
 
     /// Returns as soon as the response's head has arrived.
@@ -119,6 +115,15 @@ impl Connection {
         let body = tokio::time::timeout(PATIENCE, body.collect()).await??.to_bytes();
         Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
     }
+}
+
+/// A cleartext HTTP/2 connection, on which requests may overlap.
+pub async fn http2_sender(address: SocketAddr) -> Result<http2::SendRequest<Body>, BoxError> {
+    let socket = TcpStream::connect(address).await?;
+    socket.set_nodelay(true)?;
+    let (sender, driver) = http2::handshake(TokioExecutor::new(), TokioIo::new(socket)).await?;
+    tokio::spawn(driver);
+    Ok(sender)
 }
 
 /// Sends bytes as they are, and returns all that comes back until the server closes.

@@ -30,7 +30,7 @@ impl Proxy {
     }
 
     pub async fn on(redis: Option<&Redis>, origin: &Origin, settings: &str) -> Self {
-        let redis = redis.map(|redis| format!("redis.url = '{}'\n", redis.url())).unwrap_or_default();
+        let redis = redis.map(Redis::setting).unwrap_or_default();
         Self::before(&origin.url(), &(redis + settings)).await
     }
 

@@ -55,6 +55,11 @@ impl Redis {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
+    /// The line of settings that has a proxy use it.
+    pub fn setting(&self) -> String {
+        format!("redis.url = '{}'\n", self.url())
+    }
+
     async fn try_call<T: FromRedisValue>(&self, command: &[&str]) -> RedisResult<T> {
         let patient = redis::AsyncConnectionConfig::new().set_response_timeout(Some(super::PATIENCE));
         let mut connection =
