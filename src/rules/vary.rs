@@ -9,6 +9,8 @@ use crate::variant::{Variant, Vary};
 
 /// More than this many headers are not told apart when a miss is explained.
 const MAX_SELECTORS: usize = 32;
+/// Starts a strict variant's selection. It is raised when serving the existing ones could be wrong.
+const STRICT_FORMAT: u8 = 2;
 
 /// The headers that a response's `Vary` names. `None` if no later request can match it.
 pub fn names(response: &HeaderMap, transformable: bool) -> Option<Vec<HeaderName>> {
@@ -41,7 +43,8 @@ impl<'a> Chooser<'a> {
             return None;
         }
         let mut key = KeyBuilder::default();
-        key.part([vary.is_strict.into()]).part((vary.names.len() as u32).to_le_bytes());
+        key.part([if vary.is_strict { STRICT_FORMAT } else { 0 }])
+            .part((vary.names.len() as u32).to_le_bytes());
         for name in self.selecting(vary) {
             self.add_header(&mut key, name, vary);
         }

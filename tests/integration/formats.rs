@@ -65,7 +65,7 @@ async fn a_variant_is_selected_by_this_digest() {
     let value: Vec<u8> = redis.call(&["HGET", &redis.entry_keys().await[0], "value"]).await;
     assert_eq!(
         codec::decode(&value).unwrap().variant.selection.unwrap().to_string(),
-        "3188abec2f1949c8142b71ad66077e1e2d3df04f3fb5965b03d3d3bd6cc1fd40"
+        "f52ba17a027e307944aafae76dd273c05268cd40bc5a34391391239ec2ebfec8"
     );
 }
 

@@ -134,7 +134,9 @@ async fn ordinary_infrastructure_hits(redis: Option<&Redis>) {
     let names = "postman-token x-client-request-id x-ms-client-request-id apollographql-client-version \
         x-vercel-proxy-signature x-vercel-proxy-signature-ts x-forwarded-server x-original-forwarded-for cf-ray \
         cf-connecting-ip x-amzn-trace-id x-azure-ref x-envoy-attempt-count x-b3-spanid x-datadog-parent-id baggage \
-        sentry-trace x-stainless-retry-count amz-sdk-invocation-id sec-ch-ua-platform referer x_request_id";
+        sentry-trace x-stainless-retry-count amz-sdk-invocation-id sec-ch-ua-platform referer x_request_id \
+        fly-traceparent fly-tracestate cf-ja4 cf-ja3-hash cf-bot-score cf-verified-bot cdn-connectionid \
+        x-dd-proxy-request-time-ms x-posthog-session-id x-posthog-window-id";
     proxy.warm(&["/"], &[TAGGED]).await;
     for name in names.split_whitespace() {
         assert_eq!(proxy.get_with("/", &[(name, "7")]).await.reason(), "hit", "{name}");
@@ -142,12 +144,30 @@ async fn ordinary_infrastructure_hits(redis: Option<&Redis>) {
     let cookies = "__stripe_mid=1; OptanonConsent=isGpcEnabled=0&groups=C1:1,C2:0&v=6; ajs_user_id=2; \
         ph_phc_k_posthog=3; AMP_MKTG_ab=4; mp_ab_mixpanel=5; intercom-session-x=6; _dd_s=rum=0&expire=7";
     assert_eq!(proxy.get_with("/", &[("cookie", cookies)]).await.reason(), "hit");
+    let names = "cf_clearance aws-waf-token _abck bm_sz ak_bmsc ApplicationGatewayAffinityCORS ASLBSA INGRESSCOOKIE \
+        dtCookie rxVisitor ai_session CookieConsent euconsent-v2 cookieyes-consent _ttp _pin_unauth _rdt_uuid";
+    for name in names.split_whitespace() {
+        assert_eq!(proxy.get_with("/", &[("cookie", &format!("{name}=7"))]).await.reason(), "hit", "{name}");
+    }
     assert_eq!(proxy.get_with("/", &[("forwarded", "for=192.0.2.1;by=_lb, for=_a")]).await.reason(), "hit");
 
     let forwarded = async |line| proxy.get_with("/", &[TAGGED, ("forwarded", line)]).await;
     forwarded("for=192.0.2.1;host=a;sig=0QQ==;exp=1").await;
     assert_eq!(forwarded("for=192.0.2.2;host=a;sig=0Qg=;exp=2").await.reason(), "hit");
     assert_eq!(forwarded("host=a;sig=\"x;host=b\"").await.reason(), "cold");
+}
+
+#[tokio::test]
+async fn the_clients_location_selects() {
+    let proxy = Proxy::start(&origin().await, "").await;
+    let names = "x-vercel-ip-city x-vercel-ip-country-region x-vercel-ip-latitude x-vercel-ip-longitude \
+        x-vercel-ip-postal-code x-vercel-ip-timezone x-appengine-city x-appengine-citylatlong x-appengine-region \
+        cf-ipcity cloudfront-viewer-time-zone cdn-requestcountrycode";
+    for name in names.split_whitespace() {
+        let url = format!("/{name}");
+        proxy.warm(&[&url], &[TAGGED, (name, "Lyon")]).await;
+        assert_eq!(proxy.get_with(&url, &[TAGGED, (name, "Graz")]).await.reason(), format!("variant:{name}"));
+    }
 }
 
 async fn a_mesh_identity_selects_and_is_no_credential(redis: Option<&Redis>) {
