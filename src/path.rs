@@ -51,8 +51,17 @@ impl CanonicalPath {
     /// Also reads `/books/01`, `/books/1;v=2` and `/books(1)` as `/books/1`, and `/books/1:archive` as a
     /// path below it.
     pub fn lenient(path: &str) -> Self {
+        Self::of_parts(path, |segment| lenient_parts(segment).collect())
+    }
+
+    /// Like [`Self::lenient`], but a segment with a colon or brackets stays one level.
+    pub fn lenient_unsplit(path: &str) -> Self {
+        Self::of_parts(path, |segment| vec![without_matrix_parameters(segment)])
+    }
+
+    fn of_parts(path: &str, parts: fn(&str) -> Vec<&str>) -> Self {
         let segments: Vec<_> = path.split(['/', '\\']).map(decoded).collect();
-        let structure = Self::join(segments.iter().flat_map(|segment| lenient_parts(segment)).map(str::trim));
+        let structure = Self::join(segments.iter().flat_map(|segment| parts(segment)).map(str::trim));
         let ids: Vec<_> = structure.0.split('/').map(plain_id).collect();
         Self(ids.join("/"))
     }
@@ -92,6 +101,25 @@ impl CanonicalPath {
     pub fn ancestors(&self) -> impl Iterator<Item = &str> {
         self.0.match_indices('/').skip(1).map(|(end, _)| &self.0[..end])
     }
+}
+
+/// Whether a path has no other spelling, ids aside. It errs towards false.
+pub fn is_plain(path: &str) -> bool {
+    let mut previous = 0;
+    path.bytes().all(|byte| {
+        let is_empty_segment = std::mem::replace(&mut previous, byte) == b'/' && byte == b'/';
+        matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'/' | b'-' | b'_') && !is_empty_segment
+    })
+}
+
+/// Whether a path has a `..` segment, however that is written.
+pub fn leads_upwards(path: &str) -> bool {
+    decoded(path).split(['/', '\\']).any(|segment| without_matrix_parameters(segment).trim() == "..")
+}
+
+/// Whether it is a number or a UUID, in any spelling.
+pub fn is_id(text: &str) -> bool {
+    plain_number(text).is_some() || plain_uuid(text).is_some()
 }
 
 /// The resource that a custom method such as `/books/1:archive` acts on.
@@ -135,8 +163,11 @@ fn decoded(path: &str) -> String {
 /// The levels that one segment stands for.
 fn lenient_parts(segment: &str) -> impl Iterator<Item = &str> {
     let (name, key) = split_key(segment).unwrap_or((segment, ""));
-    let without_matrix_parameters = name.split_once(';').map_or(name, |(name, _)| name);
-    without_matrix_parameters.split(':').chain([key])
+    without_matrix_parameters(name).split(':').chain([key])
+}
+
+fn without_matrix_parameters(segment: &str) -> &str {
+    segment.split_once(';').map_or(segment, |(name, _)| name)
 }
 
 /// OData writes an item as `cars(2)`, `cars('a')` or `cars(id=2)`.

@@ -21,7 +21,7 @@ pub use self::identity::{Identity, PartitionSource};
 pub use self::layers::Sources;
 pub use self::postgres::PostgresConnection;
 pub use self::route::{NO_ROUTE, Posts, Route, UpstreamUrl};
-pub use self::routes::{Routes, Templates};
+pub use self::routes::{RouteIndexes, Routes};
 pub use self::secret::Secret;
 pub use self::settings::*;
 pub use self::tables::{Table, Watched};

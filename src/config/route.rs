@@ -125,6 +125,32 @@ impl Route {
         })
     }
 
+    /// Whether it stores nothing that `other` would pass on, and nothing for more requests or for longer.
+    pub fn is_as_strict_as(&self, other: &Self) -> bool {
+        let shares_no_wider = self.per_credential || (!other.per_credential && self.has_identity_of(other));
+        let is_within = |own: Option<Millis>, limit: Option<Millis>| {
+            own == limit || own.zip(limit).is_some_and(|(own, limit)| own <= limit)
+        };
+        let (own, limits) = (&self.limits, &other.limits);
+        other.cache
+            && (self.shadow || !other.shadow)
+            && shares_no_wider
+            && is_within(own.route_ttl, limits.route_ttl)
+            && is_within(own.stale_while_revalidate, limits.stale_while_revalidate)
+            && is_within(own.stale_if_error, limits.stale_if_error)
+            && own.status_ttl == limits.status_ttl
+            && self.overrides.iter().all(|obstacle| other.overrides.contains(obstacle))
+            && (self.ignore_query.is_empty() || self.ignore_query == other.ignore_query)
+            && (self.query_order == Order::AsSent || other.query_order == Order::Sorted)
+            && (self.posts == Posts::GraphQl || other.posts != Posts::GraphQl)
+    }
+
+    /// Also true if neither has one.
+    pub fn has_identity_of(&self, other: &Self) -> bool {
+        let fingerprint = |route: &Self| route.identity.as_ref().map(|identity| identity.fingerprint);
+        fingerprint(self) == fingerprint(other)
+    }
+
     pub fn is_configured(&self) -> bool {
         self.pattern != NO_ROUTE
     }

@@ -1,78 +1,100 @@
-//! `[[routes]]`: which one a path takes, and the tags that its templates give.
+//! `[[routes]]`: which one a path takes, and which others its spellings select.
 
 use matchit::{InsertError, Router};
 use percent_encoding::percent_decode_str;
+use smallvec::SmallVec;
 
 use super::route::{NO_ROUTE, Route};
 use super::{Invalid, RouteSettings, Settings, validate};
 use crate::path::{self, CanonicalPath};
-use crate::tag::TagList;
-use crate::template::{RouteTemplate, Values};
+use crate::template::{RouteTemplate, Templates};
 
 const MAX_PARAMETERS: usize = 16;
+
+/// Places in [`Routes::iter`].
+pub type RouteIndexes = SmallVec<[usize; 2]>;
 
 #[derive(Debug)]
 pub struct Routes {
     configured: Vec<Route>,
     fallback: Route,
     as_sent: Router<usize>,
-    /// These match the spellings that invalidation uses.
-    literal: Router<usize>,
-    lenient: Router<usize>,
+    literal: SpelledRouter,
+    lenient: SpelledRouter,
+    /// Whether a path that is in its canonical spelling can select only its own route.
+    has_plain_patterns: bool,
     has_templates: bool,
 }
 
-/// The templates that apply to one path, each with the values of that path's parameters.
-#[derive(Default)]
-pub struct Templates<'a>(Vec<Match<'a>>);
+/// Matches one canonical spelling of paths. Routes whose patterns have the same spelling match together.
+#[derive(Debug)]
+struct SpelledRouter(Router<RouteIndexes>);
 
-struct Match<'a> {
-    templates: &'a [RouteTemplate],
-    parameters: Vec<(String, String)>,
+impl SpelledRouter {
+    fn new(patterns: &[(&str, usize)], spell: fn(&str) -> CanonicalPath) -> Self {
+        let mut groups: Vec<(CanonicalPath, RouteIndexes)> = Vec::new();
+        for (pattern, index) in patterns {
+            let spelling = spell(pattern);
+            match groups.iter_mut().find(|(known, _)| shape(known.as_str()).eq(shape(spelling.as_str()))) {
+                Some((_, indexes)) => indexes.push(*index),
+                None => groups.push((spelling, [*index][..].into())),
+            }
+        }
+        let mut router = Router::new();
+        for (spelling, indexes) in groups {
+            // A pattern that is invalid once it is respelled still matches as sent.
+            let _ = router.insert(spelling.as_str(), indexes);
+        }
+        Self(router)
+    }
+}
+
+/// The text of a pattern around its parameters, and whether each of those is a wildcard.
+fn shape(pattern: &str) -> impl Iterator<Item = (bool, &str)> {
+    pattern
+        .split('{')
+        .map(|piece| (piece.starts_with('*'), piece.split_once('}').map_or(piece, |(_, text)| text)))
 }
 
 impl Routes {
     pub(super) fn new(settings: &Settings) -> Result<Self, Invalid> {
-        let unmatched = RouteSettings { path: NO_ROUTE.into(), ..RouteSettings::default() };
-        let mut routes = Self {
-            configured: Vec::new(),
-            fallback: Route::new(settings.routes.len(), &unmatched, settings)?,
-            as_sent: Router::new(),
-            literal: Router::new(),
-            lenient: Router::new(),
-            has_templates: settings
-                .routes
-                .iter()
-                .any(|route| !route.tags.is_empty() || !route.invalidates.is_empty()),
-        };
+        let mut configured = Vec::new();
+        let mut as_sent = Router::new();
+        let mut patterns = Vec::new();
         for (index, route) in settings.routes.iter().enumerate() {
             let key = format!("routes.{index}.path");
             check_path(&key, &route.path)?;
             let pattern = without_trailing_slash(&route.path);
-            routes.as_sent.insert(pattern, index).map_err(|error| match error {
+            as_sent.insert(pattern, index).map_err(|error| match error {
                 InsertError::Conflict { with } => Invalid::new(
                     key,
                     format_args!("matches the same paths as the route {with}; join the two"),
                 ),
                 error => Invalid::new(key, error),
             })?;
-            routes.add_spellings(pattern, index);
-            routes.configured.push(Route::new(index, route, settings)?);
+            patterns.push((pattern, index));
+            configured.push(Route::new(index, route, settings)?);
         }
         // `/books/{*rest}` also takes `/books`, unless that has a route of its own.
         for (index, route) in settings.routes.iter().enumerate() {
             if let Some((base, _)) = route.path.rsplit_once("/{*") {
-                let _ = routes.as_sent.insert(if base.is_empty() { "/" } else { base }, index);
-                routes.add_spellings(base, index);
+                let base = if base.is_empty() { "/" } else { base };
+                patterns.extend(as_sent.insert(base, index).ok().map(|()| (base, index)));
             }
         }
-        Ok(routes)
-    }
-
-    fn add_spellings(&mut self, pattern: &str, index: usize) {
-        // Of two routes that differ only in spelling, each still matches as sent.
-        let _ = self.literal.insert(CanonicalPath::literal(pattern).as_str(), index);
-        let _ = self.lenient.insert(CanonicalPath::lenient(pattern).as_str(), index);
+        let is_plain = |pattern: &str| {
+            shape(pattern).all(|(_, text)| path::is_plain(text)) && !pattern.split('/').any(path::is_id)
+        };
+        let unmatched = RouteSettings { path: NO_ROUTE.into(), ..RouteSettings::default() };
+        Ok(Self {
+            fallback: Route::new(configured.len(), &unmatched, settings)?,
+            as_sent,
+            literal: SpelledRouter::new(&patterns, CanonicalPath::literal),
+            lenient: SpelledRouter::new(&patterns, CanonicalPath::lenient),
+            has_plain_patterns: patterns.iter().all(|(pattern, _)| is_plain(pattern)),
+            has_templates: configured.iter().any(|route| route.tags.len() + route.invalidates.len() > 0),
+            configured,
+        })
     }
 
     /// Every route, ending with the one for paths that match none.
@@ -88,6 +110,33 @@ impl Routes {
         self.as_sent.at(without_trailing_slash(path)).map_or(&self.fallback, |found| self.get(*found.value))
     }
 
+    /// The routes other than `own` that cover what the origin may take this path for, as it takes
+    /// `/x/../Me` for `/me`.
+    pub fn of_other_spellings(&self, path: &str, own: &Route) -> RouteIndexes {
+        let mut others = RouteIndexes::new();
+        if self.configured.is_empty() || (self.has_plain_patterns && path::is_plain(path)) {
+            return others;
+        }
+        let mut add = |router: &SpelledRouter, spelling: CanonicalPath| {
+            let fallback = [self.fallback.index];
+            let selected = router.0.at(spelling.as_str()).map_or(&fallback[..], |found| found.value);
+            if !selected.contains(&own.index) {
+                others.extend_from_slice(selected);
+            }
+        };
+        add(&self.literal, CanonicalPath::literal(path));
+        add(&self.lenient, CanonicalPath::lenient_unsplit(path));
+        // A parameter says that its segment is one value, whatever colons or brackets that has.
+        if !own.is_configured() || own.pattern.contains("{*") {
+            add(&self.lenient, CanonicalPath::lenient(path));
+        }
+        // Servers resolve dot segments at different stages of decoding, so such a path may lead anywhere.
+        if path::leads_upwards(path) {
+            others.extend(self.iter().map(|route| route.index).filter(|index| *index != own.index));
+        }
+        others
+    }
+
     /// The templates for the path as sent and for its other spellings, so that a write to `/Books/01.json`
     /// names what was stored for `/books/1`. `of_route` picks the list.
     pub fn templates<'a>(
@@ -95,52 +144,25 @@ impl Routes {
         path: &str,
         of_route: impl Fn(&'a Route) -> &'a [RouteTemplate],
     ) -> Templates<'a> {
-        let mut matches: Vec<Match<'a>> = Vec::new();
-        let mut add = |router: &Router<usize>, spelling: &str, decode: fn(&str) -> String| {
-            let Ok(found) = router.at(spelling) else { return };
-            let templates = of_route(self.get(*found.value));
-            let parameters: Vec<_> =
-                found.params.iter().map(|(name, value)| (name.to_owned(), decode(value))).collect();
-            let is_same = |known: &Match<'_>| {
-                std::ptr::eq(known.templates, templates) && known.parameters == parameters
-            };
-            if !templates.is_empty() && !matches.iter().any(is_same) {
-                matches.push(Match { templates, parameters });
-            }
+        let mut templates = Templates::default();
+        let mut add = |index: usize, parameters: matchit::Params<'_, '_>, decode: fn(&str) -> String| {
+            let parameters = parameters.iter().map(|(name, value)| (name.to_owned(), decode(value)));
+            templates.add(of_route(self.get(index)), parameters.collect());
         };
         for path in [path].into_iter().chain(path::without_custom_method(path)).filter(|_| self.has_templates)
         {
-            add(&self.as_sent, without_trailing_slash(path), |value| {
-                percent_decode_str(value).decode_utf8_lossy().into()
-            });
-            add(&self.literal, CanonicalPath::literal(path).as_str(), str::to_owned);
-            add(&self.lenient, CanonicalPath::lenient(path).as_str(), str::to_owned);
-        }
-        Templates(matches)
-    }
-}
-
-impl<'a> Templates<'a> {
-    /// Templates that use no parameters.
-    pub fn of(templates: &'a [RouteTemplate]) -> Self {
-        Self(vec![Match { templates, parameters: Vec::new() }])
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &'a RouteTemplate> {
-        self.0.iter().flat_map(|found| found.templates)
-    }
-
-    /// Adds all the tags that they give. Fails with the first template that gives none.
-    pub fn add_tags(&self, values: Values<'_>, tags: &mut TagList) -> Result<(), &'a RouteTemplate> {
-        let mut unfilled = None;
-        for Match { templates, parameters } in &self.0 {
-            for template in *templates {
-                if template.add_tags(Values { parameters, ..values }, tags).is_err() {
-                    unfilled.get_or_insert(template);
+            if let Ok(found) = self.as_sent.at(without_trailing_slash(path)) {
+                add(*found.value, found.params, |value| percent_decode_str(value).decode_utf8_lossy().into());
+            }
+            for (router, spelling) in
+                [(&self.literal, CanonicalPath::literal(path)), (&self.lenient, CanonicalPath::lenient(path))]
+            {
+                if let Ok(found) = router.0.at(spelling.as_str()) {
+                    add(found.value[0], found.params, str::to_owned);
                 }
             }
         }
-        unfilled.map_or(Ok(()), Err)
+        templates
     }
 }
 

@@ -112,7 +112,7 @@ impl Proxy {
             let mut answer = match intent {
                 Intent::Read => read::answer(self, &exchange).await,
                 Intent::Write(body) => off_hit_path(write::answer(self, &exchange, body)).await,
-                Intent::Pass(body, reason) => off_hit_path(pass::answer(&exchange, body, reason)).await,
+                Intent::Pass(body, cause) => off_hit_path(pass::answer(&exchange, body, cause)).await,
                 Intent::Tunnel => off_hit_path(pass::tunnel(&exchange)).await,
                 Intent::Refuse(reason) => Answer::refusal(reason),
             };

@@ -11,7 +11,7 @@ use crate::lifetime::{Grace, Lifetime};
 use crate::time::Millis;
 
 /// The lifetimes that the settings give.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Limits {
     /// These four are the route's, and replace what the origin says.
     pub route_ttl: Option<Millis>,

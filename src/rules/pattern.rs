@@ -4,13 +4,13 @@ use foldhash::HashSet;
 
 use super::known::List;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Patterns {
     exact: HashSet<Vec<u8>>,
     wildcards: Vec<Wildcard>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 enum Wildcard {
     Prefix(Vec<u8>),
     Suffix(Vec<u8>),

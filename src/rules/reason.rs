@@ -118,6 +118,8 @@ reasons! {
     Uncacheable Pass "uncacheable" "The URL is not known to be cacheable, so this request went to the origin with its own method, conditions and range, or with ignored cookies." "";
     ShadowHit Pass "shadow-hit" "The route is in shadow mode, and would have answered from the cache." "Once the shadow reports no wrong answer, set shadow = false on the route.";
     RouteOff Pass "route-off" "The route has cache = false." "Remove that setting.";
+    AmbiguousPath Pass "ambiguous-path" "The origin may take the path for one that another route covers, and that route is stricter."
+        "Have clients use the usual spelling, or cover both with one route.";
     Bypass Pass "bypass" "The bypass switch is on." "Run tagcache bypass off.";
     StoreDown Pass "store-down" "Redis cannot be used." "The log names the cause.";
     OutboxLagging Pass "outbox-lagging" "For postgres.max_lag, no replica has drained an outbox whose triggers are complete."
@@ -175,6 +177,7 @@ impl Reason {
             Self::Method | Self::Acknowledged | Self::Pending | Self::Refused => "method",
             Self::Upgrade
             | Self::RouteOff
+            | Self::AmbiguousPath
             | Self::ShadowHit
             | Self::Bypass
             | Self::StoreDown

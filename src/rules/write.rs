@@ -21,8 +21,8 @@ pub fn is_write(method: &Method) -> bool {
     )
 }
 
-/// How much a write ends beside the tags that it names and its `Location`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// How much a write ends beside the tags that it names and its `Location`, from the least to the most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
     TagsOnly,
     /// Its own path.

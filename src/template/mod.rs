@@ -1,10 +1,12 @@
 //! Tag templates such as `book:{id}`, filled in from a row, or from a request and its response.
 
 mod json;
+mod matched;
 mod route;
 mod selector;
 
 pub use self::json::{Document, Outline};
+pub use self::matched::Templates;
 pub use self::route::{Partition, RouteTemplate, Values};
 use self::selector::Selector;
 use crate::tag;

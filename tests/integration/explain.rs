@@ -111,6 +111,8 @@ async fn each_fix_ends_with_the_url_cached_or_says_that_it_should_not_be() {
     is_cached(&before, "/tags", &[TAGGED]).await;
     expect(&format!("/{long}"), &[TAGGED], "uri-too-long", "proxy.max_uri").await;
     is_cached(&after, &format!("/{long}"), &[TAGGED]).await;
+    expect("/x/../3", &[TAGGED], "ambiguous-path", "usual spelling").await;
+    is_cached(&before, "/3", &[TAGGED]).await;
     before.cli(&["bypass", "on"]).await;
     expect("/bypassed", &[TAGGED], "bypass", "tagcache bypass off").await;
     before.cli(&["bypass", "off"]).await;

@@ -49,6 +49,7 @@ mod shadow;
 mod sharing;
 mod simulation;
 mod soft_purge;
+mod spellings;
 mod storing;
 mod support;
 mod templates;

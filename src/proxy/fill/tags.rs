@@ -4,14 +4,14 @@ use bytes::Bytes;
 use http::HeaderMap;
 
 use super::fetch::Fetched;
-use crate::config::{Identity, Posts, Templates};
+use crate::config::{Identity, Posts};
 use crate::proxy::json_body;
 use crate::proxy::read::Read;
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::Scope;
 use crate::rules::{graphql, tags};
 use crate::tag::TagList;
-use crate::template::{Document, Outline, RouteTemplate, Values};
+use crate::template::{Document, Outline, RouteTemplate, Templates, Values};
 
 /// An ETag can miss a change that a tag caught, so after a 304 the old tags stay.
 pub fn of_head(read: &Read, fetched: &Fetched) -> Result<TagList, Reason> {

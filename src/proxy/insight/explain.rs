@@ -49,7 +49,8 @@ async fn trace(
         ByHead::Known(Intent::Read) => {}
         ByHead::Known(Intent::Write(_)) | ByHead::DependsOn(_) => return Err(Reason::Method.into()),
         ByHead::Known(Intent::Tunnel) => return Err(Reason::Upgrade.into()),
-        ByHead::Known(Intent::Pass(_, reason) | Intent::Refuse(reason)) => return Err(reason.into()),
+        ByHead::Known(Intent::Pass(_, cause)) => return Err(cause),
+        ByHead::Known(Intent::Refuse(reason)) => return Err(reason.into()),
     }
     let read = Read::begin(proxy, exchange).await.map_err(|detour| match detour {
         Detour::Pass(reason) => reason.into(),

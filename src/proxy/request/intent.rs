@@ -12,7 +12,7 @@ use crate::body::{self, Body};
 use crate::config::Posts;
 use crate::key::{Key, KeyBuilder};
 use crate::rules::range::ByteRange;
-use crate::rules::reason::Reason;
+use crate::rules::reason::{Cause, Reason};
 use crate::rules::{fields, graphql, write};
 
 /// Whether recent GraphQL requests only read, by their digest, so that a hit parses nothing.
@@ -24,7 +24,7 @@ pub enum Intent {
     /// It may change something, so it invalidates.
     Write(Body),
     /// It goes to the origin as it is.
-    Pass(Body, Reason),
+    Pass(Body, Cause),
     /// It opens a WebSocket.
     Tunnel,
     Refuse(Reason),
@@ -40,7 +40,7 @@ pub enum ByHead {
 impl Intent {
     pub fn by_head(exchange: &Exchange, body: Body) -> ByHead {
         let Exchange { method, scan, .. } = exchange;
-        let posts = exchange.route().posts;
+        let posts = posts(exchange);
         let is_get = method == Method::GET || method == Method::HEAD;
         let is_post = method == Method::POST;
         ByHead::Known(if let Some(reason) = refusal(exchange, &body) {
@@ -56,7 +56,7 @@ impl Intent {
         } else if write::is_write(method) && !(is_post && posts == Posts::Passed) {
             Self::Write(body)
         } else {
-            Self::Pass(body, Reason::Method)
+            Self::Pass(body, Reason::Method.into())
         })
     }
 
@@ -67,22 +67,22 @@ impl Intent {
         };
         if exchange.on_upgrade.is_some() {
             Self::Tunnel
-        } else if exchange.route().posts == Posts::GraphQl && !only_reads() {
+        } else if exchange.routes().any(|route| route.posts == Posts::GraphQl) && !only_reads() {
             Self::Write(body)
         } else if !body.is_end_stream() {
-            Self::Pass(body, Reason::RequestBody)
+            Self::Pass(body, Reason::RequestBody.into())
         } else {
-            obstacle(exchange).map_or(Self::Read, |reason| Self::Pass(body, reason))
+            obstacle(exchange).map_or(Self::Read, |cause| Self::Pass(body, cause))
         }
     }
 
     /// For a read, the body becomes part of the exchange.
     pub async fn by_body(exchange: &mut Exchange, body: Body) -> Self {
-        let is_graphql = exchange.route().posts == Posts::GraphQl;
+        let is_graphql = exchange.routes().any(|route| route.posts == Posts::GraphQl);
         let whole = match query_body::gather(exchange, body).await {
             Ok(Gathered::Whole(whole)) => whole,
             Ok(Gathered::Streaming(body)) if is_graphql => return Self::Write(body),
-            Ok(Gathered::Streaming(body)) => return Self::Pass(body, Reason::RequestBody),
+            Ok(Gathered::Streaming(body)) => return Self::Pass(body, Reason::RequestBody.into()),
             Err(error) => return Self::Refuse(error.reason()),
         };
         // The client has been told to go on, and the origin gets the body at once.
@@ -91,8 +91,8 @@ impl Intent {
         if is_graphql && !remembered(exchange, Some(&whole), only_reads) {
             return Self::Write(body::full(whole.bytes));
         }
-        if let Some(reason) = obstacle(exchange) {
-            return Self::Pass(body::full(whole.bytes), reason);
+        if let Some(cause) = obstacle(exchange) {
+            return Self::Pass(body::full(whole.bytes), cause);
         }
         exchange.body = Some(whole);
         Self::Read
@@ -114,15 +114,28 @@ fn remembered(exchange: &Exchange, body: Option<&QueryBody>, only_reads: impl Fn
     })
 }
 
+/// What a POST is. Where the path's spellings disagree on that, it may be a write.
+fn posts(exchange: &Exchange) -> Posts {
+    exchange.other_routes().fold(exchange.route().posts, |own, other| match (own, other.posts) {
+        (own, other) if own == other => own,
+        (Posts::Cached | Posts::Passed, Posts::Cached | Posts::Passed) => Posts::Passed,
+        _ => Posts::Writes,
+    })
+}
+
 /// What keeps a read from the cache.
-fn obstacle(exchange: &Exchange) -> Option<Reason> {
+fn obstacle(exchange: &Exchange) -> Option<Cause> {
+    let route = exchange.route();
     // On a POST, a validator is a precondition too.
     if exchange.scan.precondition || (exchange.scan.conditional && exchange.method == Method::POST) {
-        Some(Reason::Precondition)
+        Some(Reason::Precondition.into())
     } else if exchange.wants_range() && ByteRange::of(&exchange.headers).is_none() {
-        Some(Reason::Range)
+        Some(Reason::Range.into())
+    } else if !route.cache {
+        Some(Reason::RouteOff.into())
     } else {
-        (!exchange.route().cache).then_some(Reason::RouteOff)
+        let stricter = exchange.other_routes().find(|other| !route.is_as_strict_as(other))?;
+        Some(Cause::blaming(Reason::AmbiguousPath, [&stricter.pattern]))
     }
 }
 

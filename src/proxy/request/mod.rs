@@ -18,7 +18,7 @@ use self::query_body::QueryBody;
 use super::insight::Observations;
 use super::live::{LiveHandle, Target};
 use crate::body::{self, Body};
-use crate::config::{Config, Route};
+use crate::config::{Config, Route, RouteIndexes};
 use crate::key::Key;
 use crate::rules::credentials::Secrets;
 use crate::rules::request::Scan;
@@ -30,6 +30,7 @@ pub struct Exchange {
     pub arrived: Instant,
     live: LiveHandle,
     route: usize,
+    other_routes: RouteIndexes,
     pub client: Client,
     pub method: Method,
     pub uri: Uri,
@@ -58,6 +59,7 @@ impl Exchange {
         Self {
             arrived,
             route: route.index,
+            other_routes: live.config.routes.of_other_spellings(uri.path(), route),
             live,
             client,
             method,
@@ -94,6 +96,16 @@ impl Exchange {
 
     pub fn route(&self) -> &Route {
         self.config().routes.get(self.route)
+    }
+
+    /// The routes that other spellings of its path select. The origin may read it as any of those.
+    pub fn other_routes(&self) -> impl Iterator<Item = &Route> {
+        self.other_routes.iter().map(|index| self.config().routes.get(*index))
+    }
+
+    /// Its own route, and then those.
+    pub fn routes(&self) -> impl Iterator<Item = &Route> {
+        [self.route()].into_iter().chain(self.other_routes())
     }
 
     pub fn target(&self) -> &Target {

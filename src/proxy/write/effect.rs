@@ -36,7 +36,7 @@ impl Effect {
                 }
             },
         };
-        let reach = exchange.route().write_reach;
+        let reach = exchange.routes().map(|route| route.write_reach).max().unwrap_or(Reach::Relatives);
         let credentials = &exchange.scan.credentials;
         let secrets = match (reach, head) {
             (Reach::Relatives, _) => credentials.secrets().and(exchange.query_secrets()),

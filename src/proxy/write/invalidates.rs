@@ -6,14 +6,13 @@ use std::time::Duration;
 use http::Response;
 
 use crate::body::Body;
-use crate::config::Templates;
 use crate::origin::OriginReply;
 use crate::proxy::read::Read;
 use crate::proxy::request::Exchange;
 use crate::proxy::{Proxy, fill, json_body, off_hit_path};
 use crate::rules::{fields, write};
 use crate::tag::TagList;
-use crate::template::{Document, Partition, RouteTemplate, Values};
+use crate::template::{Document, Partition, RouteTemplate, Templates, Values};
 
 /// Old entries are served until the body has been read, so a slow one is not waited for.
 const BODY_PATIENCE: Duration = Duration::from_secs(2);

@@ -1,0 +1,44 @@
+//! The templates that apply to one path, each with the values of that path's parameters.
+
+use super::{RouteTemplate, Values};
+use crate::tag::TagList;
+
+#[derive(Default)]
+pub struct Templates<'a>(Vec<Match<'a>>);
+
+struct Match<'a> {
+    templates: &'a [RouteTemplate],
+    parameters: Vec<(String, String)>,
+}
+
+impl<'a> Templates<'a> {
+    /// Templates that use no parameters.
+    pub fn of(templates: &'a [RouteTemplate]) -> Self {
+        Self(vec![Match { templates, parameters: Vec::new() }])
+    }
+
+    pub fn add(&mut self, templates: &'a [RouteTemplate], parameters: Vec<(String, String)>) {
+        let is_same =
+            |known: &Match<'_>| std::ptr::eq(known.templates, templates) && known.parameters == parameters;
+        if !templates.is_empty() && !self.0.iter().any(is_same) {
+            self.0.push(Match { templates, parameters });
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &'a RouteTemplate> {
+        self.0.iter().flat_map(|found| found.templates)
+    }
+
+    /// Adds all the tags that they give. Fails with the first template that gives none.
+    pub fn add_tags(&self, values: Values<'_>, tags: &mut TagList) -> Result<(), &'a RouteTemplate> {
+        let mut unfilled = None;
+        for Match { templates, parameters } in &self.0 {
+            for template in *templates {
+                if template.add_tags(Values { parameters, ..values }, tags).is_err() {
+                    unfilled.get_or_insert(template);
+                }
+            }
+        }
+        unfilled.map_or(Ok(()), Err)
+    }
+}
