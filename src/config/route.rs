@@ -11,7 +11,7 @@ use super::{
 use crate::key::Key;
 use crate::rules::freshness::Limits;
 use crate::rules::pattern::Patterns;
-use crate::rules::query::Order;
+use crate::rules::query::{AllowedQuery, Order};
 use crate::rules::storable::Obstacle;
 use crate::rules::write::Reach;
 use crate::template::RouteTemplate;
@@ -84,6 +84,7 @@ pub struct Route {
     pub identity: Option<Identity>,
     pub query_order: Order,
     pub ignore_query: Patterns,
+    pub allow_query: Option<AllowedQuery>,
     pub posts: Posts,
     pub client_cache_control: Option<HeaderValue>,
     /// Starts the key of each of its entries.
@@ -118,6 +119,7 @@ impl Route {
             identity: identity.transpose()?,
             query_order: if route.sort_query { Order::Sorted } else { Order::AsSent },
             ignore_query: Patterns::new(&route.ignore_query),
+            allow_query: allowed_query(&key("allow_query"), route)?,
             posts: posts(route),
             client_cache_control: client_cache_control
                 .map_err(|error| Invalid::new(key("client_cache_control"), error))?,
@@ -164,6 +166,23 @@ fn write_reach(key: &str, route: &RouteSettings, settings: &Settings) -> Result<
     let names_tags = !route.invalidates.is_empty() || settings.postgres.url.is_some();
     validate::require(key, names_tags, "needs invalidates or postgres.url, or a write could end nothing")?;
     Ok(Reach::TagsOnly)
+}
+
+fn allowed_query(key: &str, route: &RouteSettings) -> Result<Option<AllowedQuery>, Invalid> {
+    let Some(items) = &route.allow_query else { return Ok(None) };
+    for item in items {
+        let (name, value) = item.split_once('=').unwrap_or((item, ""));
+        validate::patterns(key, &[name.to_owned()])?;
+        let problem = format_args!("{item:?} must be one name, or one exact name and value as in sort=id");
+        let has_wildcard = item.contains('=') && (name.contains('*') || value == "*");
+        validate::require(
+            key,
+            !has_wildcard && !item.contains(['&', '?']) && value.trim() == value,
+            problem,
+        )?;
+    }
+    // What the key leaves out cannot change the response.
+    Ok(Some(AllowedQuery::new(items.iter().chain(&route.ignore_query))))
 }
 
 fn posts(route: &RouteSettings) -> Posts {

@@ -182,6 +182,7 @@ section!(RouteSettings {
     identity: Option<IdentitySettings> = None,
     sort_query: bool = false,
     ignore_query: Vec<String> = Vec::new(),
+    allow_query: Option<Vec<String>> = None,
     post_is_read: bool = false,
     cache_post: bool = false,
     graphql: bool = false,

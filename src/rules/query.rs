@@ -35,6 +35,37 @@ impl QueryRules {
     }
 }
 
+/// A route's `allow_query`: the parameters that its tags were written for.
+#[derive(Debug)]
+pub struct AllowedQuery {
+    with_any_value: Patterns,
+    with_one_value: Vec<(String, String)>,
+}
+
+impl AllowedQuery {
+    /// Each item is `name` or `name=value`.
+    pub fn new<'a>(items: impl Iterator<Item = &'a String> + Clone) -> Self {
+        let pairs = items.clone().filter_map(|item| item.split_once('='));
+        Self {
+            with_any_value: Patterns::new(items.filter(|item| !item.contains('='))),
+            with_one_value: pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+        }
+    }
+
+    /// The name of the first parameter that is not allowed.
+    pub fn first_outside<'a>(&self, query: &'a str) -> Option<Cow<'a, str>> {
+        // Some servers also split on `;`, and would find a second parameter in an allowed one.
+        let hidden = query.split(';').skip(1);
+        let mut pairs =
+            [query].into_iter().chain(hidden).flat_map(|text| form_urlencoded::parse(text.as_bytes()));
+        let is_allowed = |name: &str, value: &str| {
+            self.with_any_value.matches(name)
+                || self.with_one_value.iter().any(|allowed| allowed.0 == name && allowed.1 == value)
+        };
+        pairs.find(|(name, value)| !is_allowed(name, value)).map(|(name, _)| name)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Order {
     AsSent,

@@ -120,6 +120,8 @@ reasons! {
     RouteOff Pass "route-off" "The route has cache = false." "Remove that setting.";
     AmbiguousPath Pass "ambiguous-path" "The origin may take the path for one that another route covers, and that route is stricter."
         "Have clients use the usual spelling, or cover both with one route.";
+    QueryNotAllowed Pass "query-not-allowed" "The query has a parameter, or a value, that the route's allow_query does not list."
+        "Add it to allow_query, once the route's tags cover all that can change the response to it.";
     Bypass Pass "bypass" "The bypass switch is on." "Run tagcache bypass off.";
     StoreDown Pass "store-down" "Redis cannot be used." "The log names the cause.";
     OutboxLagging Pass "outbox-lagging" "For postgres.max_lag, no replica has drained an outbox whose triggers are complete."
@@ -178,6 +180,7 @@ impl Reason {
             Self::Upgrade
             | Self::RouteOff
             | Self::AmbiguousPath
+            | Self::QueryNotAllowed
             | Self::ShadowHit
             | Self::Bypass
             | Self::StoreDown
@@ -188,6 +191,9 @@ impl Reason {
     }
 }
 
+/// A client chooses the names of its headers and parameters, so they are cut to this many characters.
+const MAX_BLAMED_LENGTH: usize = 100;
+
 /// A reason, with the headers or the template that it is about.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cause {
@@ -196,8 +202,9 @@ pub struct Cause {
 }
 
 impl Cause {
-    pub fn blaming(reason: Reason, names: impl IntoIterator<Item: ToString>) -> Self {
-        Self { reason, blamed: Some(names.into_iter().map(|name| name.to_string()).collect()) }
+    pub fn blaming(reason: Reason, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let shortened = names.into_iter().map(|name| format!("{:.MAX_BLAMED_LENGTH$}", name.as_ref()));
+        Self { reason, blamed: Some(shortened.collect()) }
     }
 
     pub fn blamed(&self) -> &[String] {

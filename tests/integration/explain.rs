@@ -84,6 +84,8 @@ async fn each_fix_ends_with_the_url_cached_or_says_that_it_should_not_be() {
             Remedy::Origin(_) | Remedy::None => {}
         }
     }
+    before += "[[routes]]\npath = '/fenced'\nallow_query = []";
+    after += "[[routes]]\npath = '/fenced'\nallow_query = ['order']";
     let (before, after) = (Proxy::start(&origin, &before).await, Proxy::start(&origin, &after).await);
     let mut explained = Vec::new();
     let mut expect = async |url: &str, headers: Headers<'_>, reason: &'static str, words: &str| {
@@ -111,6 +113,8 @@ async fn each_fix_ends_with_the_url_cached_or_says_that_it_should_not_be() {
     is_cached(&before, "/tags", &[TAGGED]).await;
     expect(&format!("/{long}"), &[TAGGED], "uri-too-long", "proxy.max_uri").await;
     is_cached(&after, &format!("/{long}"), &[TAGGED]).await;
+    expect("/fenced?order=name", &[TAGGED], "query-not-allowed", "allow_query").await;
+    is_cached(&after, "/fenced?order=name", &[TAGGED]).await;
     expect("/x/../3", &[TAGGED], "ambiguous-path", "usual spelling").await;
     is_cached(&before, "/3", &[TAGGED]).await;
     before.cli(&["bypass", "on"]).await;

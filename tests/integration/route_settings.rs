@@ -211,3 +211,38 @@ async fn the_example_for_an_unmodified_api_caches_for_each_caller_until_any_writ
         proxy.send("POST", "/logout", &[ALICE]).await;
     }
 }
+
+#[tokio::test]
+async fn a_query_outside_allow_query_is_passed_on_and_named() {
+    let origin = Origin::with(&[("cache-tags", "a")]).await;
+    let settings = "[[routes]]\npath = '/list'\nignore_query = ['utm_*']
+        allow_query = ['limit', 'order=date', 'order=-date', 'where[shop]', 'show*']
+        [[routes]]\npath = '/bare'\nallow_query = []";
+    let proxy = Proxy::start(&origin, settings).await;
+    let allowed = "/bare /bare? /list /list?limit=5&order=date /list?order=-d%61te&&where%5Bshop%5D=1 \
+        /list?show[a]=b&utm_x=1";
+    proxy.warm(&Vec::from_iter(allowed.split_whitespace()), &[]).await;
+    for (url, name) in [
+        ("/bare?limit=5", "limit"),
+        ("/list?limit=5&q=x", "q"),
+        ("/list?order=price", "order"),
+        ("/list?order=date&order=price", "order"),
+        ("/list?order", "order"),
+        ("/list?Limit=5", "Limit"),
+        ("/list?limit=5;q=x", "q"),
+        ("/list?order=date;limit=5", "order"),
+    ] {
+        for _ in 0..2 {
+            let reply = proxy.get(url).await;
+            assert_eq!((reply.status, reply.reason()), (200, &*format!("query-not-allowed:{name}")), "{url}");
+        }
+    }
+    let odd = proxy.get(&format!("/bare?%22%0d%0a{}", "n".repeat(5000))).await;
+    assert_eq!(odd.reason(), format!("\"query-not-allowed:\\\"??{}\"", "n".repeat(97)));
+
+    for item in ["a, b", "a&b", "?a", "a*=1", "a=*", "a = 1", "=1", ""] {
+        let settings = format!("[[routes]]\npath = '/'\nallow_query = ['{item}']");
+        let log = Proxy::launch(&["serve", "--upstream", &origin.url()], &settings).await.err().expect(item);
+        assert!(log.contains("routes.0.allow_query"), "{log}");
+    }
+}

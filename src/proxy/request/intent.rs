@@ -133,9 +133,12 @@ fn obstacle(exchange: &Exchange) -> Option<Cause> {
         Some(Reason::Range.into())
     } else if !route.cache {
         Some(Reason::RouteOff.into())
-    } else {
-        let stricter = exchange.other_routes().find(|other| !route.is_as_strict_as(other))?;
+    } else if let Some(stricter) = exchange.other_routes().find(|other| !route.is_as_strict_as(other)) {
         Some(Cause::blaming(Reason::AmbiguousPath, [&stricter.pattern]))
+    } else {
+        let query = exchange.uri.query()?;
+        let name = exchange.routes().find_map(|route| route.allow_query.as_ref()?.first_outside(query))?;
+        Some(Cause::blaming(Reason::QueryNotAllowed, [name]))
     }
 }
 
