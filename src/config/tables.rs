@@ -6,6 +6,9 @@ use super::{Invalid, Lookup, Settings, TableSettings, validate};
 use crate::key::{Key, KeyBuilder};
 use crate::template::{Piece, Template};
 
+/// The name that stands for every table that no other mapping names.
+const OTHERS: &str = "*";
+
 /// One mapping. A table may have several.
 #[derive(Clone, Debug)]
 pub struct Table {
@@ -28,7 +31,16 @@ impl Table {
     pub(super) fn all(settings: &Settings) -> Result<Vec<Self>, Invalid> {
         let schema_fits = (1..=63).contains(&settings.postgres.schema.len());
         validate::require("postgres.schema", schema_fits, "must be 1 to 63 bytes long")?;
-        settings.tables.iter().enumerate().map(Self::new).collect()
+        let tables: Vec<_> = settings.tables.iter().enumerate().map(Self::new).collect::<Result<_, _>>()?;
+        let has_wildcard = tables.iter().any(Self::is_wildcard);
+        match tables.iter().position(|table| table.tags.is_empty() && (table.is_wildcard() || !has_wildcard))
+        {
+            Some(index) => Err(Invalid::new(
+                format!("tables.{index}.tags"),
+                "cannot be empty, except to keep a table out of name = \"*\"",
+            )),
+            None => Ok(tables),
+        }
     }
 
     fn new((index, settings): (usize, &TableSettings)) -> Result<Self, Invalid> {
@@ -42,7 +54,6 @@ impl Table {
             !name.is_empty() && schema != Some(""),
             "must be table or schema.table",
         )?;
-        validate::require(&key("tags"), !settings.tags.is_empty(), "cannot be empty")?;
         let tags = templates(&key("tags"), &settings.tags)?;
         let ignored = &settings.ignore_columns;
         let lookups = settings.lookups.clone();
@@ -57,6 +68,17 @@ impl Table {
                 format_args!("cannot name {column}, which a tag is made of"),
             ));
         }
+        let names_columns = in_tags().next().is_some() || settings.columns.is_some() || !ignored.is_empty();
+        validate::require(
+            &key("name"),
+            name != OTHERS || !names_columns,
+            "is *, so its tags can have no fields, and it takes neither columns nor ignore_columns",
+        )?;
+        validate::require(
+            &key("name"),
+            name == OTHERS || !name.contains('*'),
+            "can have * only as the whole name",
+        )?;
         let watched = match &settings.columns {
             // A row that moves from one tag to another has changed for both.
             Some(columns) => {
@@ -107,9 +129,17 @@ impl Table {
         digest.finish()
     }
 
-    /// A mapping without a schema, or a change without one, matches on the name alone.
-    pub fn matches(&self, schema: Option<&str>, name: &str) -> bool {
-        self.name == name && self.schema.as_deref().zip(schema).is_none_or(|(ours, theirs)| ours == theirs)
+    pub fn is_wildcard(&self) -> bool {
+        self.name == OTHERS
+    }
+
+    /// The mappings of one table. A mapping without a schema, or a change without one, matches on the name alone.
+    pub fn matching<'a>(all: &'a [Self], schema: Option<&str>, name: &str) -> Vec<&'a Self> {
+        let is_in_schema =
+            |table: &&Self| table.schema.as_deref().zip(schema).is_none_or(|(ours, theirs)| ours == theirs);
+        let named =
+            |name: &str| Vec::from_iter(all.iter().filter(is_in_schema).filter(|table| table.name == name));
+        Some(named(name)).filter(|mappings| !mappings.is_empty()).unwrap_or_else(|| named(OTHERS))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::session::{Row, Session};
 use super::sql::triggers::{self, MARK};
-use super::sql::{expressions, identifier, literal};
+use super::sql::{expressions, identifier, literal, other_tables};
 use crate::config::Table;
 use crate::key::Key;
 
@@ -35,7 +35,7 @@ pub async fn inspect(session: &Session, schema_name: &str, tables: &[Table]) -> 
         let grant = format!("GRANT SELECT, UPDATE, DELETE ON {}.outbox TO {role}", identifier(schema_name));
         return Ok(Installation::Unusable(format!("the outbox cannot be drained; run {grant}")));
     }
-    let gaps: Vec<_> = tables.iter().zip(&rows).filter_map(|(table, row)| gap(table, row)).collect();
+    let gaps: Vec<_> = with_triggers(tables).zip(&rows).filter_map(|(table, row)| gap(table, row)).collect();
     if !gaps.is_empty() {
         return Ok(Installation::Incomplete(format!("{}; {INSTALL}", gaps.join("; "))));
     }
@@ -44,11 +44,18 @@ pub async fn inspect(session: &Session, schema_name: &str, tables: &[Table]) -> 
     let advice = outbox.is("notifies").then(|| {
         format!("the triggers are from 0.1.0; they work, but make commits take turns, so reinstall them: {INSTALL}")
     });
-    Ok(Installation::Complete { catalog: Key::of(catalog.join(" ")), advice })
+    let unwatched = outbox.text("unwatched").map(|names| {
+        format!("name = \"*\" leaves out tables that the outbox's owner does not own: {names:.500}")
+    });
+    Ok(Installation::Complete { catalog: Key::of(catalog.join(" ")), advice: advice.or(unwatched) })
+}
+
+fn with_triggers(tables: &[Table]) -> impl Iterator<Item = &Table> {
+    tables.iter().filter(|table| !table.tags.is_empty())
 }
 
 fn gap(table: &Table, row: &Row) -> Option<String> {
-    if row.text("signature").is_none() {
+    if row.text("signature").is_none() && !table.is_wildcard() {
         return Some(format!("the table {} does not exist", table.full_name()));
     }
     if row.is("has_parent") {
@@ -84,18 +91,29 @@ fn query(schema_name: &str, tables: &[Table]) -> String {
         format!("({place}, {table_schema}::text, {}::name, {functions})", literal(&table.name))
     };
     let no_mapping = tables.is_empty().then(|| "(0, NULL::text, NULL::name, NULL::oid[])".to_owned());
-    let mappings = tables.iter().enumerate().map(mapping).chain(no_mapping).collect::<Vec<_>>().join(", ");
+    let mappings =
+        with_triggers(tables).enumerate().map(mapping).chain(no_mapping).collect::<Vec<_>>().join(", ");
+    let others =
+        with_triggers(tables).enumerate().filter(|(_, table)| table.is_wildcard()).map(|(place, table)| {
+            let others = other_tables(schema_name, table, tables, "SELECT id FROM named");
+            format!(" UNION ALL SELECT {place}, * FROM ({others}) others")
+        });
+    let others = String::from_iter(others);
     format!(
         "WITH RECURSIVE ours AS (
             SELECT p.oid, p.xmin, p.prosrc FROM pg_proc p
             WHERE p.pronamespace = (SELECT oid FROM pg_namespace WHERE nspname = {schema})
         ), mappings (place, schema, name, functions) AS (VALUES {mappings}
-        ), family (place, functions, id) AS (
+        ), named (place, functions, id) AS (
             SELECT place, functions, (
                 SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
                 WHERE c.relname = m.name AND c.relkind IN ('r', 'p') AND (m.schema IS NULL OR n.nspname = m.schema)
                 ORDER BY pg_table_is_visible(c.oid) DESC, c.relhastriggers DESC LIMIT 1
             ) FROM mappings m
+        ), others (place, id, can_be_watched) AS (SELECT 0, NULL::oid, NULL::bool WHERE false{others}
+        ), family (place, functions, id) AS (
+            SELECT * FROM named
+            UNION SELECT place, functions, id FROM others JOIN mappings USING (place) WHERE can_be_watched
             UNION SELECT place, functions, inhrelid FROM family JOIN pg_inherits ON inhparent = id
         ), members AS (
             SELECT place, id, triggers.events, id || ' ' || coalesce(triggers.signature, '') || ' ' || (
@@ -119,6 +137,7 @@ fn query(schema_name: &str, tables: &[Table]) -> String {
             (SELECT has_table_privilege(oid, 'SELECT') AND has_table_privilege(oid, 'UPDATE')
                 AND has_table_privilege(oid, 'DELETE') FROM outbox) AS may_drain,
             EXISTS (SELECT FROM ours WHERE strpos(prosrc, 'PERFORM pg_notify(') > 0) AS notifies,
+            (SELECT string_agg(DISTINCT id::regclass::text, ', ') FROM others WHERE NOT can_be_watched) AS unwatched,
             pg_is_in_recovery() AS is_standby, current_user AS role
         FROM members GROUP BY place ORDER BY place"
     )

@@ -132,8 +132,7 @@ pub fn parse(payloads: Vec<&RawValue>, tables: &[Table]) -> Result<Call, BadCall
             skipped_events += 1;
             continue;
         };
-        let mappings: Vec<_> =
-            tables.iter().filter(|mapping| mapping.matches(schema.as_deref(), &table)).collect();
+        let mappings = Table::matching(tables, schema.as_deref(), &table);
         if mappings.is_empty() {
             unmapped_rows += 1;
             // Debezium stops for good at any refusal, so its tables are only counted.

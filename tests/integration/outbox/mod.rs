@@ -3,6 +3,7 @@
 mod connecting;
 mod faults;
 mod health;
+mod other_tables;
 mod triggers;
 mod writes;
 

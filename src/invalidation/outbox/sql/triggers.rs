@@ -1,7 +1,7 @@
 //! The triggers of the mapped tables: one function for each table, whatever its number of mappings.
 
 use super::expressions::{has_changed, tags, tags_of_update};
-use super::{code, identifier, literal, relation};
+use super::{code, identifier, literal, other_tables, relation};
 use crate::config::{Table, Watched};
 use crate::key::Key;
 
@@ -35,19 +35,28 @@ END",
 
 pub fn install(schema_name: &str, tables: &[Table]) -> String {
     let mut groups: Vec<(String, Vec<&Table>)> = Vec::new();
-    for table in tables {
+    for table in tables.iter().filter(|table| !table.tags.is_empty()) {
         let relation = relation(&table.full_name());
         match groups.iter_mut().find(|(known, _)| *known == relation) {
             Some((_, mappings)) => mappings.push(table),
             None => groups.push((relation, vec![table])),
         }
     }
+    let named = groups.iter().filter(|(_, mappings)| !mappings[0].is_wildcard());
+    let named = Vec::from_iter(named.map(|(relation, _)| format!("to_regclass({})", literal(relation))));
+    let named = format!("SELECT unnest(ARRAY[{}]::oid[])", named.join(", "));
     let install_one = |(index, (relation, mappings)): (usize, &(String, Vec<&Table>))| {
         let function = format!("{}.tagcache_table_{index}", identifier(schema_name));
         // Outboxes in two schemas may watch the same table.
         let trigger = format!("tagcache_{:.8}_{index}", Key::of(schema_name).to_string());
         let body = code(&function_body(schema_name, mappings));
-        let attach = code(&attach(relation, mappings, &function, &trigger));
+        let (checks, roots) = if mappings[0].is_wildcard() {
+            let others = other_tables(schema_name, mappings[0], tables, &named);
+            (String::new(), format!("SELECT oid FROM ({others}) others WHERE can_be_watched"))
+        } else {
+            (checks(relation, mappings), format!("SELECT {}::regclass::oid", literal(relation)))
+        };
+        let attach = code(&attach(&checks, &roots, &function, &trigger));
         // A lookup must find the table that was checked, whatever the writer's own search path.
         let has_lookups = mappings.iter().any(|mapping| !mapping.lookups.is_empty());
         let search_path = if has_lookups { " SET search_path FROM CURRENT" } else { "" };
@@ -147,24 +156,32 @@ END"
     )
 }
 
-fn attach(relation: &str, mappings: &[&Table], function: &str, trigger: &str) -> String {
+/// Statements that fail if the table cannot be watched as these mappings say.
+fn checks(relation: &str, mappings: &[&Table]) -> String {
     let relation_literal = literal(relation);
+    let tags = tags_of_update(mappings, "tagcache_row", "tagcache_row");
+    format!(
+        "
+    -- A column that does not exist fails here, not in the application's writes.
+    PERFORM {tags} FROM {relation} tagcache_row LIMIT 0;
+    -- A statement fires the triggers of the table that it names, and of no other in its family.
+    IF EXISTS (SELECT FROM pg_inherits WHERE inhrelid = {relation_literal}::regclass) THEN
+        RAISE EXCEPTION '% is a partition or a child table; map its parent instead', {relation_literal};
+    END IF;"
+    )
+}
+
+/// Puts the triggers on the tables that `roots` selects, and on their partitions and children.
+fn attach(checks: &str, roots: &str, function: &str, trigger: &str) -> String {
     let function_literal = literal(function);
-    let check = tags_of_update(mappings, "tagcache_row", "tagcache_row");
     format!(
         "DECLARE
     tagcache_target regclass;
     tagcache_event record;
-BEGIN
-    -- A column that does not exist fails here, not in the application's writes.
-    PERFORM {check} FROM {relation} tagcache_row LIMIT 0;
-    -- A statement fires the triggers of the table that it names, and of no other in its family.
-    IF EXISTS (SELECT FROM pg_inherits WHERE inhrelid = {relation_literal}::regclass) THEN
-        RAISE EXCEPTION '% is a partition or a child table; map its parent instead', {relation_literal};
-    END IF;
+BEGIN{checks}
     FOR tagcache_target IN
         WITH RECURSIVE family (id) AS (
-            SELECT {relation_literal}::regclass::oid
+            {roots}
             UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = id
         ) SELECT id FROM family
     LOOP
