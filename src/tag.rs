@@ -12,6 +12,7 @@ use crate::path::{CanonicalPath, MAX_DEPTH, Spellings};
 
 pub const EVERYTHING: &str = "all entries";
 pub const MAX_TAG_BYTES: usize = 1024;
+const WILDCARD: &str = "tags like ";
 
 /// Splits a header value, a webhook string or a filled-in template into tags.
 pub fn split(text: &str) -> impl Iterator<Item = &str> {
@@ -29,6 +30,25 @@ pub fn is_credential(tag: &str) -> bool {
 /// The path that a built-in tag names exactly.
 pub fn path_in(tag: &str) -> Option<&str> {
     tag.strip_prefix("path ")
+}
+
+/// A built-in tag that no entry carries. Invalidating it ends the entries whose own tags it matches.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Wildcard<'a> {
+    start: &'a str,
+    end: &'a str,
+}
+
+impl<'a> Wildcard<'a> {
+    pub fn parse(tag: &'a str) -> Option<Self> {
+        let (start, end) = tag.strip_prefix(WILDCARD)?.split_once('*')?;
+        Some(Self { start, end })
+    }
+
+    /// A value with a space or a comma splits its tag, so the two ends may be in different ones.
+    pub fn matches(self, tags: &TagList) -> bool {
+        tags.own().any(|tag| tag.starts_with(self.start)) && tags.own().any(|tag| tag.ends_with(self.end))
+    }
 }
 
 /// A tag's hash in this process. A collision can only invalidate too much.
@@ -98,7 +118,7 @@ impl TagList {
         &self.lines
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &str> {
+    pub fn iter(&self) -> impl Iterator<Item = &str> + Clone {
         let mut start = 0;
         memchr::memchr_iter(b'\n', self.lines.as_bytes())
             .map(move |end| &self.lines[std::mem::replace(&mut start, end + 1)..end])
@@ -112,6 +132,27 @@ impl TagList {
     /// Adds the tags in a user's text.
     pub fn add_text(&mut self, text: &str) {
         self.extend(split(text));
+    }
+
+    /// For tags that are made of values, which a database may compare without regard to case.
+    pub fn add_text_and_its_lower_case(&mut self, text: &str) {
+        self.add_text(text);
+        for tag in split(text).filter(|tag| tag.contains(char::is_uppercase)) {
+            self.extend([tag.to_lowercase().as_str()]);
+        }
+    }
+
+    /// Names the entries that have a tag with this start and this end.
+    pub fn add_wildcard(&mut self, start: &str, end: &str) {
+        // Less text only matches more.
+        let start = start.split('*').next().unwrap_or_default();
+        let end = end.rsplit('*').next().unwrap_or_default();
+        let wildcard = format!("{WILDCARD}{start}*{end}");
+        self.extend([if wildcard.len() <= MAX_TAG_BYTES { &wildcard } else { EVERYTHING }]);
+    }
+
+    pub fn has_wildcard(&self) -> bool {
+        self.iter().any(|tag| tag.starts_with(WILDCARD))
     }
 
     /// Adds the built-in tags of an entry stored for `path`.

@@ -17,7 +17,7 @@ use tagcache::rules::vary::Chooser;
 use tagcache::rules::write::{Reach, Write};
 use tagcache::rules::{conditional, encoding, graphql, query, tags};
 use tagcache::tag::{self, TagList};
-use tagcache::template::{Document, RouteTemplate, Template, Values};
+use tagcache::template::{Document, Input, RouteTemplate, Template, Values};
 use tagcache::variant::Vary;
 
 const NAMES: &str = "cache-control cdn-cache-control surrogate-control age expires date vary etag \
@@ -67,13 +67,11 @@ fn check_text(text: &str) {
 fn check_bodies(body: &[u8]) {
     if let Ok(template) = RouteTemplate::parse("a:{$..*} | b:{$[*].id}", &[]) {
         let mut tags = TagList::default();
-        let _ = template.add_tags(
-            Values {
-                body: Document::parse(body, &RouteTemplate::outline([&template])).as_ref(),
-                ..Values::default()
-            },
-            &mut tags,
-        );
+        let document = Document::parse(body, &RouteTemplate::outline([&template]));
+        let values =
+            Values { body: document.as_ref().map_or(Input::Unknown, Input::Known), ..Values::default() };
+        let _ = template.add_tags_of_read(values, &mut tags);
+        template.add_tags_of_write(values, &mut tags);
         assert_well_formed(&tags);
     }
     let tables = [Table {

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use parking_lot::RwLock;
 
 use crate::entry::{Clock, Entry};
-use crate::tag::{TagId, TagList};
+use crate::tag::{TagId, TagList, Wildcard};
 use crate::time::Millis;
 
 const FILTER_SLOTS: usize = 1 << 15;
@@ -17,6 +17,8 @@ const SHARDS: usize = 64;
 /// Past either of these, older soft purges count as hard.
 const SOFT_TAGS_PER_SHARD: usize = 448;
 const SOFT_PURGES_PER_TAG: usize = 8;
+/// Each comes from a template in some replica's settings, so there are few.
+const MAX_WILDCARDS: usize = 256;
 /// The memory that remembering one more tag takes: two generations of a map that is 7/8 full.
 pub const BYTES_PER_TAG: u64 = 40;
 
@@ -98,6 +100,9 @@ pub struct Ledger {
     filter: Box<[AtomicU64]>,
     shards: Box<[RwLock<Shard>]>,
     generation: usize,
+    /// Each wildcard with its latest mark, oldest first, and the last of those marks.
+    wildcards: RwLock<Vec<(String, Clock)>>,
+    last_wildcard: AtomicU64,
 }
 
 impl Ledger {
@@ -110,6 +115,8 @@ impl Ledger {
             shards: (0..SHARDS).map(|_| RwLock::default()).collect(),
             // The most that a map holds before it doubles.
             generation: (tags / SHARDS).max(8).next_power_of_two() / 8 * 7,
+            wildcards: RwLock::default(),
+            last_wildcard: 0.into(),
         }
     }
 
@@ -126,11 +133,37 @@ impl Ledger {
     }
 
     pub fn invalidate(&self, clock: Clock, tags: &TagList) {
-        for tag in tags.iter().map(TagId::of) {
+        for text in tags.iter() {
+            if Wildcard::parse(text).is_some() {
+                self.mark_wildcard(text, clock);
+            }
+            let tag = TagId::of(text);
             self.shard(tag).write().set(tag, clock, self.generation);
             self.slot(tag).store(clock, Ordering::Relaxed);
         }
         self.cursor.store(clock, Ordering::Release);
+    }
+
+    fn mark_wildcard(&self, wildcard: &str, clock: Clock) {
+        let mut wildcards = self.wildcards.write();
+        wildcards.retain(|(known, _)| known != wildcard);
+        if wildcards.len() >= MAX_WILDCARDS {
+            let (_, forgotten) = wildcards.remove(0);
+            self.unexplained_until.fetch_max(forgotten, Ordering::Relaxed);
+        }
+        wildcards.push((wildcard.to_owned(), clock));
+        self.last_wildcard.store(clock, Ordering::Relaxed);
+    }
+
+    /// The wildcards that match these tags and were invalidated after `stamp`, with their marks.
+    pub fn wildcards_for(&self, tags: &TagList, stamp: Clock) -> Vec<(String, Clock)> {
+        if self.last_wildcard.load(Ordering::Relaxed) <= stamp {
+            return Vec::new();
+        }
+        let applies = |(wildcard, mark): &&(String, Clock)| {
+            *mark > stamp && Wildcard::parse(wildcard).is_some_and(|wildcard| wildcard.matches(tags))
+        };
+        self.wildcards.read().iter().filter(applies).cloned().collect()
     }
 
     /// `at` is in steady time.
@@ -160,6 +193,9 @@ impl Ledger {
         let cursor = self.cursor();
         if stamp == cursor {
             return Validity::Valid;
+        }
+        if let Some((_, mark)) = self.wildcards_for(entry.tags(), stamp).last() {
+            return Validity::Invalidated(*mark);
         }
         let mut known = stamp < cursor && stamp >= self.unexplained_until.load(Ordering::Relaxed);
         for &tag in entry.tag_ids() {

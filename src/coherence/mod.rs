@@ -140,9 +140,11 @@ impl Coherence {
     }
 
     /// The tags by which an entry has been invalidated.
-    pub fn culprits<'a>(&self, entry: &'a Entry) -> impl Iterator<Item = &'a str> {
+    pub fn culprits(&self, entry: &Entry) -> TagList {
         let tags = entry.tags().iter().zip(entry.tag_ids());
-        tags.filter(|(_, id)| self.ledger.names(**id, entry.stamp())).map(|(tag, _)| tag)
+        let named = tags.filter(|(_, id)| self.ledger.names(**id, entry.stamp())).map(|(tag, _)| tag);
+        let wildcards = self.ledger.wildcards_for(entry.tags(), entry.stamp());
+        named.chain(wildcards.iter().map(|(wildcard, _)| wildcard.as_str())).collect()
     }
 
     /// Asks the shared store about an entry whose validity is unknown. The answer holds for the requests
@@ -168,8 +170,9 @@ impl Coherence {
     }
 
     /// Why the origin may still have had old data for one of these tags at that moment.
-    pub fn unsettled<'a>(&self, tags: &'a TagList, at: Instant) -> Option<Unsettled<'a>> {
-        self.settling.of(tags, at)
+    pub fn unsettled(&self, tags: &TagList, at: Instant) -> Option<Unsettled> {
+        let wildcards = self.ledger.wildcards_for(tags, 0);
+        self.settling.of(tags.iter().chain(wildcards.iter().map(|(wildcard, _)| wildcard.as_str())), at)
     }
 
     pub fn spill_left(&self) -> Duration {

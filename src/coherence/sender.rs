@@ -107,6 +107,9 @@ impl<'a> Sender<'a> {
     }
 
     async fn through_peer(&mut self, invalidation: &Invalidation) -> Option<Duration> {
+        // The peer may run a version that knows no wildcards.
+        let widened = Invalidation::of_everything(&invalidation.source, invalidation.settle);
+        let invalidation = if invalidation.tags.has_wildcard() { &widened } else { invalidation };
         let peers = self.replica.peers();
         let is_retry = self.replica.queue.lock().is_stuck();
         let to_ask = if is_retry { peers.len().min(PEERS_PER_RETRY) } else { peers.len() };

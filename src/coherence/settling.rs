@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::rules::write::OPEN_SETTLE;
 use crate::store::Force;
-use crate::tag::{FleetTagId, TagList};
+use crate::tag::FleetTagId;
 use crate::telemetry::catalogue::SPILLS;
 
 /// For each class. It is the most that a map of 4 MiB holds.
@@ -19,9 +19,9 @@ const SWEEP_AT_MOST_EVERY: Duration = Duration::from_millis(250);
 pub const MAX_SPILL: Duration = Duration::from_secs(30);
 
 /// Why a fetch may have brought old data.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Unsettled<'a> {
-    Tag(&'a str, Force, Instant),
+#[derive(Clone, Debug, PartialEq)]
+pub enum Unsettled {
+    Tag(String, Force, Instant),
     /// Some deadline up to this one has lost its tags.
     Spill(Instant),
 }
@@ -113,20 +113,20 @@ impl Settling {
     }
 
     /// For a fetch that began `at`.
-    pub fn of<'a>(&self, tags: &'a TagList, at: Instant) -> Option<Unsettled<'a>> {
+    pub fn of<'a>(&self, tags: impl Iterator<Item = &'a str> + Clone, at: Instant) -> Option<Unsettled> {
         let state = self.state.read();
         let began = self.millis(at);
         let live = || state.classes.iter().filter(|class| class.latest > began);
         let find = |force: Force| {
             live().next()?;
-            tags.iter().find_map(|tag| {
+            tags.clone().find_map(|tag| {
                 let id =
                     if force == Force::Soft { FleetTagId::of(tag).softly() } else { FleetTagId::of(tag) };
                 let until = live()
                     .filter_map(|class| class.deadlines.get(&id))
                     .max()
                     .filter(|until| **until > began)?;
-                Some(Unsettled::Tag(tag, force, self.instant(*until)))
+                Some(Unsettled::Tag(tag.to_owned(), force, self.instant(*until)))
             })
         };
         let swept = (state.swept_until > began).then(|| self.instant(state.swept_until));
@@ -170,26 +170,26 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_flood_of_open_writes_spills_briefly_and_displaces_no_other_deadline() {
         let settling = Settling::new(SECOND * 2);
-        let [long, usual, other] = ["long", "usual", "other"].map(|tag| TagList::from_iter([tag]));
+        let [long, usual, other] = ["long", "usual", "other"].map(std::iter::once);
         let start = Instant::now();
         flood(&settling, OPEN_SETTLE);
         settling.add([FleetTagId::of("long")], SECOND * 3600);
         settling.add([FleetTagId::of("usual")], SECOND * 2);
         assert_eq!(
-            settling.of(&usual, start),
-            Some(Unsettled::Tag("usual", Force::Hard, start + SECOND * 2))
+            settling.of(usual, start),
+            Some(Unsettled::Tag("usual".into(), Force::Hard, start + SECOND * 2))
         );
-        assert_eq!(settling.of(&other, start), Some(Unsettled::Spill(start + OPEN_SETTLE)));
+        assert_eq!(settling.of(other.clone(), start), Some(Unsettled::Spill(start + OPEN_SETTLE)));
 
         tokio::time::advance(OPEN_SETTLE + SECOND).await;
         settling.add([FleetTagId::of("again")], OPEN_SETTLE);
-        assert_eq!(settling.of(&other, Instant::now()), None);
+        assert_eq!(settling.of(other.clone(), Instant::now()), None);
         assert_eq!(
-            settling.of(&long, Instant::now()),
-            Some(Unsettled::Tag("long", Force::Hard, start + SECOND * 3600))
+            settling.of(long, Instant::now()),
+            Some(Unsettled::Tag("long".into(), Force::Hard, start + SECOND * 3600))
         );
         // A fetch from before the sweep can no longer be cleared.
-        assert!(matches!(settling.of(&other, start), Some(Unsettled::Spill(_))));
+        assert!(matches!(settling.of(other.clone(), start), Some(Unsettled::Spill(_))));
     }
 
     #[tokio::test(start_paused = true)]

@@ -10,6 +10,8 @@ use crate::time::millis;
 
 /// Raised when the built-in rules change so that serving existing entries could be wrong.
 const KEY_FORMAT: &str = "2";
+/// The same for the entries whose tags came from a template's fields.
+const TEMPLATE_FORMAT: &str = "2";
 
 #[derive(Default)]
 struct Fingerprint(KeyBuilder);
@@ -47,6 +49,7 @@ pub(super) fn of(route: &RouteSettings, settings: &Settings) -> Key {
     print.add("path", [&route.path]);
     print.add("ttl", route.ttl.map(millis));
     print.add("tags", &route.tags);
+    print.add("templates", route.tags.iter().any(|tag| tag.contains('{')).then_some(TEMPLATE_FORMAT));
     print.add_switch("partition", route.credentials == Some(CredentialMode::Partition));
     print.add("identity", route.identity.as_ref().map(|identity| of_identity(identity, route)));
     print.add_switch("graphql", route.graphql);

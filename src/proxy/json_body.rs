@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use super::codec;
 use crate::body;
 use crate::rules::encoding::Coding;
-use crate::template::{Document, Outline};
+use crate::template::{Document, Input, Outline};
 
 /// A larger body is parsed on another thread, so that hits go on meanwhile.
 const PARSE_IN_PLACE: usize = 256 << 10;
@@ -16,17 +16,24 @@ const PARSE_IN_PLACE: usize = 256 << 10;
 /// Parsing takes many times a body's size, so large ones take turns.
 static LARGE_PARSES: Semaphore = Semaphore::const_new(2);
 
-/// Gives `read` the body as JSON, or `None` if it is not JSON or is too large. `headers` say how it is coded,
-/// and `max_body` limits what it may decode to.
+/// Gives `read` the body as JSON. An empty one is absent, and one that is not JSON or is too large is unknown.
+/// `headers` say how it is coded, and `max_body` limits what it may decode to.
 pub async fn read_json<T: Send + 'static>(
     headers: &HeaderMap,
     body: Bytes,
     max_body: usize,
     outline: Outline,
-    read: impl FnOnce(Option<&Document>) -> T + Send + 'static,
+    read: impl FnOnce(Input<&Document>) -> T + Send + 'static,
 ) -> Option<T> {
-    let Some(body) = decoded(headers, body, max_body).await else { return Some(read(None)) };
-    in_turn(body.len(), move || read(Document::parse(&body, &outline).as_ref())).await
+    match decoded(headers, body, max_body).await {
+        None => Some(read(Input::Unknown)),
+        Some(body) if body.trim_ascii().is_empty() => Some(read(Input::Absent)),
+        Some(body) => {
+            let parse =
+                move |body: &[u8]| Document::parse(body, &outline).map_or(Input::Unknown, Input::Known);
+            in_turn(body.len(), move || read(parse(&body).as_ref())).await
+        }
+    }
 }
 
 /// Runs `parse`, which reads this many bytes.

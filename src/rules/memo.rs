@@ -1,26 +1,32 @@
-//! Remembers a verdict on each header name, which spares the lists' patterns.
+//! Remembers a verdict on each name of a header or a parameter, which spares the lists' patterns.
 
-use http::HeaderName;
+use std::borrow::Borrow;
+use std::hash::Hash;
+
 use quick_cache::sync::Cache;
 
 const MAX_NAMES: usize = 1024;
 const LONGEST_NAME: usize = 128;
 
 #[derive(Debug)]
-pub struct Memo<T: Copy>(Cache<HeaderName, T>);
+pub struct Memo<K, T>(Cache<K, T>);
 
-impl<T: Copy> Default for Memo<T> {
+impl<K: Hash + Eq, T: Copy> Default for Memo<K, T> {
     fn default() -> Self {
         Self(Cache::new(MAX_NAMES))
     }
 }
 
-impl<T: Copy> Memo<T> {
-    pub fn recall_or(&self, name: &HeaderName, decide: impl FnOnce() -> T) -> T {
+impl<K: Hash + Eq, T: Copy> Memo<K, T> {
+    pub fn recall_or<N>(&self, name: &N, decide: impl FnOnce() -> T) -> T
+    where
+        N: ?Sized + Hash + Eq + AsRef<str> + ToOwned<Owned = K>,
+        K: Borrow<N>,
+    {
         self.0.get(name).unwrap_or_else(|| {
             let verdict = decide();
-            if name.as_str().len() <= LONGEST_NAME {
-                self.0.insert(name.clone(), verdict);
+            if name.as_ref().len() <= LONGEST_NAME {
+                self.0.insert(name.to_owned(), verdict);
             }
             verdict
         })

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::credentials::Secrets;
+use super::memo::Memo;
 use super::pattern::Patterns;
 use super::roles::{OwnNames, header_patterns, header_spelling};
 use super::{jwt, known, secrets};
@@ -11,6 +12,7 @@ use super::{jwt, known, secrets};
 pub struct QueryRules {
     secret: Patterns,
     plain: Patterns,
+    is_secret: Memo<String, bool>,
 }
 
 impl QueryRules {
@@ -18,18 +20,30 @@ impl QueryRules {
         Self {
             secret: header_patterns(own.credential_headers, &[known::SECRET_PARAMETERS]),
             plain: header_patterns(own.exempt_headers, &[]),
+            is_secret: Memo::default(),
         }
     }
 
-    /// The values that are JWTs, or whose names are those of secrets.
-    pub fn secrets(&self, query: Option<&str>) -> Secrets {
-        let is_secret = |(name, value): &(Cow<'_, str>, Cow<'_, str>)| {
-            let name = header_spelling(name);
-            ((secrets::is_secret(&name) || self.secret.matches(&name)) && !self.plain.matches(&name))
-                || jwt::expiry(value.as_bytes()).is_some()
+    /// The parameters whose values are JWTs, or whose names are those of secrets, as they were sent.
+    pub fn credentials<'a>(&'a self, query: Option<&'a str>) -> impl Iterator<Item = &'a str> {
+        let is_credential = |(name, value): (Cow<'_, str>, Cow<'_, str>)| {
+            !value.is_empty() && (self.is_secret_name(&name) || jwt::expiry(value.as_bytes()).is_some())
         };
-        let pairs = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
-        let values = pairs.filter(is_secret).map(|(_, value)| value).filter(|value| !value.is_empty());
+        let pairs = query.into_iter().flat_map(|query| query.split('&'));
+        pairs.filter(move |pair| form_urlencoded::parse(pair.as_bytes()).any(is_credential))
+    }
+
+    fn is_secret_name(&self, name: &str) -> bool {
+        self.is_secret.recall_or(name, || {
+            let name = header_spelling(name);
+            (secrets::is_secret(&name) || self.secret.matches(&name)) && !self.plain.matches(&name)
+        })
+    }
+
+    /// The values of those parameters.
+    pub fn secrets(&self, query: Option<&str>) -> Secrets {
+        let pairs = self.credentials(query).flat_map(|pair| form_urlencoded::parse(pair.as_bytes()));
+        let values = pairs.map(|(_, value)| value);
         // Clients often leave the `+` of Base64 unescaped, and no token has a space but after its scheme.
         values.map(|value| value.strip_prefix("Bearer ").unwrap_or(&value).replace(' ', "+")).collect()
     }

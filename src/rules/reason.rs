@@ -106,7 +106,7 @@ reasons! {
         "Raise cache.max_body and cache.memory.";
     BadTags Pass "bad-tags" "The tags are malformed, not UTF-8, or past 10,000 tags, 1 KiB each or 256 KiB in all."
         "Send fewer and coarser tags, in UTF-8.";
-    NoTag Pass "no-tag" "One of the route's templates gives no tag, or over 10,000, for this response."
+    NoTag Pass "no-tag" "One of the route's templates has a value that is missing, unknown or not plain, or has over 10,000."
         "Correct the template, or give it an alternative that always gives one.";
     GraphQlErrors Pass "graphql-errors" "The GraphQL response has errors, or is not JSON." "";
     Method Pass "method" "Only GET, HEAD, QUERY and SEARCH are cached." "For a POST that only reads, set cache_post or graphql on the route.";

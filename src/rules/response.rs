@@ -25,7 +25,7 @@ pub struct ResponseRules {
     per_exchange: Patterns,
     ignored: Patterns,
     no_secrets: Patterns,
-    memo: Memo<Owner>,
+    memo: Memo<HeaderName, Owner>,
 }
 
 impl ResponseRules {

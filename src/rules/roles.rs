@@ -72,7 +72,7 @@ pub fn header_patterns(own: &[String], built_in: &[List]) -> Patterns {
 pub struct Roles {
     lists: Lists,
     usual: HashMap<HeaderName, Role>,
-    others: Memo<Role>,
+    others: Memo<HeaderName, Role>,
 }
 
 impl Roles {

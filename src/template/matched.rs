@@ -29,16 +29,29 @@ impl<'a> Templates<'a> {
         self.0.iter().flat_map(|found| found.templates)
     }
 
-    /// Adds all the tags that they give. Fails with the first template that gives none.
-    pub fn add_tags(&self, values: Values<'_>, tags: &mut TagList) -> Result<(), &'a RouteTemplate> {
+    fn with_values<'v>(
+        &'v self,
+        values: Values<'v>,
+    ) -> impl Iterator<Item = (&'a RouteTemplate, Values<'v>)> {
+        self.0.iter().flat_map(move |Match { templates, parameters }| {
+            templates.iter().map(move |template| (template, Values { parameters, ..values }))
+        })
+    }
+
+    /// Adds all the tags that they give. Fails with the first template that cannot say which it gives.
+    pub fn add_tags_of_read(&self, values: Values<'_>, tags: &mut TagList) -> Result<(), &'a RouteTemplate> {
         let mut unfilled = None;
-        for Match { templates, parameters } in &self.0 {
-            for template in *templates {
-                if template.add_tags(Values { parameters, ..values }, tags).is_err() {
-                    unfilled.get_or_insert(template);
-                }
+        for (template, values) in self.with_values(values) {
+            if template.add_tags_of_read(values, tags).is_err() {
+                unfilled.get_or_insert(template);
             }
         }
         unfilled.map_or(Ok(()), Err)
+    }
+
+    pub fn tags_of_write(&self, values: Values<'_>) -> TagList {
+        let mut tags = TagList::default();
+        self.with_values(values).for_each(|(template, values)| template.add_tags_of_write(values, &mut tags));
+        tags
     }
 }

@@ -1,13 +1,15 @@
 //! Tag templates such as `book:{id}`, filled in from a row, or from a request and its response.
 
+mod field;
 mod json;
 mod matched;
 mod route;
 mod selector;
 
+pub use self::field::{Input, Values};
 pub use self::json::{Document, Outline};
 pub use self::matched::Templates;
-pub use self::route::{Partition, RouteTemplate, Values};
+pub use self::route::{Partition, RouteTemplate};
 use self::selector::Selector;
 use crate::tag;
 
@@ -26,7 +28,10 @@ pub enum TemplateError {
     Braces(String),
     #[error("{0:?} must be one tag, without commas or whitespace")]
     NotOneTag(String),
-    #[error("{{{0}}} is not a parameter of the path, query.NAME, identity, or a JSONPath that starts with $")]
+    #[error(
+        "{{{0}}} is not a parameter of the path, query.NAME with * at most at its end, identity, or a JSONPath \
+         that starts with $"
+    )]
     UnknownField(String),
     #[error("the JSONPath {path} cannot be read at position {position}: {problem}")]
     JsonPath { path: String, position: usize, problem: String },

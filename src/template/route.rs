@@ -1,10 +1,10 @@
 //! A route's templates, such as `author:{$..author.id} | authors`, filled in from a request and its response.
 
+use super::field::{Certainty, Part, Values};
 use super::json::{Document, Outline};
-use super::selector::{self, Selector};
-use super::{Piece, Template, TemplateError};
+use super::selector;
+use super::{Template, TemplateError};
 use crate::key::{Key, KeyBuilder};
-use crate::path::plain_id;
 use crate::tag::TagList;
 
 const OR: &str = " | ";
@@ -15,30 +15,11 @@ const MAX_FILLED_BYTES: usize = 4 << 20;
 #[derive(Debug)]
 pub struct RouteTemplate {
     pub source: String,
-    alternatives: Vec<Vec<Part>>,
+    alternatives: Vec<Alternative>,
 }
 
 #[derive(Debug)]
-enum Part {
-    Text(String),
-    Parameter(String),
-    Query(String),
-    /// Gives no text, and only if the query has this parameter.
-    HasQuery(String),
-    Body(Selector),
-    Identity,
-}
-
-/// What fields are filled in from.
-#[derive(Clone, Copy, Default)]
-pub struct Values<'a> {
-    /// The path's parameters, decoded.
-    pub parameters: &'a [(String, String)],
-    pub query: Option<&'a str>,
-    /// `None` also for a body that is not JSON.
-    pub body: Option<&'a Document>,
-    pub identity: Option<&'a str>,
-}
+struct Alternative(Vec<Part>);
 
 /// Who shares entries, as an identity endpoint names it.
 #[derive(Clone, Debug)]
@@ -48,7 +29,7 @@ pub struct Partition {
     pub text: String,
 }
 
-/// A template gave no tag, or too many.
+/// A template cannot say which tags a read has.
 #[derive(Debug, PartialEq)]
 pub struct Unfilled;
 
@@ -61,14 +42,14 @@ impl RouteTemplate {
             let (template, after) =
                 Template::parse_until(text, Some(OR)).map_err(|error| error.within(source))?;
             let parts = template.0.into_iter().map(|piece| Part::new(piece, parameters));
-            alternatives.push(parts.collect::<Result<_, _>>()?);
+            alternatives.push(Alternative(parts.collect::<Result<_, _>>()?));
             rest = after;
         }
         Ok(Self { source: source.to_owned(), alternatives })
     }
 
     fn parts(&self) -> impl Iterator<Item = &Part> {
-        self.alternatives.iter().flatten()
+        self.alternatives.iter().flat_map(|alternative| &alternative.0)
     }
 
     pub fn reads_body(&self) -> bool {
@@ -89,23 +70,50 @@ impl RouteTemplate {
     }
 
     pub fn reads_query(&self) -> bool {
-        self.parts().any(|part| matches!(part, Part::Query(_) | Part::HasQuery(_)))
+        self.parts().any(|part| matches!(part, Part::Query { .. } | Part::HasQuery(_)))
     }
 
-    /// Adds the tags of the first alternative that gives any. Only an empty array excuses giving none.
-    pub fn add_tags(&self, values: Values<'_>, tags: &mut TagList) -> Result<(), Unfilled> {
-        let before = tags.len();
-        for parts in &self.alternatives {
-            combinations(parts, values)?.iter().for_each(|filled| tags.add_text(filled));
-            if tags.len() > before {
-                return Ok(());
+    /// Adds a read's tags: those of each alternative, up to the first whose values are certain.
+    pub fn add_tags_of_read(&self, values: Values<'_>, tags: &mut TagList) -> Result<(), Unfilled> {
+        let mut is_tagged = false;
+        for alternative in &self.alternatives {
+            match alternative.fill(values, tags) {
+                None => {}
+                Some(Certainty::Certain) => return Ok(()),
+                Some(Certainty::Unusual) => is_tagged = true,
+                Some(Certainty::Doubtful) => is_tagged = false,
+                Some(Certainty::Unknown) => return Err(Unfilled),
             }
         }
-        let is_excused = |parts: &Vec<Part>| {
-            let mut empty = parts.iter().filter(|part| part.values(values).is_empty()).peekable();
+        if is_tagged || self.finds_only_empty_arrays(values) { Ok(()) } else { Err(Unfilled) }
+    }
+
+    /// Adds what a write invalidates. Where its values cannot be told, that is any tag that they could give.
+    pub fn add_tags_of_write(&self, values: Values<'_>, tags: &mut TagList) {
+        let before = tags.len();
+        for alternative in &self.alternatives {
+            match alternative.fill(values, tags) {
+                None | Some(Certainty::Unusual) => {}
+                Some(Certainty::Certain) => return,
+                Some(Certainty::Doubtful | Certainty::Unknown) => alternative.add_any_tag(tags),
+            }
+        }
+        if tags.len() == before && !self.finds_only_empty_arrays(values) {
+            self.add_any_tag(tags);
+        }
+    }
+
+    /// Names every tag that it could give, whatever the values.
+    pub fn add_any_tag(&self, tags: &mut TagList) {
+        self.alternatives.iter().for_each(|alternative| alternative.add_any_tag(tags));
+    }
+
+    /// Whether an alternative gives no tag only because the lists that it reads have no items.
+    fn finds_only_empty_arrays(&self, values: Values<'_>) -> bool {
+        self.alternatives.iter().any(|Alternative(parts)| {
+            let mut empty = parts.iter().filter(|part| part.values(values).0.is_empty()).peekable();
             empty.peek().is_some() && empty.all(|part| part.ends_in_empty_arrays(values))
-        };
-        if self.alternatives.iter().any(is_excused) { Ok(()) } else { Err(Unfilled) }
+        })
     }
 
     /// The first alternative whose fields each have exactly one value in `answer`.
@@ -113,7 +121,7 @@ impl RouteTemplate {
     /// Only a missing value leads on to the next one. Callers with several roles, or with one that is an
     /// object, would otherwise all join in the fallback.
     pub fn partition(&self, answer: &Document) -> Option<Partition> {
-        for (place, parts) in self.alternatives.iter().enumerate() {
+        for (place, Alternative(parts)) in self.alternatives.iter().enumerate() {
             let mut digest = KeyBuilder::default();
             let mut text = String::new();
             let mut is_complete = true;
@@ -141,86 +149,60 @@ impl RouteTemplate {
     }
 }
 
-fn combinations(parts: &[Part], values: Values<'_>) -> Result<Vec<String>, Unfilled> {
-    let choices: Vec<_> = parts.iter().map(|part| part.values(values)).collect();
+impl Alternative {
+    /// Adds the tags that it gives, and says how far they can be trusted. `None` if a field's value is absent.
+    fn fill(&self, values: Values<'_>, tags: &mut TagList) -> Option<Certainty> {
+        let (choices, certainties): (Vec<_>, Vec<_>) = self.0.iter().map(|part| part.values(values)).unzip();
+        let is_absent = |(choice, certainty): (&Vec<String>, &Certainty)| {
+            choice.is_empty() && *certainty == Certainty::Certain
+        };
+        if choices.iter().zip(&certainties).any(is_absent) {
+            return None;
+        }
+        let Some(filled) = combinations(&choices) else { return Some(Certainty::Unknown) };
+        let has_letters = |(part, choice): (&Part, &Vec<String>)| {
+            part.literal_text().is_none() && choice.iter().any(|value| value.contains(char::is_alphabetic))
+        };
+        let before = tags.len();
+        // A database may compare such a value without regard to case.
+        let add = if self.0.iter().zip(&choices).any(has_letters) {
+            TagList::add_text_and_its_lower_case
+        } else {
+            TagList::add_text
+        };
+        filled.iter().for_each(|text| add(tags, text));
+        certainties
+            .into_iter()
+            .max()
+            .filter(|certainty| *certainty != Certainty::Certain || tags.len() > before)
+    }
+
+    fn add_any_tag(&self, tags: &mut TagList) {
+        let texts: Vec<_> = self.0.iter().map(Part::literal_text).collect();
+        let joined = |texts: &[Option<&str>]| String::from_iter(texts.iter().flatten().copied());
+        match (texts.iter().position(Option::is_none), texts.iter().rposition(Option::is_none)) {
+            (Some(first), Some(last)) => tags.add_wildcard(&joined(&texts[..first]), &joined(&texts[last..])),
+            _ => tags.add_text(&joined(&texts)),
+        }
+    }
+}
+
+/// `None` past the limits.
+fn combinations(choices: &[Vec<String>]) -> Option<Vec<String>> {
     let count = choices.iter().map(Vec::len).fold(1, usize::saturating_mul);
     if count == 0 {
-        return Ok(Vec::new());
+        return Some(Vec::new());
     }
     let longest: usize = choices.iter().filter_map(|each| each.iter().map(String::len).max()).sum();
     if count > MAX_COMBINATIONS || count.saturating_mul(longest) > MAX_FILLED_BYTES {
-        return Err(Unfilled);
+        return None;
     }
     let mut filled = vec![String::new()];
-    for each in &choices {
+    for each in choices {
         filled = filled
             .iter()
             .flat_map(|start| each.iter().map(move |value| [&**start, value].concat()))
             .collect();
     }
-    Ok(filled)
-}
-
-/// What a framework may take a parameter's values for: `07` for `7`, `7,8` for both, and a blank for no filter.
-fn readings(given: &[String]) -> Vec<String> {
-    let pieces = given.iter().flat_map(|value| value.split(',')).map(str::trim);
-    if pieces.clone().any(str::is_empty) {
-        return Vec::new();
-    }
-    let spellings = pieces.flat_map(|piece| [piece.to_owned(), plain_id(piece).into_owned()]);
-    spellings.chain(given.iter().cloned()).collect()
-}
-
-impl Part {
-    fn new(piece: Piece, parameters: &[&str]) -> Result<Self, TemplateError> {
-        let field = match piece {
-            Piece::Text(text) => return Ok(Self::Text(text)),
-            Piece::Field(field) => field,
-        };
-        let query_name =
-            |prefix| field.strip_prefix(prefix).filter(|name| !name.is_empty()).map(str::to_owned);
-        if parameters.contains(&field.as_str()) {
-            Ok(Self::Parameter(field))
-        } else if field.starts_with('$') {
-            let parsed = Selector::parse(&field).map(Self::Body);
-            parsed.map_err(|(position, problem)| TemplateError::JsonPath { path: field, position, problem })
-        } else if field == "identity" {
-            Ok(Self::Identity)
-        } else {
-            let part =
-                query_name("query.").map(Self::Query).or_else(|| query_name("?query.").map(Self::HasQuery));
-            part.ok_or(TemplateError::UnknownField(field))
-        }
-    }
-
-    /// Each once.
-    fn values(&self, values: Values<'_>) -> Vec<String> {
-        let in_query = |wanted: &str| {
-            let pairs = form_urlencoded::parse(values.query.unwrap_or_default().as_bytes());
-            pairs.filter(|(name, _)| name == wanted).map(|(_, value)| value.into_owned()).collect::<Vec<_>>()
-        };
-        let mut found: Vec<String> = match self {
-            Self::Text(text) => vec![text.clone()],
-            // The path's other spellings are in lower case, and so are the names in them.
-            Self::Parameter(wanted) => {
-                let exact = values.parameters.iter().find(|(name, _)| name == wanted);
-                let found = exact
-                    .or_else(|| values.parameters.iter().find(|(name, _)| *name == wanted.to_lowercase()));
-                vec![found.map(|(_, value)| value.clone()).unwrap_or_default()]
-            }
-            Self::Query(name) => readings(&in_query(name)),
-            Self::HasQuery(name) => in_query(name).first().map(|_| String::new()).into_iter().collect(),
-            Self::Body(selector) => {
-                values.body.into_iter().flat_map(|body| selector.scalars(body)).map(selector::text).collect()
-            }
-            Self::Identity => values.identity.map(str::to_owned).into_iter().collect(),
-        };
-        found.sort_unstable();
-        found.dedup();
-        found
-    }
-
-    fn ends_in_empty_arrays(&self, values: Values<'_>) -> bool {
-        matches!((self, values.body), (Self::Body(selector), Some(body)) if selector.ends_in_empty_arrays(body))
-    }
+    Some(filled)
 }

@@ -37,7 +37,7 @@ async fn keys_are_these_whatever_other_settings_say() {
         ("/plain", "ece39ad22422983e74088f7d7710ce9d7ecae1444fa18ccb8bb3319442ead97f"),
         (
             "/books/1%3Fb%3D2%26a%3D1%26utm_x%3D3&header=X-Region:eu&header=Origin:https://app.test",
-            "c31fec75dd01bf4b1c9abde328f7dea9a32a16aa863c13aa2d6e0978ad83edc1",
+            "cd14db040a73d52cec0e6a31869cf7c231b7ace300ecbb9cfd4d67aca2781137",
         ),
         (
             "/me&header=Authorization:Bearer+ann&header=Cookie:theme%3Ddark;sid%3D1",

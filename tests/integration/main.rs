@@ -54,6 +54,7 @@ mod storing;
 mod support;
 mod templates;
 mod transport;
+mod unknown_values;
 mod upgrade;
 mod waiting;
 mod wall_clock;

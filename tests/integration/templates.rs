@@ -28,6 +28,20 @@ async fn a_read_has_the_tags_that_its_template_gives_and_no_others() {
         ("a:{query.id} | all", "?id=", "", "all", "a:"),
         ("a:{query.id}:b | all", "?id=7,%208", "", "a:7:b a:8:b", "all"),
         ("a:{query.id} | all", "?id=7&id=", "", "all", "a:7"),
+        ("a:{query.id} | all", "?id=my-shop_2", "", "a:my-shop_2", "all"),
+        ("a:{query.id} | all", "?id=not.in.(4,5)", "", "all", "a:6"),
+        ("a:{query.id} | all", "?id=4&id=gt:5", "", "a:4 all", "a:6"),
+        ("a:{query.id} | all", "?id=4-9", "", "all", "a:4"),
+        ("a:{query.id} | all", "?id=!4", "", "all", "a:4"),
+        ("a:{query.id} | b:{query.shop} | all", "?id=4*&shop=2", "", "b:2", "all"),
+        ("a:{#query.id} | all", "?id=self", "", "all", "a:self"),
+        ("a:{#query.id} | all", "?id=4,self", "", "all", "a:self"),
+        ("a:{#query.id} | all", "?id=04", "", "a:4", "all"),
+        ("A:{query.name}", "?name=ZOË", "", "A:ZOË a:zoë", "a:zoe"),
+        ("A:{query.id}", "?id=4", "", "A:4", "a:4"),
+        ("a:{query.id*} | all", "?id[]=4&id[]=5", "", "a:4 a:5", "all"),
+        ("found{?query.where*} | all", "?where[a][gt]=1", "", "found", "all"),
+        ("found{?query.where*} | all", "?nowhere=1", "", "all", "found"),
         ("found{?query.q} | all", "?q=x", "", "found", "foundx all"),
         ("found{?query.q} | all", "?p=x", "", "all", "found"),
         (
@@ -94,32 +108,42 @@ async fn a_read_whose_template_gives_no_tag_is_not_stored_and_names_it() {
         ("{query.id}:{$[*]}", "[]"),
         ("a:{$.id}", "[]"),
         ("a:{$.id} | b:{query.id}", "{}"),
+        ("a:{$[*].id} | all", "id,name"),
+        ("a:{query.odd}", "{}"),
     ];
     let origin = Origin::obedient().await;
     let proxy = Proxy::start(&origin, &routes("tags", cases.iter().map(|case| case.0))).await;
     for (n, (template, body)) in cases.into_iter().enumerate() {
         for _ in 0..2 {
             let answer = [("reply-body", body), ("reply-cache-tags", "not-enough")];
-            let reply = proxy.get_with(&format!("/{n}"), &answer).await;
+            let reply = proxy.get_with(&format!("/{n}?odd=lt.3"), &answer).await;
             assert_eq!((reply.reason(), reply.text()), (&*format!("\"no-tag:{template}\""), body));
         }
     }
 }
 
 #[tokio::test]
-async fn a_write_ends_what_its_template_names_or_else_everything() {
-    const ALL: &[&str] = &["/a1", "/a2", "/all"];
-    let cases: [(_, _, _, _, &[&str]); 10] = [
-        ("a{query.id}", "?id=1", "200", "", &["/a2", "/all"]),
-        ("a{$.id}", "", "201", r#"{"id":2}"#, &["/a1", "/all"]),
-        ("a{$[*].id}", "", "200", r#"[{"id":1},{"id":2}]"#, &["/all"]),
-        ("a{$.id} | all", "", "200", "{}", &["/a1", "/a2"]),
+async fn a_write_ends_what_its_template_names_or_else_all_that_it_could_name() {
+    const ALL: &[&str] = &["/a1", "/a2", "/a2z", "/list", "/other"];
+    let cases: [(_, _, _, _, &[&str]); 18] = [
+        ("a{query.id}", "?id=1", "200", "", &["/a2", "/a2z", "/list", "/other"]),
+        ("a{$.id}", "", "201", r#"{"id":2}"#, &["/a1", "/a2z", "/list", "/other"]),
+        ("a{$[*].id}", "", "200", r#"[{"id":1},{"id":2}]"#, &["/a2z", "/list", "/other"]),
+        ("a{$.id} | list", "", "200", "{}", &["/a1", "/a2", "/a2z", "/other"]),
+        ("a{$.id} | list", "", "204", "", &["/a1", "/a2", "/a2z", "/other"]),
         ("a{$[*].id}", "", "200", "[]", ALL),
         ("a{$.id}", "", "403", "{}", ALL),
-        ("a{query.id}", "", "200", "", &[]),
-        ("a{$.data.id}", "", "200", r#"{"data":[]}"#, &[]),
-        ("a{$.id}", "", "204", "", &[]),
-        ("a{$.id}", "", "500", "failed", &[]),
+        ("a{query.id}", "", "200", "", &["/list", "/other"]),
+        ("a{$.data.id}", "", "200", r#"{"data":[]}"#, &["/list", "/other"]),
+        ("a{$.id}", "", "204", "", &["/list", "/other"]),
+        ("a{$.id}z", "", "204", "", &["/a1", "/a2", "/list", "/other"]),
+        ("{$.id}", "", "204", "", &[]),
+        ("a{$.id} | list", "", "500", r#"{"error":"late"}"#, &["/other"]),
+        ("a{$.id} | list", "", "303", "", &["/other"]),
+        ("a{$.id} | list", "", "200", "<id>1</id>", &["/other"]),
+        ("a{query.id} | list", "?id=lt.3", "200", "", &["/other"]),
+        ("a{query.id} | list", "?id=", "200", "", &["/other"]),
+        ("a{#query.id} | list", "?id=self", "200", "", &["/other"]),
     ];
     let (reads, writes) = (Origin::tagged_by_url().await, Origin::obedient().await);
     let settings = routes("invalidates", cases.iter().map(|case| case.0));
@@ -264,6 +288,8 @@ async fn a_template_that_cannot_be_parsed_stops_start_up() {
         ("tags = ['a:{$.id']", "tags", "a:{$.id"),
         ("tags = ['a | ']", "tags", "a | "),
         ("tags = ['a:{query.}']", "tags", "{query.}"),
+        ("tags = ['a{?query.*id}']", "tags", "{?query.*id}"),
+        ("tags = ['a:{#$.id}']", "tags", "{#$.id}"),
         ("tags = ['a:{identity}']", "tags", "a:{identity}"),
         ("identity = { path = '/me', partition = '{$.[}' }", "identity.partition", "position"),
         ("identity = { path = '/me', partition = '{query.as}' }", "identity.partition", "{query.as}"),

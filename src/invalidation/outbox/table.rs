@@ -69,7 +69,7 @@ impl OutboxTable {
         let row = session.row(&take).await?;
         let mut tags = TagList::default();
         match row.text("tags") {
-            Some(text) => tags.add_text(text),
+            Some(text) => tags.add_text_and_its_lower_case(text),
             None if row.number("due") > 0.0 => tags = TagList::everything(),
             None => {}
         }

@@ -68,7 +68,7 @@ impl<'a> Operation<'a> {
         for template in &mapping.tags {
             for row in &rows {
                 match template.fill(|field| value(mapping, row, field)) {
-                    Ok(filled) => tags.add_text(&filled),
+                    Ok(filled) => tags.add_text_and_its_lower_case(&filled),
                     Err(NoValue::Null) => {}
                     Err(NoValue::Unknown) => return Err(Inexact),
                 }

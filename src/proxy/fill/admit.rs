@@ -22,6 +22,7 @@ use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::{self, Candidate, Terms};
 use crate::rules::{freshness, range};
 use crate::tag::TagList;
+use crate::template::Input;
 use crate::time::steady_time;
 
 /// The verdict that a response may be stored.
@@ -59,7 +60,7 @@ impl Admitted {
         let exchange = &read.exchange;
         let config = exchange.config();
         let route = exchange.route();
-        let mut tags = tags::of_head(read, fetched)?;
+        let mut tags = tags::of_head(read, fetched.response.headers(), fetched.confirmed.as_deref())?;
         let tagging = Tagging::of(read);
 
         // Whether and how long access is remembered is for the identity's own settings and endpoint to say.
@@ -85,7 +86,7 @@ impl Admitted {
         }
         let needs_body = tagging.needs_body();
         if !needs_body {
-            tags.append(&tagging.tags(None)?);
+            tags.append(&tagging.tags(Input::Unknown)?);
         }
         tags.add_location(&Spellings::of(exchange.uri.path()));
         terms.secrets.add_tags(&mut tags);
@@ -163,8 +164,13 @@ impl Draft {
     /// The stamp is from before the fetch, so tags that are learnt only now race an invalidation like any others.
     pub async fn seal(mut self, read: &Read, body: Bytes) -> Result<(Arc<Entry>, HeaderMap), Cause> {
         if self.needs_body {
-            let of_body =
-                off_hit_path(tags::of_body(read, &self.content.headers.to_map(), body.clone())).await?;
+            let of_body = off_hit_path(tags::of_body(
+                read,
+                self.content.status,
+                &self.content.headers.to_map(),
+                body.clone(),
+            ))
+            .await?;
             self.tags.append(&of_body);
         }
         // The origin answered for the caller's partition as it is now, which the stored answer may lag behind.

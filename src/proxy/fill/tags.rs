@@ -1,24 +1,23 @@
 //! The tags of a fill: from the response's headers, and from the route's templates.
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, StatusCode};
 
-use super::fetch::Fetched;
 use crate::config::{Identity, Posts};
+use crate::entry::Entry;
 use crate::proxy::json_body;
 use crate::proxy::read::Read;
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::Scope;
-use crate::rules::{graphql, tags};
+use crate::rules::{fields, graphql, tags};
 use crate::tag::TagList;
-use crate::template::{Document, Outline, RouteTemplate, Templates, Values};
+use crate::template::{Document, Input, Outline, RouteTemplate, Templates, Values};
 
 /// An ETag can miss a change that a tag caught, so after a 304 the old tags stay.
-pub fn of_head(read: &Read, fetched: &Fetched) -> Result<TagList, Reason> {
+pub fn of_head(read: &Read, headers: &HeaderMap, confirmed: Option<&Entry>) -> Result<TagList, Reason> {
     let tag_headers = &read.exchange.config().tag_headers;
-    let mut tags = tags::read(fetched.response.headers(), |name| tag_headers.contains(name))
-        .map_err(|_| Reason::BadTags)?;
-    if let Some(entry) = &fetched.confirmed {
+    let mut tags = tags::read(headers, |name| tag_headers.contains(name)).map_err(|_| Reason::BadTags)?;
+    if let Some(entry) = confirmed {
         tags.extend(entry.tags().own());
         tags = tags.deduplicated();
     }
@@ -63,16 +62,21 @@ impl<'a> Tagging<'a> {
     }
 
     /// Fails with why the response cannot be stored.
-    pub fn tags(&self, body: Option<&Document>) -> Result<TagList, Cause> {
-        if self.is_graphql() && body.is_none_or(|body| graphql::has_errors(body.root())) {
+    pub fn tags(&self, body: Input<&Document>) -> Result<TagList, Cause> {
+        if self.is_graphql() && body.known().is_none_or(|body| graphql::has_errors(body.root())) {
             return Err(Reason::GraphQlErrors.into());
         }
-        let identity = self.read.caller.as_ref().map(|caller| caller.partition.text.as_str());
-        let values = Values { query: self.read.exchange.uri.query(), body, identity, ..Values::default() };
+        let exchange = &self.read.exchange;
+        let identity = match &self.read.caller {
+            Some(caller) => Input::Known(caller.partition.text.as_str()),
+            None if self.read.key.scope == Scope::Identity || !exchange.has_credentials() => Input::Absent,
+            None => Input::Unknown,
+        };
+        let values = Values { query: exchange.uri.query(), body, identity, ..Values::default() };
         let mut tags = TagList::default();
-        let _ = self.optional.add_tags(values, &mut tags);
+        let _ = self.optional.add_tags_of_read(values, &mut tags);
         self.required
-            .add_tags(values, &mut tags)
+            .add_tags_of_read(values, &mut tags)
             .map_err(|template| Cause::blaming(Reason::NoTag, [&template.source]))?;
         let tags = tags.deduplicated();
         if tags::are_within_limits(&tags) { Ok(tags) } else { Err(Reason::BadTags.into()) }
@@ -80,16 +84,21 @@ impl<'a> Tagging<'a> {
 }
 
 /// For a read whose [`Tagging::needs_body`]. `headers` say how the body is coded.
-pub async fn of_body(read: &Read, headers: &HeaderMap, body: Bytes) -> Result<TagList, Cause> {
+pub async fn of_body(
+    read: &Read,
+    status: StatusCode,
+    headers: &HeaderMap,
+    body: Bytes,
+) -> Result<TagList, Cause> {
+    // An error page or a redirect shows no data, whatever else it says.
+    let is_page = !status.is_success() && !fields::media_type(headers).ends_with(b"json");
     let owned = read.clone();
-    let tags = json_body::read_json(
-        headers,
-        body,
-        read.proxy.cache.max_body(),
-        Tagging::of(read).outline(),
-        move |body| Tagging::of(&owned).tags(body),
-    );
-    tags.await.unwrap_or(Err(Reason::BadTags.into()))
+    let tags = move |body: Input<&Document>| {
+        Tagging::of(&owned).tags(if is_page && body.known().is_none() { Input::Absent } else { body })
+    };
+    json_body::read_json(headers, body, read.proxy.cache.max_body(), Tagging::of(read).outline(), tags)
+        .await
+        .unwrap_or(Err(Reason::BadTags.into()))
 }
 
 /// The endpoint that this read asks, if it is the proxy's own question about a caller.

@@ -134,9 +134,12 @@ fn words_for(kind: Kind, subject: &str) -> (String, String) {
             &format!("The tag {subject} ended entries that had not changed."),
             "Use finer tags, such as one for each row, or have fewer changes name this one; for a table's, use columns or ignore_columns.",
         ),
-        Kind::Everything => (
-            "Everything was invalidated.",
-            "The history says by what. A template in invalidates that gives no tag is a common cause.",
+        Kind::Everything => ("Everything was invalidated.", "The history says by what."),
+        Kind::UnknownValue => (
+            &format!(
+                "A write gave no certain value for a template in invalidates, and so ended all {subject}."
+            ),
+            "Take the value from the path, which every write has, or give the template an alternative.",
         ),
         Kind::AuthorsWrite => (
             "A write ended all of its author's entries.",

@@ -114,7 +114,7 @@ impl Explanation {
         }
     }
 
-    pub(super) fn describe_settling(&mut self, unsettled: Unsettled<'_>) {
+    pub(super) fn describe_settling(&mut self, unsettled: Unsettled) {
         let seconds = |until: Instant| until.saturating_duration_since(Instant::now()).as_secs() + 1;
         self.settling = Some(match unsettled {
             Unsettled::Tag(tag, _, until) => {

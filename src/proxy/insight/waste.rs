@@ -17,7 +17,7 @@ use crate::key::Key;
 use crate::proxy::read::{Miss, Read};
 use crate::rules::storable::Scope;
 use crate::rules::{cookies, fields};
-use crate::tag::{self, EVERYTHING};
+use crate::tag::{self, EVERYTHING, Wildcard};
 use crate::variant::Variant;
 
 /// Past this, the rarest cause makes room.
@@ -33,6 +33,7 @@ const REMEMBERED_PARTS: usize = 16;
 pub enum Kind {
     Tag,
     Everything,
+    UnknownValue,
     AuthorsWrite,
     NearbyWrite,
     Settling,
@@ -102,7 +103,7 @@ pub fn note_fill(read: &Read, miss: &Miss, entry: &Entry) {
 fn why_it_ended(read: &Read, miss: &Miss, last: &Entry) -> Causes {
     match miss {
         Miss::Invalidated(..) => {
-            read.proxy.coherence.culprits(last).take(MAX_BLAMED).map(cause_of_tag).collect()
+            read.proxy.coherence.culprits(last).iter().take(MAX_BLAMED).map(cause_of_tag).collect()
         }
         Miss::Expired(_) | Miss::Lapsed(_) if last.is_soft_purged() => Vec::new(),
         Miss::Expired(_) | Miss::Lapsed(_) if last.content.lifetime.needs_full_fetch => {
@@ -116,6 +117,7 @@ fn why_it_ended(read: &Read, miss: &Miss, last: &Entry) -> Causes {
 fn cause_of_tag(tag: &str) -> (Kind, Option<String>) {
     match tag {
         EVERYTHING => (Kind::Everything, None),
+        _ if Wildcard::parse(tag).is_some() => (Kind::UnknownValue, Some(tag.to_owned())),
         _ if tag::is_credential(tag) => (Kind::AuthorsWrite, None),
         _ if tag::is_built_in(tag) => (Kind::NearbyWrite, None),
         _ => (Kind::Tag, Some(family_of(tag))),

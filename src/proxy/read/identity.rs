@@ -14,7 +14,7 @@ use crate::proxy::request::{Exchange, Phrasing, PrimaryKey};
 use crate::proxy::{Proxy, fill, json_body, off_hit_path};
 use crate::rules::fields;
 use crate::rules::reason::Reason;
-use crate::template::{Document, Outline, Partition};
+use crate::template::{Document, Input, Outline, Partition};
 
 /// Who calls.
 #[derive(Clone)]
@@ -79,8 +79,8 @@ async fn named_in(lookup: &Read, headers: &HeaderMap, body: Body) -> Option<Arc<
     let time_limit = exchange.config().settings.upstream.response_timeout;
     let body = fill::sample(&proxy.cache, body, time_limit).await.ok()?;
     let exchange = exchange.clone();
-    let read = move |answer: Option<&Document>| match &exchange.route().identity.as_ref()?.partition {
-        PartitionSource::Body(template) => template.partition(answer?).map(Arc::new),
+    let read = move |answer: Input<&Document>| match &exchange.route().identity.as_ref()?.partition {
+        PartitionSource::Body(template) => template.partition(answer.known()?).map(Arc::new),
         PartitionSource::Header(_) => None,
     };
     json_body::read_json(headers, body, proxy.cache.max_body(), Outline::whole(), read).await?

@@ -90,5 +90,7 @@ fn url_parts(exchange: &Exchange, scope: Scope) -> KeyBuilder {
     }
     // No header has an empty name, so this ends their list.
     key.part("");
+    // Their templates tag the entry too.
+    exchange.other_routes().for_each(|route| _ = key.part(route.fingerprint));
     key
 }

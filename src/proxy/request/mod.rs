@@ -128,6 +128,16 @@ impl Exchange {
         Chooser { headers: &self.headers, scan: &self.scan }
     }
 
+    /// In a header or in the query.
+    pub fn has_credentials(&self) -> bool {
+        !self.scan.credentials.is_empty() || self.query_credentials().next().is_some()
+    }
+
+    /// The parameters that are credentials, as they were sent.
+    pub fn query_credentials(&self) -> impl Iterator<Item = &str> {
+        self.config().request_rules.query.credentials(self.uri.query())
+    }
+
     pub fn query_secrets(&self) -> Secrets {
         self.config().request_rules.query.secrets(self.uri.query())
     }

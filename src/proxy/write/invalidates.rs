@@ -1,4 +1,4 @@
-//! Fills in a route's `invalidates`. A template that gives no tag invalidates everything.
+//! Fills in a route's `invalidates`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::proxy::request::Exchange;
 use crate::proxy::{Proxy, fill, json_body, off_hit_path};
 use crate::rules::{fields, write};
 use crate::tag::TagList;
-use crate::template::{Document, Partition, RouteTemplate, Templates, Values};
+use crate::template::{Document, Input, Partition, RouteTemplate, Templates, Values};
 
 /// Old entries are served until the body has been read, so a slow one is not waited for.
 const BODY_PATIENCE: Duration = Duration::from_secs(2);
@@ -20,7 +20,7 @@ const BODY_PATIENCE: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct Invalidates {
     exchange: Arc<Exchange>,
-    partition: Option<Arc<Partition>>,
+    partition: Input<Arc<Partition>>,
 }
 
 fn templates(exchange: &Exchange) -> Templates<'_> {
@@ -30,10 +30,9 @@ fn templates(exchange: &Exchange) -> Templates<'_> {
 impl Invalidates {
     /// Asks who calls before the write is sent, since the write may end the credential.
     pub async fn before_sending(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Self {
-        let mut partition = None;
-        if exchange.route().invalidates.iter().any(RouteTemplate::reads_identity) {
-            let read = off_hit_path(Read::begin(proxy, exchange)).await.ok();
-            partition = read.and_then(|read| Some(read.caller?.partition));
+        let mut partition = Input::Unknown;
+        if exchange.routes().flat_map(|route| &route.invalidates).any(RouteTemplate::reads_identity) {
+            partition = off_hit_path(partition_of(proxy, exchange)).await;
         }
         Self { exchange: exchange.clone(), partition }
     }
@@ -43,41 +42,47 @@ impl Invalidates {
         let templates = templates(&self.exchange);
         match reply {
             Ok(response) if write::is_refused(response.status()) => TagList::default(),
-            Ok(response) if templates.iter().any(RouteTemplate::reads_body) => {
-                off_hit_path(self.with_body(proxy, response)).await
+            // A redirect or an error may follow a write that was applied, and does not show what that changed.
+            Ok(response)
+                if response.status().is_success() && templates.iter().any(RouteTemplate::reads_body) =>
+            {
+                let tags = off_hit_path(self.with_body(proxy, response)).await;
+                tags.unwrap_or_else(|| self.fill(&templates, Input::Unknown))
             }
-            _ => self.fill(&templates, None),
+            _ => self.fill(&templates, Input::Unknown),
         }
     }
 
-    async fn with_body(&self, proxy: &'static Proxy, response: &mut Response<Body>) -> TagList {
-        let without_body = || self.fill(&templates(&self.exchange), None);
+    /// `None` if the body cannot be had.
+    async fn with_body(&self, proxy: &'static Proxy, response: &mut Response<Body>) -> Option<TagList> {
         if fields::is_event_stream(response.headers()) {
-            return without_body();
+            return None;
         }
-        let buffering = fill::tee_response(&proxy.cache, response, BODY_PATIENCE);
-        let Ok(body) = buffering.await else { return without_body() };
+        let body = fill::tee_response(&proxy.cache, response, BODY_PATIENCE).await.ok()?;
         let this = self.clone();
-        let fill = move |body: Option<&Document>| this.fill(&templates(&this.exchange), body);
+        let fill = move |body: Input<&Document>| this.fill(&templates(&this.exchange), body);
         let outline = RouteTemplate::outline(templates(&self.exchange).iter());
-        let tags =
-            json_body::read_json(response.headers(), body, proxy.cache.max_body(), outline, fill).await;
-        tags.unwrap_or_else(TagList::everything)
+        json_body::read_json(response.headers(), body, proxy.cache.max_body(), outline, fill).await
     }
 
-    fn fill(&self, templates: &Templates<'_>, body: Option<&Document>) -> TagList {
+    fn fill(&self, templates: &Templates<'_>, body: Input<&Document>) -> TagList {
         let identity = self.partition.as_ref().map(|partition| partition.text.as_str());
-        let values = Values { query: self.exchange.uri.query(), body, identity, ..Values::default() };
-        let mut tags = TagList::default();
-        match templates.add_tags(values, &mut tags) {
-            Ok(()) => tags,
-            Err(template) => {
-                tracing::debug!(
-                    template = template.source,
-                    "a write's template gave no tag, so everything is invalidated"
-                );
-                TagList::everything()
-            }
-        }
+        templates.tags_of_write(Values {
+            query: self.exchange.uri.query(),
+            body,
+            identity,
+            ..Values::default()
+        })
     }
+}
+
+async fn partition_of(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Input<Arc<Partition>> {
+    if !exchange.has_credentials() {
+        return Input::Absent;
+    }
+    if !exchange.other_routes().all(|other| other.has_identity_of(exchange.route())) {
+        return Input::Unknown;
+    }
+    let caller = Read::begin(proxy, exchange).await.ok().and_then(|read| read.caller);
+    caller.map_or(Input::Unknown, |caller| Input::Known(caller.partition))
 }

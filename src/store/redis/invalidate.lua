@@ -1,10 +1,24 @@
--- KEYS[6]: the deadlines. KEYS[7..]: the tags. ARGV[6..10]: the tags as lines, settle, source, whether it is soft,
--- and if it settles for longer than usual, the tags' ids of 8 bytes each. Returns how long to wait.
+-- KEYS[6..7]: the deadlines, and what replicas say about themselves. KEYS[8..]: the tags. ARGV[6..11]: the tags as
+-- lines, settle, source, whether it is soft, the tags' ids of 8 bytes each if it settles for longer than usual, and
+-- whether it has a wildcard. Returns how long to wait.
 
 local DEADLINES, settle, ids = KEYS[6], tonumber(ARGV[7]), ARGV[10]
 local BYTES_PER_MEMBER, MAX_MEMBERS = 128, 32768
 
-append(KEYS, 7, ARGV[6], settle, ARGV[8], ARGV[9])
+-- A replica of 0.2.0 names no rules, and knows no wildcards.
+local function all_know_wildcards()
+  local described = redis.call('HGETALL', KEYS[7])
+  for index = 2, #described, 2 do
+    if not rules_in(described[index]) then return false end
+  end
+  return true
+end
+
+if ARGV[11] == '1' then
+  redis.call('HSET', STATE, 'wildcard', text(clock + 1))
+  if not all_know_wildcards() then append({ EVERYTHING }, 1, 'all entries\n', settle, ARGV[8], 0) end
+end
+append(KEYS, 8, ARGV[6], settle, ARGV[8], ARGV[9])
 
 if ids ~= '' then
   redis.call('ZREMRANGEBYSCORE', DEADLINES, '-inf', text(now))

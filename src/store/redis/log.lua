@@ -34,6 +34,9 @@ local function lose_registry()
   redis.call('HSET', STATE, 'wary_until', text(wary_until))
 end
 
+-- A replica's description starts with its serial number, a slash, and the digest of its tag rules.
+local function rules_in(description) return string.match(description, '^%d+/(%x+) ') end
+
 -- In microseconds.
 local function window_to_wait(largest)
   return math.max(largest or 0, math.min(wary_until - now, LONGEST_WINDOW) * 1000)

@@ -160,14 +160,15 @@ impl SharedStore for RedisStore {
             let keys = (
                 &self.core_keys,
                 (&self.everything_key, &self.absent_key),
-                &self.deadlines_key,
+                (&self.deadlines_key, &self.registry_keys[1]),
                 self.tag_keys(tags),
             );
             let long_settling =
                 invalidation.settling_ids().take_while(|_| millis(*settle) > self.default_settle);
             let long_settling: Vec<u8> = long_settling.flat_map(|id| id.0.to_le_bytes()).collect();
             let own = (tags.as_lines(), millis(*settle), source, *force == Force::Soft, long_settling);
-            INVALIDATE.call(6 + tags.len(), keys, (self.caller(at, detection), self.default_settle, own))
+            let arguments = (self.caller(at, detection), self.default_settle, own, tags.has_wildcard());
+            INVALIDATE.call(7 + tags.len(), keys, arguments)
         };
         async move { self.link.control(&INVALIDATE, call).await.map(Duration::from_micros) }.boxed()
     }

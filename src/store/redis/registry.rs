@@ -62,7 +62,7 @@ impl Presence {
     }
 
     pub fn description(&self, window: Window) -> String {
-        format!("{} {} {}", window.serial, self.address.get().map_or("", String::as_str), self.name)
+        format!("{}/0 {} {}", window.serial, self.address.get().map_or("", String::as_str), self.name)
     }
 
     /// Each list has an id and a value for each replica, one a line.
@@ -101,6 +101,6 @@ mod tests {
         settings.replica.name = Some("one".into());
         let presence = Presence::new(&settings, (Ipv4Addr::UNSPECIFIED, 8081).into());
         presence.find_address().await;
-        assert_eq!(presence.description(Window::default()), "0 127.0.0.1:8081 one");
+        assert_eq!(presence.description(Window::default()), "0/0 127.0.0.1:8081 one");
     }
 }

@@ -14,7 +14,7 @@ end
 
 local clock = whole(redis.pcall('GET', CLOCK))
 local state = redis.call('HMGET', STATE, 'epoch', 'server', 'logged', 'window', 'bypass', 'lost_until', 'wary_until',
-  'spill_until', 'roster')
+  'spill_until', 'roster', 'wildcard', 'rules')
 local epoch, logged = whole(state[1]), whole(state[3]) or 0
 
 -- Each of these shows that the server may have forgotten an acknowledged invalidation.

@@ -50,6 +50,8 @@ end
 
 -- The first write below always needs memory, so that a full server refuses the whole script.
 local versions, version, newest = read_versions(), text(clock), 0
+-- A wildcard has no key, and only a replica's ledger can tell what it matches.
+if (whole(state[10]) or 0) > stamp then return finish(0) end
 for index = FIRST_TAG, #KEYS do
   -- A lost tag comes back at the clock, so that it cannot revive an older entry.
   if not versions[index] then redis.call('SET', KEYS[index], version, 'PX', max_ttl) end

@@ -27,6 +27,7 @@ const LONGEST_WINDOW: Duration = Duration::from_millis(200);
 struct Data {
     clock: Clock,
     epoch: Clock,
+    last_wildcard: Clock,
     server: u32,
     versions: BTreeMap<String, Clock>,
     entries: BTreeMap<[u8; 32], (Clock, Arc<Entry>)>,
@@ -82,7 +83,8 @@ impl Server {
             record.invalidation.tags.iter().any(|tag| entry.tags().iter().any(|ours| ours == tag))
         };
         let can_advance = stamp + since.len() as u64 == data.clock && !since.iter().any(names_ours);
-        (data.epoch..=data.clock).contains(&stamp) && (newest <= Some(stamp) || can_advance)
+        (data.epoch.max(data.last_wildcard)..=data.clock).contains(&stamp)
+            && (newest <= Some(stamp) || can_advance)
     }
 
     fn award(&mut self, bid: Bid) -> Award {
@@ -220,6 +222,9 @@ impl SharedStore for Model {
             server.ensure_epoch(at);
             let data = &mut server.data;
             data.clock += 1;
+            if invalidation.tags.has_wildcard() {
+                data.last_wildcard = data.clock;
+            }
             for tag in invalidation.tags.iter() {
                 data.versions.entry(tag.into()).and_modify(|version| *version = data.clock);
             }

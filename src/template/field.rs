@@ -1,0 +1,189 @@
+//! The parts of a route's template, and the values that a request and its response give each.
+
+use super::json::Document;
+use super::selector::{self, Selector};
+use super::{Piece, TemplateError};
+use crate::path::{is_id, plain_id};
+
+/// What fields are filled in from.
+#[derive(Clone, Copy, Default)]
+pub struct Values<'a> {
+    /// The path's parameters, decoded.
+    pub parameters: &'a [(String, String)],
+    pub query: Option<&'a str>,
+    pub body: Input<&'a Document>,
+    pub identity: Input<&'a str>,
+}
+
+/// Something that had to be read or looked up.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Input<T> {
+    Known(T),
+    /// There is none, as for a caller without credentials.
+    Absent,
+    /// There may be one, and it could not be found out.
+    #[default]
+    Unknown,
+}
+
+impl<T> Input<T> {
+    pub fn as_ref(&self) -> Input<&T> {
+        match self {
+            Self::Known(value) => Input::Known(value),
+            Self::Absent => Input::Absent,
+            Self::Unknown => Input::Unknown,
+        }
+    }
+
+    pub fn known(self) -> Option<T> {
+        if let Self::Known(value) = self { Some(value) } else { None }
+    }
+
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Input<U> {
+        match self {
+            Self::Known(value) => Input::Known(change(value)),
+            Self::Absent => Input::Absent,
+            Self::Unknown => Input::Unknown,
+        }
+    }
+}
+
+/// How far a field's values can be trusted to be those that changes name, from the most to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Certainty {
+    Certain,
+    /// A path's parameter that is no plain word or number. It is most likely a name, such as `a.txt`.
+    Unusual,
+    /// It may stand for other values, as `in.(7,8)` and `me` do.
+    Doubtful,
+    Unknown,
+}
+
+#[derive(Debug)]
+pub(super) enum Part {
+    Text(String),
+    Parameter {
+        name: String,
+        demands_id: bool,
+    },
+    /// Here and below, a name that ends in `*` stands for all that start with the rest.
+    Query {
+        name: String,
+        demands_id: bool,
+    },
+    /// Gives no text, and only if the query has this parameter.
+    HasQuery(String),
+    Body(Selector),
+    Identity,
+}
+
+impl Part {
+    pub fn new(piece: Piece, parameters: &[&str]) -> Result<Self, TemplateError> {
+        let field = match piece {
+            Piece::Text(text) => return Ok(Self::Text(text)),
+            Piece::Field(field) => field,
+        };
+        let (demands_id, source) = field.strip_prefix('#').map_or((false, &*field), |rest| (true, rest));
+        let query_name = |name: Option<&str>| {
+            name.filter(|name| !name.is_empty() && !name.trim_end_matches('*').contains('*'))
+                .map(str::to_owned)
+        };
+        if parameters.contains(&source) {
+            Ok(Self::Parameter { name: source.to_owned(), demands_id })
+        } else if let Some(name) = query_name(source.strip_prefix("query.")) {
+            Ok(Self::Query { name, demands_id })
+        } else if let Some(name) = query_name(field.strip_prefix("?query.")) {
+            Ok(Self::HasQuery(name))
+        } else if field.starts_with('$') {
+            let parsed = Selector::parse(&field).map(Self::Body);
+            parsed.map_err(|(position, problem)| TemplateError::JsonPath { path: field, position, problem })
+        } else if field == "identity" {
+            Ok(Self::Identity)
+        } else {
+            Err(TemplateError::UnknownField(field))
+        }
+    }
+
+    /// The text that it gives, if that does not depend on any value.
+    pub fn literal_text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::HasQuery(_) => Some(""),
+            _ => None,
+        }
+    }
+
+    /// Each of its values once. An empty list that is certain means that the value is absent.
+    pub fn values(&self, values: Values<'_>) -> (Vec<String>, Certainty) {
+        let (mut found, certainty) = match self {
+            Self::Text(text) => (vec![text.clone()], Certainty::Certain),
+            Self::Parameter { name, demands_id } => {
+                // The path's other spellings are in lower case, and so are the names in them.
+                let named = |wanted: &str| values.parameters.iter().find(|(name, _)| name == wanted);
+                let value = named(name).or_else(|| named(&name.to_lowercase()));
+                // The wildcard of `/books/{*rest}` has no value for `/books`.
+                readings(
+                    &[value.map(|(_, value)| value.clone()).unwrap_or_default()],
+                    *demands_id,
+                    Certainty::Unusual,
+                )
+            }
+            Self::Query { name, demands_id } => {
+                readings(&in_query(values.query, name), *demands_id, Certainty::Doubtful)
+            }
+            Self::HasQuery(name) => (
+                Vec::from_iter(in_query(values.query, name).first().map(|_| String::new())),
+                Certainty::Certain,
+            ),
+            Self::Body(selector) => {
+                of_input(values.body.map(|body| selector.scalars(body).map(selector::text).collect()))
+            }
+            Self::Identity => of_input(values.identity.map(|partition| vec![partition.to_owned()])),
+        };
+        found.sort_unstable();
+        found.dedup();
+        (found, certainty)
+    }
+
+    pub fn ends_in_empty_arrays(&self, values: Values<'_>) -> bool {
+        matches!((self, values.body), (Self::Body(selector), Input::Known(body)) if selector.ends_in_empty_arrays(body))
+    }
+}
+
+fn of_input(input: Input<Vec<String>>) -> (Vec<String>, Certainty) {
+    match input {
+        Input::Known(values) => (values, Certainty::Certain),
+        Input::Absent => (Vec::new(), Certainty::Certain),
+        Input::Unknown => (Vec::new(), Certainty::Unknown),
+    }
+}
+
+fn in_query(query: Option<&str>, wanted: &str) -> Vec<String> {
+    let is_wanted =
+        |name: &str| wanted.strip_suffix('*').map_or(name == wanted, |start| name.starts_with(start));
+    let pairs = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
+    pairs.filter(|(name, _)| is_wanted(name)).map(|(_, value)| value.into_owned()).collect()
+}
+
+/// What a framework may take a URL's values for: `07` for `7`, and `7,8` for both. `otherwise` is how far they can
+/// be trusted if one is not plain.
+fn readings(given: &[String], demands_id: bool, otherwise: Certainty) -> (Vec<String>, Certainty) {
+    let pieces = given.iter().flat_map(|value| value.split(',')).map(str::trim);
+    // A blank in the query may mean no filter.
+    let has_blank = otherwise == Certainty::Doubtful && pieces.clone().any(str::is_empty);
+    if has_blank || (demands_id && !pieces.clone().all(is_id)) {
+        return (Vec::new(), Certainty::Doubtful);
+    }
+    let certainty = if pieces.clone().all(is_plain) { Certainty::Certain } else { otherwise };
+    let spellings =
+        pieces.filter(|piece| !piece.is_empty()).flat_map(|piece| [piece.into(), plain_id(piece)]);
+    (spellings.map(String::from).chain(given.iter().cloned()).collect(), certainty)
+}
+
+/// Whether it is an id or a word, and so has no operator, range or pattern in it.
+fn is_plain(value: &str) -> bool {
+    let is_word = value.starts_with(char::is_alphanumeric)
+        && value.contains(char::is_alphabetic)
+        && value.chars().all(|each| each.is_alphanumeric() || each == '_' || each == '-');
+    is_word || is_id(value)
+}
