@@ -24,6 +24,8 @@ pub struct OriginRequest<'a> {
     pub body: Body,
     pub patience: Patience<'a>,
     pub route: &'a RouteMetrics,
+    /// The pattern that says which segments of its path are ids.
+    pub pattern: &'a str,
     /// Those that its body is held to.
     pub limits: &'a ProxySettings,
     pub client_left: &'a AtomicBool,

@@ -63,6 +63,7 @@ impl AdminClient {
                 head: Box::new(move || head.clone()),
                 body: body::full(payload),
                 patience: Patience::GiveUp,
+                pattern: "",
                 route: &RouteMetrics::new("admin"),
                 limits: &ProxySettings::default(),
                 client_left: &false.into(),

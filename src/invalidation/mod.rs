@@ -162,10 +162,17 @@ impl Invalidator {
 
     /// Invalidates what a write names, and what the database has reported by now.
     pub async fn after_write(&self, tags: TagList, settle: Option<Duration>) -> Result<(), Pending> {
-        let named = self.invalidate(Source::Write, tags, settle);
-        let Some(outbox) = &self.outbox else { return named.await };
-        let (named, reported) = tokio::join!(named, outbox.pass());
+        let (named, reported) =
+            tokio::join!(self.invalidate(Source::Write, tags, settle), self.drain_outbox());
         named.and(reported)
+    }
+
+    /// Returns once every change that the database has reported by now holds on every replica.
+    pub async fn drain_outbox(&self) -> Result<(), Pending> {
+        match &self.outbox {
+            Some(outbox) => outbox.pass().await,
+            None => Ok(()),
+        }
     }
 
     /// Returns once no replica serves an entry with any of these tags. `settle` is how long the origin may

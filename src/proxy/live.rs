@@ -8,6 +8,7 @@ use crossbeam_utils::CachePadded;
 use http::HeaderValue;
 
 use super::insight::{Observations, Tally};
+use super::read::CircuitBreaker;
 use crate::config::{Config, Route, UpstreamSettings, UpstreamUrl};
 use crate::origin::Origin;
 use crate::striped::Striped;
@@ -55,6 +56,7 @@ pub struct Target {
     pub keeps_host: bool,
     pub metrics: RouteMetrics,
     pub tally: Tally,
+    pub identity_breaker: CircuitBreaker,
 }
 
 impl Live {
@@ -74,6 +76,7 @@ impl Live {
                 url,
                 metrics: RouteMetrics::new(&route.pattern),
                 tally: Tally::new(&route.pattern),
+                identity_breaker: CircuitBreaker::default(),
             });
         }
         Ok(Self { config, targets, observations: Observations::default() })

@@ -17,6 +17,8 @@ pub struct Credentials {
     /// Those that `cache.key_headers` names, which is as good as a `Vary` on them.
     keyed: Vec<HeaderName>,
     tenants: Vec<HeaderName>,
+    /// Only beside cookies.
+    pub(super) referer: Option<HeaderValue>,
 }
 
 impl Credentials {
@@ -57,6 +59,15 @@ impl Credentials {
     pub fn add_to_key(&self, key: &mut KeyBuilder) {
         for (name, value) in self.headers() {
             key.part(name).part(value);
+        }
+        self.add_site_to_key(key);
+    }
+
+    /// Some APIs heed a cookie only if the page that sent it is their own, so its site is part of that credential.
+    pub fn add_site_to_key(&self, key: &mut KeyBuilder) {
+        if let Some(referer) = self.referer.as_ref().map(HeaderValue::as_bytes) {
+            let end = memchr::memchr_iter(b'/', referer).nth(2).unwrap_or(referer.len());
+            key.part(header::REFERER).part(&referer[..end]);
         }
     }
 

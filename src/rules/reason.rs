@@ -92,8 +92,9 @@ reasons! {
     TokenExpired Pass "token-expired" "The request's JWT has expired." "";
     NoIdentity Pass "no-identity" "The identity endpoint named no partition."
         "Have it answer 2xx with the header, or with exactly one value for each field of the partition.";
-    IdentityChanged Pass "identity-changed" "The identity endpoint's answer was invalidated during the fetch." "";
+    IdentityChanged Pass "identity-changed" "The identity endpoint's answer was invalidated during the fetch, or the response names another partition." "";
     IdentityRefused Pass "identity-refused" "The identity endpoint refused the request's credentials." "";
+    IdentityLate Pass "identity-late" "The identity endpoint took over 1 s, for this request or since it last answered one." "";
     SetCookie Pass "set-cookie" "The response sets a cookie." "Stop setting cookies on this endpoint, or set override = [\"set-cookie\"] on the route to store it without them. Do so only if everyone who would share the entry gets the same response.";
     LogOut Pass "log-out" "The response clears or replaces a credential of the request." "";
     Secret Pass "secret" "The response has a header that issues a secret."
@@ -124,7 +125,7 @@ reasons! {
         "Add it to allow_query, once the route's tags cover all that can change the response to it.";
     Bypass Pass "bypass" "The bypass switch is on." "Run tagcache bypass off.";
     StoreDown Pass "store-down" "Redis cannot be used." "The log names the cause.";
-    OutboxLagging Pass "outbox-lagging" "For postgres.max_lag, no replica has drained an outbox whose triggers are complete."
+    OutboxLagging Pass "outbox-lagging" "For postgres.max_lag, no replica has drained an outbox whose triggers are complete. Or this replica cannot drain it, and so cannot confirm the caller's identity."
         "The log names the cause, and so does tagcache check --connect.";
 
     Acknowledged Write "invalidation-acknowledged" "The write's invalidation holds on every replica." "";
@@ -185,6 +186,8 @@ impl Reason {
             | Self::Bypass
             | Self::StoreDown
             | Self::OutboxLagging
+            | Self::IdentityRefused
+            | Self::IdentityLate
             | Self::NoIdentity => "bypass",
             _ => "uri-miss",
         }

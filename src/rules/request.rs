@@ -58,7 +58,7 @@ impl RequestRules {
                 Role::Harmless => {}
                 Role::Unknown => scan.unknown.push(name.clone()),
                 Role::HopByHop => has_hop_by_hop = true,
-                Role::Keyed | Role::Workload => scan.keyed.push((name.clone(), value.clone())),
+                Role::Keyed => scan.keyed.push((name.clone(), value.clone())),
                 Role::Credential(_) if name == header::COOKIE => has_cookies = true,
                 Role::Credential(role) => scan.add_credential(role, name, value),
                 Role::MethodOverride => {
@@ -74,6 +74,7 @@ impl RequestRules {
         }
         if has_cookies && let Some(line) = self.cookies.counted(headers) {
             scan.credentials.push(CredentialRole::Secret, header::COOKIE, line);
+            scan.credentials.referer = headers.get(header::REFERER).cloned();
         }
         // The order of the headers must not split entries.
         if scan.keyed.len() > 1 {

@@ -34,8 +34,6 @@ pub enum Role {
     HopByHop,
     /// Part of every key.
     Keyed,
-    /// A mesh's name for the calling service. It is keyed, and an identity endpoint gets it.
-    Workload,
     Credential(CredentialRole),
     MethodOverride,
     /// Answered from a stored response: a validator or a range.
@@ -138,8 +136,7 @@ impl Lists {
             _ if self.is_credential(&name) => Role::Credential(self.credential_role(&name)),
             _ if self.keyed.matches(&name) => Role::Keyed,
             _ if self.is_harmless(&name) => Role::Harmless,
-            _ if self.workloads.matches(&name) => Role::Workload,
-            _ if self.routing.matches(&name) => Role::Keyed,
+            _ if self.workloads.matches(&name) || self.routing.matches(&name) => Role::Keyed,
             _ => Role::Unknown,
         }
     }

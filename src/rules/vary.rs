@@ -80,6 +80,7 @@ impl<'a> Chooser<'a> {
             for (_, line) in credentials.headers().filter(|(other, _)| other == name) {
                 key.part(line);
             }
+            credentials.add_site_to_key(key);
         } else if !vary.names.contains(name) {
             for line in self.headers.get_all(name) {
                 key.part(line);

@@ -31,6 +31,7 @@ pub struct Call<'a> {
     upload: Upload,
     patience: Patience<'a>,
     route: &'a RouteMetrics,
+    pattern: &'a str,
     client_left: &'a AtomicBool,
     /// It is held until the response's head arrives at most, so that long streams do not use them up.
     place: Option<Place<'a>>,
@@ -38,8 +39,17 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub fn new(upstream: &'a Upstream, request: OriginRequest<'a>) -> Self {
-        let OriginRequest { head, body, patience, route, limits, client_left } = request;
-        Self { upstream, head, upload: Upload::new(body, limits), patience, route, client_left, place: None }
+        let OriginRequest { head, body, patience, route, pattern, limits, client_left } = request;
+        Self {
+            upstream,
+            head,
+            upload: Upload::new(body, limits),
+            patience,
+            route,
+            pattern,
+            client_left,
+            place: None,
+        }
     }
 
     pub async fn run(mut self) -> OriginReply {
@@ -50,11 +60,8 @@ impl<'a> Call<'a> {
         // A POST that the settings call a read may be repeated only if it is cached, and so known whole.
         let is_write = !matches!(self.patience, Patience::GiveUp)
             || (write::is_write(first_head.method()) && !matches!(self.upload, Upload::Whole(_)));
-        self.place = upstream.gate.enter(upstream.gate.endpoint(
-            &self.route.pattern,
-            first_head.uri().path(),
-            is_write,
-        ));
+        self.place =
+            upstream.gate.enter(upstream.gate.endpoint(self.pattern, first_head.uri().path(), is_write));
         if self.place.as_ref().is_none_or(Place::is_queued) {
             // Boxed, so that the future of every request has no room for this.
             Box::pin(self.wait_for_place()).await?;

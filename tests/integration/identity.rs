@@ -53,18 +53,17 @@ fn api(keys: &Keys, seen: &Seen) -> Response<Body> {
             Some(organisation) => {
                 respond(200, &[("cache-tags", &tags), ("x-partition", &organisation.to_string())], "")
             }
-            None => {
-                let cors = ("access-control-allow-origin", seen.header("origin").unwrap_or("nobody"));
-                respond(401, &[("www-authenticate", "Key"), cors], "refused")
-            }
+            None => respond(401, &[], "not the client's answer"),
         };
     }
     let (status, body) = entitlement(keys, &seen.url, key);
+    let partition =
+        key.and_then(|key| keys.lock().get(key).copied()).map_or("guest".into(), |own| own.to_string());
     let label = match seen.url.rsplit('/').next().unwrap() {
         "private" => ("cache-control", "private"),
         "public" => ("cache-control", "public"),
         "vary" => ("vary", "authorization, x-api-key, cookie"),
-        _ => ("x-partition", "shown by mistake"),
+        _ => ("x-partition", &*partition),
     };
     let is_personal = key.is_some_and(|key| body == format!("for {key}"));
     respond(status, &[("cache-tags", if is_personal { &tags } else { "shared" }), label], body)
@@ -109,15 +108,9 @@ async fn colleagues_share_entries_and_a_revoked_key_is_refused_everywhere() {
     replicas[0].invalidate(r#"{"tags": ["key:user1"]}"#).await;
     for replica in 0..2 {
         let refused = get(replica, "user1").await;
-        assert_eq!((refused.status, refused.header("www-authenticate")), (401, Some("Key")));
+        assert_eq!((refused.status, refused.text(), refused.reason()), (401, "refused", "identity-refused"));
         assert!(get(replica, "user0").await.is_hit());
     }
-    let from_a_page =
-        replicas[0].get_with("/org/list", &[("x-api-key", "user1"), ("origin", "https://app.test")]).await;
-    assert_eq!(
-        (from_a_page.status, from_a_page.header("access-control-allow-origin")),
-        (401, Some("https://app.test"))
-    );
 }
 
 #[tokio::test]

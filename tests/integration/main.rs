@@ -24,6 +24,7 @@ mod history;
 mod http_rules;
 mod hung_endpoint;
 mod identity;
+mod identity_doubts;
 mod insight;
 mod invalidation;
 mod links;

@@ -48,6 +48,9 @@ impl Admitted {
     /// Fails with why the response cannot be stored.
     pub fn by_head(read: &Read, fetched: &Fetched) -> Result<Self, Cause> {
         let status = fetched.response.status();
+        if read.is_for_another_partition(fetched.response.headers()) {
+            return Err(Reason::IdentityChanged.into());
+        }
         // Whatever else keeps a refusal or an error from being stored, nobody should be told to override it.
         Self::judge(read, fetched).map_err(|cause| match status.as_u16() {
             500.. => Reason::ServerError.into(),
@@ -173,12 +176,8 @@ impl Draft {
             .await?;
             self.tags.append(&of_body);
         }
-        // The origin answered for the caller's partition as it is now, which the stored answer may lag behind.
-        if let Some(answer) = read.caller.as_ref().and_then(|caller| caller.answer.as_ref()) {
-            if !read.proxy.coherence.is_valid_for(answer, self.stamp.taken).await {
-                return Err(Reason::IdentityChanged.into());
-            }
-            self.tags.extend(answer.tags().own());
+        if let Some(caller) = &read.caller {
+            self.tags.extend(caller.confirmed_answer(read.proxy).await?.tags().own());
         }
         let content = Content { body, ..self.content };
         let entry = read.proxy.cache.new_entry(self.stamp, content, &self.tags, steady_time());

@@ -22,6 +22,7 @@ pub use self::admit::Admitted;
 use self::buffer::Unbuffered;
 pub use self::buffer::{sample, tee_response};
 pub use self::fetch::{Fetched, fetch};
+pub use self::tags::of_unstored as tags_of_unstored;
 use super::answer::{Answer, Provenance};
 use super::flight::Lead;
 use super::read::{Miss, Read, Wanted, refresh};
@@ -140,6 +141,15 @@ impl Fill {
             Err(error) => return (Answer::failure(error), Ending::Now(FillOutcome::Failed(error))),
         };
         let status = fetched.response.status();
+        let is_for_another = read.is_for_another_partition(fetched.response.headers());
+        if let Some(caller) =
+            read.caller.as_ref().filter(|_| is_for_another || status == StatusCode::UNAUTHORIZED)
+        {
+            off_hit_path(caller.forget(read.proxy)).await;
+            // It says nothing about what the partition's other callers get.
+            let reason = if is_for_another { Reason::IdentityChanged } else { Reason::Status };
+            return (Answer::origin(reason, fetched.response), Ending::Now(FillOutcome::Inconclusive));
+        }
         if self.is_only_for_its_client(status) {
             if self.mode == Mode::AsAsked && Admitted::is_promised_by(read, &mut fetched) {
                 refresh(read, self.wanted.address);

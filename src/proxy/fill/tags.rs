@@ -1,10 +1,11 @@
 //! The tags of a fill: from the response's headers, and from the route's templates.
 
 use bytes::Bytes;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, StatusCode, response};
 
 use crate::config::{Identity, Posts};
 use crate::entry::Entry;
+use crate::path::Spellings;
 use crate::proxy::json_body;
 use crate::proxy::read::Read;
 use crate::rules::reason::{Cause, Reason};
@@ -99,6 +100,15 @@ pub async fn of_body(
     json_body::read_json(headers, body, read.proxy.cache.max_body(), Tagging::of(read).outline(), tags)
         .await
         .unwrap_or(Err(Reason::BadTags.into()))
+}
+
+/// The tags that a response would have had as an entry.
+pub async fn of_unstored(read: &Read, head: &response::Parts, body: Bytes) -> Result<TagList, Cause> {
+    let mut tags = of_head(read, &head.headers, None)?;
+    tags.append(&of_body(read, head.status, &head.headers, body).await?);
+    tags.add_location(&Spellings::of(read.exchange.uri.path()));
+    read.exchange.scan.credentials.secrets().and(read.exchange.query_secrets()).add_tags(&mut tags);
+    Ok(tags)
 }
 
 /// The endpoint that this read asks, if it is the proxy's own question about a caller.

@@ -12,7 +12,7 @@ use crate::entry::Entry;
 use crate::proxy::Proxy;
 use crate::proxy::answer::Provenance;
 use crate::proxy::fill::{self, Admitted, Mode};
-use crate::proxy::read::{Action, Detour, Miss, Plan, Read, Search, Stored};
+use crate::proxy::read::{Action, Miss, Plan, Read, Search, Stored};
 use crate::proxy::request::{ByHead, Exchange, Intent};
 use crate::rules::reason::{Cause, Reason};
 use crate::server::Client;
@@ -52,10 +52,7 @@ async fn trace(
         ByHead::Known(Intent::Pass(_, cause)) => return Err(cause),
         ByHead::Known(Intent::Refuse(reason)) => return Err(reason.into()),
     }
-    let read = Read::begin(proxy, exchange).await.map_err(|detour| match detour {
-        Detour::Pass(reason) => reason.into(),
-        Detour::Refused(refusal) => refusal.cause,
-    })?;
+    let read = Read::begin(proxy, exchange).await?;
     report.describe_key(&read);
     let mut served = |entry: Arc<Entry>, reason: Reason, tier| {
         report.describe_entry(&entry, tier);

@@ -1,120 +1,203 @@
 //! Asks the API who is calling, so that callers who see the same data share entries.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use http::{HeaderMap, HeaderName, StatusCode, header};
+use bytes::Bytes;
+use http::{HeaderMap, Response, StatusCode};
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
 
-use super::{Detour, Plan, Read, Wanted};
-use crate::body::{self, Body};
+use super::{Plan, Read, Wanted};
+use crate::body::Body;
+use crate::coherence::Stamp;
 use crate::config::{Identity, PartitionSource};
 use crate::entry::{Content, Entry};
 use crate::key::Key;
 use crate::proxy::answer::{Answer, Payload, Provenance};
-use crate::proxy::request::{Exchange, Phrasing, PrimaryKey};
+use crate::proxy::request::{Exchange, PrimaryKey};
 use crate::proxy::{Proxy, fill, json_body, off_hit_path};
 use crate::rules::fields;
-use crate::rules::reason::Reason;
+use crate::rules::reason::{Cause, Reason};
 use crate::template::{Document, Input, Outline, Partition};
+use crate::variant::Address;
+
+/// How long a request waits for the identity endpoint. The look-up goes on, for later requests.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Who calls.
 #[derive(Clone)]
 pub struct Caller {
     pub partition: Arc<Partition>,
-    /// The stored answer that says so. What the caller fills is in the right partition only while that holds.
-    pub answer: Option<Arc<Entry>>,
+    /// The answer that says so, stored or not. What the caller fills is in the right partition only while that
+    /// holds. Fails with why its tags are not known.
+    answer: Result<Arc<Entry>, Cause>,
+    key: Key,
 }
 
+impl Caller {
+    /// The identity's answer, if nothing has ended it by now. The origin answered a fetch for the caller's partition
+    /// as it was then, which a remembered answer may lag behind.
+    pub async fn confirmed_answer(&self, proxy: &Proxy) -> Result<&Entry, Cause> {
+        let answer = self.answer.as_ref().map_err(Cause::clone)?;
+        proxy.invalidator.drain_outbox().await.map_err(|_| Reason::OutboxLagging)?;
+        let is_valid = proxy.coherence.is_valid_for(answer, Instant::now()).await;
+        if is_valid { Ok(answer) } else { Err(Reason::IdentityChanged.into()) }
+    }
+
+    /// Whether a response to the caller's own request names another partition.
+    pub fn is_contradicted_by(&self, exchange: &Exchange, response: &HeaderMap) -> bool {
+        let Some(Identity { partition: PartitionSource::Header(name), .. }) = &exchange.route().identity
+        else {
+            return false;
+        };
+        response.get_all(name).iter().any(|named| Key::of(named) != self.partition.digest)
+    }
+
+    /// Has the caller's next request ask the identity endpoint again.
+    pub async fn forget(&self, proxy: &Proxy) {
+        proxy.cache.remove(Address::of_url(self.key)).await;
+    }
+}
+
+/// Keeps requests from waiting for an identity endpoint that hangs. It holds the time of the next probe, from
+/// a look-up that was late until one that is answered.
+#[derive(Default)]
+pub struct CircuitBreaker(Mutex<Option<Instant>>);
+
+enum Permission {
+    Wait,
+    /// Ask without waiting for the answer.
+    Probe,
+    Skip,
+}
+
+impl CircuitBreaker {
+    fn permission(&self, now: Instant) -> Permission {
+        match &mut *self.0.lock() {
+            None => Permission::Wait,
+            Some(next_probe) if now < *next_probe => Permission::Skip,
+            Some(next_probe) => {
+                *next_probe = now + PATIENCE;
+                Permission::Probe
+            }
+        }
+    }
+
+    fn open(&self, now: Instant) {
+        self.0.lock().get_or_insert(now);
+    }
+
+    fn close(&self) {
+        *self.0.lock() = None;
+    }
+}
+
+/// Fails with why the request must go past the cache.
 pub async fn caller(
     proxy: &'static Proxy,
     exchange: &Arc<Exchange>,
     identity: &Identity,
-) -> Result<Caller, Detour> {
+) -> Result<Caller, Reason> {
     let key = PrimaryKey::of_identity(exchange, identity);
     // An identity has no variants, so a warm one is found without making up its request.
     let lookup = Read { proxy, exchange: exchange.clone(), key, caller: None };
     if let (Plan::Serve(entry), _) = lookup.look_in_memory()
         && let Some(Some(partition)) = entry.derived().partition.get().cloned()
     {
-        return Ok(Caller { partition, answer: Some(entry) });
+        return Ok(Caller { partition, answer: Ok(entry), key: key.digest });
     }
-    off_hit_path(find_out(lookup, identity)).await
+    off_hit_path(find_out_in_time(lookup, identity)).await
 }
 
-async fn find_out(lookup: Read, identity: &Identity) -> Result<Caller, Detour> {
-    let answer = ask(lookup.clone(), identity).await;
-    if is_refusal(answer.status()) {
-        return Err(Detour::Refused(Box::new(refuse(&lookup.exchange, identity, answer).await)));
+async fn find_out_in_time(lookup: Read, identity: &Identity) -> Result<Caller, Reason> {
+    let breaker = &lookup.exchange.target().identity_breaker;
+    let began = Instant::now();
+    let permission = breaker.permission(began);
+    if matches!(permission, Permission::Skip) {
+        return Err(Reason::IdentityLate);
     }
-    let stored = match &answer.payload {
-        Payload::Entry { entry, .. } => Some(entry.clone()),
-        _ => None,
-    };
-    let partition = match answer.payload {
-        _ if !answer.status().is_success() => None,
-        Payload::Entry { entry, .. } => match entry.derived().partition.get() {
-            Some(known) => known.clone(),
-            None => {
-                let Content { headers, body, .. } = &entry.content;
-                let partition = named_in(&lookup, &headers.to_map(), body::full(body.clone())).await;
-                entry.derived().partition.get_or_init(|| partition).clone()
-            }
-        },
-        Payload::Origin(response) => {
-            let (head, body) = response.into_parts();
-            named_in(&lookup, &head.headers, body).await
+    let question = lookup.exchange.identity_question(identity).ok_or(Reason::NoIdentity)?;
+    let read = Read { exchange: Arc::new(question), ..lookup.clone() };
+    let finding_out = tokio::spawn(async move {
+        let caller = find_out(&read).await;
+        if caller.is_ok() || began.elapsed() < PATIENCE {
+            read.exchange.target().identity_breaker.close();
         }
-        Payload::Failure(_) | Payload::Refusal(_) => None,
+        caller
+    });
+    if matches!(permission, Permission::Probe) {
+        return Err(Reason::IdentityLate);
+    }
+    match timeout(PATIENCE, finding_out).await {
+        Ok(finished) => finished.unwrap_or(Err(Reason::NoIdentity)),
+        Err(_) => {
+            breaker.open(Instant::now());
+            Err(Reason::IdentityLate)
+        }
+    }
+}
+
+/// `read` is the request to the identity endpoint.
+async fn find_out(read: &Read) -> Result<Caller, Reason> {
+    let stamp = read.proxy.coherence.stamp();
+    let answer = ask(read).await;
+    let (partition, answer) = match (answer.status(), answer.payload) {
+        (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => return Err(Reason::IdentityRefused),
+        (status, Payload::Entry { entry, .. }) if status.is_success() => {
+            (of_entry(read, &entry).await, Ok(entry))
+        }
+        (status, Payload::Origin(response)) if status.is_success() => {
+            of_response(read, *response, stamp).await.ok_or(Reason::NoIdentity)?
+        }
+        _ => return Err(Reason::NoIdentity),
     };
-    Ok(Caller { partition: partition.ok_or(Detour::Pass(Reason::NoIdentity))?, answer: stored })
+    Ok(Caller { partition: partition.ok_or(Reason::NoIdentity)?, answer, key: read.key.digest })
+}
+
+/// The endpoint is read like any URL, through the cache. But access is never granted on an entry that stands in
+/// for a failure.
+async fn ask(read: &Read) -> Answer {
+    match read.look_in_memory() {
+        (Plan::Serve(entry), _) => read.serve(entry, Reason::Fresh, Provenance::Memory),
+        (Plan::Miss(miss, _), address) => super::collapse::fill_or_wait(read, Wanted { address, miss }).await,
+    }
+}
+
+async fn of_entry(read: &Read, entry: &Entry) -> Option<Arc<Partition>> {
+    if let Some(known) = entry.derived().partition.get() {
+        return known.clone();
+    }
+    let partition = named_in(read, &entry.content.headers.to_map(), entry.content.body.clone()).await;
+    entry.derived().partition.get_or_init(|| partition).clone()
+}
+
+/// An answer that is not stored, or not yet, still has tags. `stamp` is from before it was asked for.
+async fn of_response(
+    read: &Read,
+    response: Response<Body>,
+    stamp: Stamp,
+) -> Option<(Option<Arc<Partition>>, Result<Arc<Entry>, Cause>)> {
+    let (head, body) = response.into_parts();
+    let time_limit = read.exchange.config().settings.upstream.response_timeout;
+    let body = fill::sample(&read.proxy.cache, body, time_limit).await.ok()?;
+    let tags = fill::tags_of_unstored(read, &head, body.clone()).await;
+    let answer = tags.map(|tags| Arc::new(Entry::new(Content::default(), &tags, stamp.clock)));
+    Some((named_in(read, &head.headers, body).await, answer))
 }
 
 /// The partition that the endpoint's answer names.
-async fn named_in(lookup: &Read, headers: &HeaderMap, body: Body) -> Option<Arc<Partition>> {
-    let Read { proxy, exchange, .. } = lookup;
+async fn named_in(read: &Read, headers: &HeaderMap, body: Bytes) -> Option<Arc<Partition>> {
+    let Read { proxy, exchange, .. } = read;
     if let PartitionSource::Header(name) = &exchange.route().identity.as_ref()?.partition {
         let value = fields::only_line(headers, name).filter(|value| !value.is_empty())?;
         let text = String::from_utf8_lossy(value.as_bytes()).into_owned();
         return Some(Arc::new(Partition { digest: Key::of(value), text }));
     }
-    let time_limit = exchange.config().settings.upstream.response_timeout;
-    let body = fill::sample(&proxy.cache, body, time_limit).await.ok()?;
     let exchange = exchange.clone();
     let read = move |answer: Input<&Document>| match &exchange.route().identity.as_ref()?.partition {
         PartitionSource::Body(template) => template.partition(answer.known()?).map(Arc::new),
         PartitionSource::Header(_) => None,
     };
     json_body::read_json(headers, body, proxy.cache.max_body(), Outline::whole(), read).await?
-}
-
-/// The endpoint is read like any URL, through the cache.
-async fn ask(lookup: Read, identity: &Identity) -> Answer {
-    let read = Read { exchange: Arc::new(question(&lookup.exchange, identity, &[header::HOST])), ..lookup };
-    match read.look_in_memory() {
-        (Plan::Serve(entry), _) => read.serve(entry, Reason::Fresh, Provenance::Memory),
-        (Plan::Miss(miss, action), address) => read.miss(Wanted { address, miss }, action).await,
-    }
-}
-
-/// The request to the identity endpoint: who calls, and of the client's other headers only `also`.
-fn question(exchange: &Exchange, identity: &Identity, also: &[HeaderName]) -> Exchange {
-    let mut headers: HeaderMap = exchange.caller_headers().cloned().collect();
-    headers.extend(also.iter().filter_map(|name| Some((name.clone(), exchange.headers.get(name)?.clone()))));
-    exchange.derive(identity.uri.clone(), headers)
-}
-
-fn is_refusal(status: StatusCode) -> bool {
-    status == StatusCode::UNAUTHORIZED || status == StatusCode::FORBIDDEN
-}
-
-/// A page on another origin can read a refusal only with the CORS headers that its `Origin` brings.
-async fn refuse(exchange: &Exchange, identity: &Identity, refusal: Answer) -> Answer {
-    if exchange.headers.contains_key(header::ORIGIN) {
-        let question = question(exchange, identity, &[header::HOST, header::ORIGIN]);
-        if let Ok(response) = question.forward(Phrasing::AsSent(body::empty())).await
-            && is_refusal(response.status())
-        {
-            return Answer::origin(Reason::IdentityRefused, response);
-        }
-    }
-    refusal.because(Reason::IdentityRefused)
 }

@@ -9,11 +9,11 @@ mod shadow;
 
 use std::sync::Arc;
 
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
 
 pub use self::collapse::refresh;
-pub use self::identity::Caller;
+pub use self::identity::{Caller, CircuitBreaker};
 pub use self::lookup::{Search, Wanted};
 use self::plan::Outage;
 pub use self::plan::{Action, Miss, Plan, Stored};
@@ -35,23 +35,10 @@ pub struct Read {
     pub caller: Option<Caller>,
 }
 
-/// Why a read never gets as far as a look in the cache.
-pub enum Detour {
-    Pass(Reason),
-    /// The identity endpoint refused the caller, with this answer.
-    Refused(Box<Answer>),
-}
-
 pub async fn answer(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Answer {
     let read = match Read::begin(proxy, exchange).await {
         Ok(read) => read,
-        Err(Detour::Pass(reason)) => {
-            return off_hit_path(pass::read(exchange, reason)).await;
-        }
-        Err(Detour::Refused(_)) if exchange.route().shadow => {
-            return off_hit_path(pass::read(exchange, Reason::IdentityRefused)).await;
-        }
-        Err(Detour::Refused(refusal)) => return *refusal,
+        Err(reason) => return off_hit_path(pass::read(exchange, reason)).await,
     };
     if exchange.route().shadow {
         return off_hit_path(shadow::answer(read)).await;
@@ -69,15 +56,16 @@ pub async fn answer(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Answer {
 
 impl Read {
     /// Waits until this replica knows every invalidation from before the request, and finds its key.
-    pub async fn begin(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Result<Self, Detour> {
+    /// Fails with why the request must go past the cache.
+    pub async fn begin(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Result<Self, Reason> {
         let is_synced = proxy.coherence.wait_for_sync(exchange.arrived).await;
         if proxy.coherence.is_bypassed() {
-            return Err(Detour::Pass(Reason::Bypass));
+            return Err(Reason::Bypass);
         }
-        let identity = exchange.route().identity.as_ref().filter(|_| !exchange.scan.credentials.is_empty());
+        let identity = exchange.route().identity.as_ref().filter(|_| exchange.has_credentials());
         let caller = match identity {
             None => None,
-            Some(_) if !is_synced => return Err(Detour::Pass(Reason::StoreDown)),
+            Some(_) if !is_synced => return Err(Reason::StoreDown),
             Some(identity) => Some(identity::caller(proxy, exchange, identity).await?),
         };
         let key = match &caller {
@@ -85,6 +73,11 @@ impl Read {
             None => PrimaryKey::of(exchange),
         };
         Ok(Self { proxy, exchange: exchange.clone(), key, caller })
+    }
+
+    /// Whether the origin answered for someone other than the identity endpoint had said.
+    pub fn is_for_another_partition(&self, response: &HeaderMap) -> bool {
+        self.caller.as_ref().is_some_and(|caller| caller.is_contradicted_by(&self.exchange, response))
     }
 
     pub fn serve(&self, entry: Arc<Entry>, cause: impl Into<Cause>, provenance: Provenance) -> Answer {

@@ -1,11 +1,10 @@
 //! What goes into the key of a URL's entries. It is a stored format, and golden tests pin it.
 
-use http::{HeaderName, HeaderValue, header};
+use http::header;
 
 use super::Exchange;
 use crate::config::Identity;
 use crate::key::{Key, KeyBuilder};
-use crate::rules::roles::Role;
 use crate::rules::storable::Scope;
 use crate::rules::{query, request};
 use crate::template::Partition;
@@ -45,18 +44,11 @@ impl PrimaryKey {
         key.part(upstream.authority.as_str()).part(exchange.host());
         key.part(identity.fingerprint);
         for (name, value) in exchange.caller_headers() {
-            key.part(name).part(value);
+            key.part(name).part(request::keyed_value(name, value));
         }
+        exchange.scan.credentials.add_site_to_key(&mut key);
+        exchange.query_credentials().for_each(|parameter| _ = key.part("?").part(parameter));
         Self { scope: Scope::Identity, digest: key.finish() }
-    }
-}
-
-impl Exchange {
-    /// The headers that say who calls: the credentials, and a mesh's name for the calling service.
-    pub fn caller_headers(&self) -> impl Iterator<Item = &(HeaderName, HeaderValue)> {
-        let roles = &self.config().request_rules.roles;
-        let workloads = self.scan.keyed.iter().filter(|(name, _)| roles.of(name) == Role::Workload);
-        self.scan.credentials.headers().chain(workloads)
     }
 }
 
@@ -65,7 +57,8 @@ fn code(scope: Scope) -> u8 {
         Scope::Everyone => 0,
         Scope::Credential => 1,
         Scope::Partition => 2,
-        Scope::Identity => 3,
+        // 0.2.0 had 3, and left out some of what decides the answer.
+        Scope::Identity => 4,
     }
 }
 

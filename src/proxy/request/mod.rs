@@ -4,6 +4,7 @@ mod forward;
 mod intent;
 mod key;
 mod query_body;
+mod question;
 
 use std::sync::atomic::AtomicBool;
 
@@ -42,6 +43,7 @@ pub struct Exchange {
     pub client_left: AtomicBool,
     /// That of a read with a body.
     body: Option<QueryBody>,
+    is_identity_question: bool,
 }
 
 impl Exchange {
@@ -70,6 +72,7 @@ impl Exchange {
             on_upgrade,
             client_left: false.into(),
             body: None,
+            is_identity_question: false,
         }
     }
 
@@ -79,15 +82,6 @@ impl Exchange {
         head.uri = uri;
         head.headers = headers;
         Self::new(live, head, client)
-    }
-
-    /// A GET that the proxy makes up, on behalf of this exchange and for the same upstream.
-    pub fn derive(&self, uri: Uri, headers: HeaderMap) -> Self {
-        Self {
-            arrived: self.arrived,
-            route: self.route,
-            ..Self::made_up(self.live.clone(), uri, headers, self.client)
-        }
     }
 
     pub fn config(&self) -> &Config {

@@ -3,6 +3,7 @@
 mod connecting;
 mod faults;
 mod health;
+mod identities;
 mod letter_case;
 mod other_tables;
 mod triggers;
