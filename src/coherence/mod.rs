@@ -175,6 +175,10 @@ impl Coherence {
         self.settling.of(tags.iter().chain(wildcards.iter().map(|(wildcard, _)| wildcard.as_str())), at)
     }
 
+    pub fn has_unsettled_tags(&self, at: Instant) -> bool {
+        self.settling.has_any(at)
+    }
+
     pub fn spill_left(&self) -> Duration {
         self.settling.spill_left()
     }

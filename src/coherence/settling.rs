@@ -112,6 +112,11 @@ impl Settling {
             .unwrap_or_default()
     }
 
+    pub fn has_any(&self, at: Instant) -> bool {
+        let state = self.state.read();
+        state.spill_until > Some(at) || state.classes.iter().any(|class| class.latest > self.millis(at))
+    }
+
     /// For a fetch that began `at`.
     pub fn of<'a>(&self, tags: impl Iterator<Item = &'a str> + Clone, at: Instant) -> Option<Unsettled> {
         let state = self.state.read();

@@ -26,7 +26,6 @@ pub use self::secret::Secret;
 pub use self::settings::*;
 pub use self::tables::{Table, Watched};
 pub use self::validate::{MAX_SETTLE, MAX_WINDOW};
-use crate::rules::fields::{CDN_CACHE_CONTROL, SURROGATE_CONTROL};
 use crate::rules::request::RequestRules;
 use crate::rules::response::ResponseRules;
 use crate::rules::roles::OwnNames;
@@ -98,10 +97,6 @@ impl Config {
         });
         let mut hidden_headers: Vec<_> = partitions.collect();
         hidden_headers.dedup();
-        if !settings.cache.keep_tag_headers {
-            // A CDN in front would keep the response for that long, and so outlive our invalidations.
-            hidden_headers.extend([SURROGATE_CONTROL, CDN_CACHE_CONTROL]);
-        }
         let response_rules = ResponseRules::new(own_names, [&hidden_headers[..], &tag_headers].concat());
 
         let tls = match (&settings.proxy.tls_cert_file, &settings.proxy.tls_key_file) {

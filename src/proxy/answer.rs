@@ -15,6 +15,8 @@ pub struct Answer {
     pub payload: Payload,
     /// Whether it is the whole response, to which the client's conditions and range have yet to be applied.
     pub is_whole: bool,
+    /// Whether a response of the origin's was fetched while one of its tags may have been settling.
+    pub is_settling: bool,
 }
 
 pub enum Payload {
@@ -42,16 +44,33 @@ pub enum Provenance {
 }
 
 impl Answer {
+    pub fn new(cause: impl Into<Cause>, payload: Payload) -> Self {
+        Self {
+            cause: cause.into(),
+            is_whole: matches!(payload, Payload::Entry { .. }),
+            payload,
+            is_settling: false,
+        }
+    }
+
+    /// Whether it may show data from before an invalidation.
+    pub fn may_be_old(&self) -> bool {
+        match &self.payload {
+            Payload::Entry { entry, .. } => entry.lifetime().needs_full_fetch,
+            _ => self.is_settling,
+        }
+    }
+
     pub fn origin(cause: impl Into<Cause>, response: Response<Body>) -> Self {
-        Self { cause: cause.into(), payload: Payload::Origin(Box::new(response)), is_whole: false }
+        Self::new(cause, Payload::Origin(Box::new(response)))
     }
 
     pub fn failure(error: OriginError) -> Self {
-        Self { cause: error.reason().into(), payload: Payload::Failure(error), is_whole: false }
+        Self::new(error.reason(), Payload::Failure(error))
     }
 
     pub fn refusal(reason: Reason) -> Self {
-        Self { cause: reason.into(), payload: Payload::Refusal(reason), is_whole: false }
+        Self::new(reason, Payload::Refusal(reason))
     }
 
     /// The origin's response for this cause, or its failure.

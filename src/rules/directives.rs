@@ -6,7 +6,7 @@ use sfv::{BareItem, Dictionary, ListEntry};
 use super::fields::{self, CDN_CACHE_CONTROL, SURROGATE_CONTROL};
 
 /// The name by which `Surrogate-Control` can address this cache.
-const SURROGATE_NAME: &[u8] = b"tagcache";
+pub const SURROGATE_NAME: &[u8] = b"tagcache";
 /// RFC 9111, section 1.2.2: a longer time counts as this many seconds.
 pub const MAX_SECONDS: u64 = 1 << 31;
 
@@ -33,6 +33,17 @@ impl Directives {
     pub fn cache_control(headers: &HeaderMap) -> Self {
         let mut directives = Self::default();
         fields::members(headers, header::CACHE_CONTROL).for_each(|member| directives.add_member(member));
+        directives
+    }
+
+    /// Reads one member of any of the three headers. The stale time in `max-age=30+60` counts as part of its life.
+    pub fn of_member(member: &[u8]) -> Self {
+        let mut directives = Self::default();
+        let (directive, stale_time) = fields::split_pair(member, b'+');
+        directives.add_member(directive);
+        let stale_time = stale_time.and_then(|rest| fields::digits(fields::split_pair(rest, b';').0));
+        directives.max_age =
+            directives.max_age.map(|seconds| seconds.saturating_add(stale_time.unwrap_or(0)));
         directives
     }
 

@@ -4,6 +4,7 @@ pub mod conditional;
 pub mod cookies;
 pub mod credentials;
 pub mod directives;
+pub mod downstream;
 pub mod encoding;
 pub mod fields;
 pub mod freshness;

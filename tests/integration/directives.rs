@@ -3,7 +3,7 @@
 use crate::support::{Origin, Proxy};
 
 #[tokio::test]
-async fn cdn_cache_control_is_obeyed_and_goes_no_further() {
+async fn cdn_cache_control_is_obeyed_and_its_lifetime_goes_no_further() {
     let origin = Origin::obedient().await;
     let proxy = Proxy::start(&origin, "").await;
     for (method, directive, reason) in [
@@ -17,7 +17,7 @@ async fn cdn_cache_control_is_obeyed_and_goes_no_further() {
         assert_eq!(reply.reason(), reason);
         assert_eq!(
             (reply.header("cdn-cache-control"), reply.header("cache-control")),
-            (None, Some("no-cache"))
+            (Some(directive).filter(|directive| *directive == "no-store"), Some("no-cache"))
         );
     }
 }

@@ -12,6 +12,7 @@ mod differential;
 mod directives;
 mod distance;
 mod docs;
+mod downstream;
 mod early_answers;
 mod entries;
 mod explain;

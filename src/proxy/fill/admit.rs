@@ -162,6 +162,15 @@ pub fn divide_headers(config: &Config, headers: &HeaderMap) -> (Headers, HeaderM
 }
 
 impl Draft {
+    /// As far as that can be told before the body is read.
+    pub fn may_be_settling(&self, read: &Read) -> bool {
+        let coherence = read.proxy.coherence;
+        if self.needs_body {
+            return coherence.has_unsettled_tags(self.stamp.taken);
+        }
+        coherence.unsettled(&self.tags, self.stamp.taken).is_some()
+    }
+
     /// The entry, and the headers that it does not hold. Fails with why this body cannot be stored.
     ///
     /// The stamp is from before the fetch, so tags that are learnt only now race an invalidation like any others.

@@ -232,7 +232,7 @@ impl Fill {
             Err(_still_arriving) => {
                 let may_be_endless = length.exact().is_none() && !self.wanted.miss.is_known_cacheable();
                 (
-                    streamed(cause.clone()),
+                    Answer { is_settling: draft.may_be_settling(read), ..streamed(cause.clone()) },
                     Ending::Later(Box::new(Unfinished { buffering, draft, cause, may_be_endless })),
                 )
             }

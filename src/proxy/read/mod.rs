@@ -81,11 +81,7 @@ impl Read {
     }
 
     pub fn serve(&self, entry: Arc<Entry>, cause: impl Into<Cause>, provenance: Provenance) -> Answer {
-        Answer {
-            cause: cause.into(),
-            payload: Payload::Entry { entry, primary: self.key.digest, provenance },
-            is_whole: true,
-        }
+        Answer::new(cause, Payload::Entry { entry, primary: self.key.digest, provenance })
     }
 
     async fn miss(&self, wanted: Wanted, action: Action) -> Answer {

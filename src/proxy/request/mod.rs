@@ -141,11 +141,6 @@ impl Exchange {
         self.body.as_ref().map_or_else(body::empty, |body| body::full(body.bytes.clone()))
     }
 
-    /// Whether its response is what a cache stores, and can be cut down to the client's conditions.
-    pub fn is_retrieval(&self) -> bool {
-        self.method == Method::GET || self.method == Method::HEAD || self.body.is_some()
-    }
-
     /// Whether the origin may answer it with less than the whole response.
     pub fn wants_part(&self) -> bool {
         self.scan.conditional || self.method == Method::HEAD

@@ -19,6 +19,7 @@ use super::request::Exchange;
 use crate::body::{self, Body};
 use crate::rules::credentials::Credentials;
 use crate::rules::directives::Directives;
+use crate::rules::downstream;
 use crate::rules::fields::CACHE_STATUS;
 use crate::rules::reason::Outcome;
 use crate::time::steady_time;
@@ -29,19 +30,23 @@ pub fn response(proxy: &'static Proxy, mut exchange: Arc<Exchange>, answer: Answ
     let summary = report::Summary::of(&exchange, &answer);
     let outcome = answer.cause.reason.outcome();
     let applies_conditions = answer.is_whole && exchange.scan.conditional;
+    let may_be_old = answer.may_be_old();
     let public_origin = links::public_origin(&exchange);
     let mut response = payload::response(proxy, &mut exchange, answer, now);
 
-    if exchange.is_retrieval() {
-        if let Some(replacement) = &exchange.route().client_cache_control
-            && matches!(outcome, Outcome::Hit | Outcome::Stale | Outcome::Miss)
-            && !exchange.route().shadow
-        {
-            replace_cache_control(response.headers_mut(), replacement, &exchange.scan.credentials);
-        }
-        if applies_conditions {
-            conditions::apply(&exchange, &mut response);
-        }
+    let is_cached =
+        matches!(outcome, Outcome::Hit | Outcome::Stale | Outcome::Miss) && !exchange.route().shadow;
+    if let Some(replacement) = exchange.route().client_cache_control.as_ref().filter(|_| is_cached) {
+        replace_cache_control(response.headers_mut(), replacement, &exchange.scan.credentials);
+    }
+    if !exchange.config().settings.cache.keep_tag_headers {
+        downstream::hide_longer_lifetimes(response.headers_mut());
+    }
+    if is_cached && may_be_old {
+        downstream::expire(response.headers_mut());
+    }
+    if applies_conditions {
+        conditions::apply(&exchange, &mut response);
     }
     if let Some(public_origin) = public_origin {
         links::rewrite(response.headers_mut(), &exchange.target().url, &public_origin);
