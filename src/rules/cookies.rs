@@ -1,9 +1,11 @@
 //! Cookies: which of a request's count as credentials, and which a response ends.
 
+use std::sync::LazyLock;
+
 use http::{HeaderMap, HeaderValue, header};
 
 use super::pattern::Patterns;
-use super::roles::OwnNames;
+use super::roles::{OwnNames, header_spelling};
 use super::{fields, known};
 use crate::time::Millis;
 
@@ -39,6 +41,17 @@ impl CookieRules {
 /// The `name=value` pairs of a `Cookie` line.
 pub fn split(line: &HeaderValue) -> impl Iterator<Item = &[u8]> {
     line.as_bytes().split(|&byte| byte == b';').map(<[u8]>::trim_ascii).filter(|cookie| !cookie.is_empty())
+}
+
+/// Whether a cookie could be a session or a token, by its name or its length. One without a name is all value.
+pub fn may_be_secret(cookie: &[u8]) -> bool {
+    const LONGEST_PREFERENCE: usize = 12;
+    static NAMES: LazyLock<Patterns> = LazyLock::new(|| {
+        Patterns::of(&[known::SECRET_NAMES, known::CREDENTIAL_WORDS, known::SESSION_COOKIES])
+    });
+    let (name, value) = fields::split_pair(cookie, b'=');
+    value.is_none_or(|value| value.len() > LONGEST_PREFERENCE)
+        || NAMES.matches(header_spelling(&String::from_utf8_lossy(name)))
 }
 
 /// Some servers also split on spaces and commas, and would find a second cookie in this one.

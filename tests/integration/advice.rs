@@ -253,3 +253,20 @@ async fn any_replica_reports_for_the_fleet_and_names_those_it_cannot_ask() {
         assert!(printed.contains(line), "{printed}");
     }
 }
+
+#[tokio::test]
+async fn a_cookie_that_may_be_a_secret_is_never_named() {
+    let origin = Origin::new(|_| respond(200, &[("cache-tags", "a")], "same")).await;
+    for [first, second] in [
+        ["lang=de; shop=0123456789abcdef", "lang=de; shop=fedcba9876543210"],
+        ["sid=1; wp_logged_in=a", "sid=1; wp_logged_in=b"],
+        ["sid=1; Editor_Token=a", "sid=1"],
+        ["lang=de; k=a", "lang=de; k=b"],
+    ] {
+        let proxy = Proxy::start(&origin, PARTITION).await;
+        for cookies in [first, second] {
+            proxy.get_with("/a", &[("cookie", cookies)]).await;
+        }
+        assert_eq!(column(&proxy.admin_json("/advice").await["causes"], "cause"), ["callers"], "{first}");
+    }
+}

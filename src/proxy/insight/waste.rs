@@ -181,12 +181,13 @@ impl Waste {
         let selects = |name| read.key.scope == Scope::Credential || variant.vary.names.contains(name);
         for (name, value) in scan.credentials.headers().filter(|(name, _)| selects(name)) {
             if name == header::COOKIE {
-                for (name, value) in cookies::split(value).map(|cookie| fields::split_pair(cookie, b'=')) {
-                    // A cookie without a name is all value.
-                    let shown = value.map_or_else(String::new, |_| {
-                        format!("{:.MAX_SUBJECT$}", String::from_utf8_lossy(name))
-                    });
-                    parts.push((Kind::Cookie, shown, self.hasher.hash_one((name, value))));
+                for cookie in cookies::split(value) {
+                    // Advice must never have anyone ignore a session.
+                    let kind = if cookies::may_be_secret(cookie) { Kind::Callers } else { Kind::Cookie };
+                    let name = fields::split_pair(cookie, b'=').0;
+                    let name =
+                        if kind == Kind::Cookie { String::from_utf8_lossy(name) } else { "cookie".into() };
+                    parts.push((kind, format!("{name:.MAX_SUBJECT$}"), self.hasher.hash_one(cookie)));
                 }
             } else {
                 parts.push((Kind::Callers, name.to_string(), self.hasher.hash_one(value)));
@@ -229,7 +230,7 @@ impl Fetcher {
         let has =
             |parts: &[&(Kind, String, u64)], wanted: Kind| parts.iter().any(|(kind, ..)| *kind == wanted);
         // A cookie is to blame only where something else shows that the caller is the same.
-        let is_same_caller = has(&shared, Kind::Callers) || has(&shared, Kind::Cookie);
+        let is_same_caller = has(&shared, Kind::Callers);
         if has(&differing, Kind::Callers) || (has(&differing, Kind::Cookie) && !is_same_caller) {
             return vec![(Kind::Callers, None)];
         }

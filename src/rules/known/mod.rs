@@ -21,6 +21,7 @@ pub const PLAIN_HEADERS: List = List(include_str!("plain-headers.txt"));
 pub const ROUTING_HEADERS: List = List(include_str!("routing-headers.txt"));
 pub const SECRET_NAMES: List = List(include_str!("secret-names.txt"));
 pub const SECRET_PARAMETERS: List = List(include_str!("secret-parameters.txt"));
+pub const SESSION_COOKIES: List = List(include_str!("session-cookies.txt"));
 pub const TENANT_CREDENTIALS: List = List(include_str!("tenant-credentials.txt"));
 pub const TRACING_HEADERS: List = List(include_str!("tracing-headers.txt"));
 pub const WORKLOAD_HEADERS: List = List(include_str!("workload-headers.txt"));
