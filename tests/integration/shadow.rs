@@ -209,3 +209,27 @@ async fn what_would_be_served_while_it_is_revalidated_counts_as_a_hit() {
     assert_eq!(column(&advice["shadow"], "hit_ratio"), [0.75]);
     assert_eq!(advice["origin_requests"], 4);
 }
+
+#[tokio::test]
+async fn the_request_is_untouched_and_an_answer_to_ignored_cookies_is_never_served() {
+    let origin =
+        Origin::new(|seen| respond(200, &[("cache-tags", "a")], seen.header("cookie").unwrap_or("public")))
+            .await;
+    let settings = |shadow| format!("cache.shadow = {shadow}\ncredentials.ignored_cookies = ['staff']\n");
+    let proxy = Proxy::start(&origin, &settings(true)).await;
+    let staff = [("cookie", "staff=1; _ga=2"), ("accept-encoding", "gzip, deflate")];
+    for reason in ["cold", "shadow-hit"] {
+        let reply = proxy.get_with("/page", &staff).await;
+        assert_eq!((reply.text(), reply.reason()), ("staff=1; _ga=2", reason));
+        assert_eq!(origin.last().header("accept-encoding"), Some("gzip, deflate"));
+    }
+    assert_eq!(proxy.get("/page").await.text(), "public");
+    eventually("the difference is found", async || {
+        proxy.admin_json("/advice").await["shadow"][0]["wrong"] == 1
+    })
+    .await;
+
+    proxy.reload(&settings(false)).await;
+    let reply = proxy.get("/page").await;
+    assert_eq!((reply.text(), reply.reason()), ("public", "cold"));
+}

@@ -26,7 +26,7 @@ pub struct Fetched {
 }
 
 pub async fn fetch(read: &Read, mode: Mode, expired: Option<Arc<Entry>>) -> Result<Fetched, OriginError> {
-    if mode == Mode::HitForMiss {
+    if matches!(mode, Mode::HitForMiss | Mode::Shadow) {
         return send(read, Phrasing::AsSent(read.exchange.read_body())).await;
     }
     if mode.is_as_asked() {

@@ -50,7 +50,7 @@ pub enum Mode {
     AsAsked,
     /// The last response could not be stored, so the request is sent untouched, with its ignored cookies too.
     HitForMiss,
-    /// Like `AsAsked`, since the origin must get exactly one request.
+    /// The origin gets exactly one request, untouched.
     Shadow,
 }
 

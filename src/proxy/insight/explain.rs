@@ -58,6 +58,11 @@ async fn trace(
         report.describe_entry(&entry, tier);
         Ok((reason.into(), entry.tags().clone()))
     };
+    if exchange.route().shadow
+        && let Plan::Serve(entry) = read.clone().on_trial().look_in_memory().0
+    {
+        return served(entry, Reason::Fresh, "memory");
+    }
     let action = match read.look_in_memory().0 {
         Plan::Serve(entry) => return served(entry, Reason::Fresh, "memory"),
         Plan::Miss(_, Action::ServeStale(entry)) => return served(entry, Reason::Revalidating, "memory"),

@@ -18,22 +18,34 @@ use crate::rules::reason::Reason;
 use crate::time::steady_time;
 
 pub async fn answer(read: Read) -> Answer {
-    let entry = match read.look_in_memory().0 {
-        Plan::Serve(entry) => entry,
-        Plan::Miss(_, Action::Pass) => {
-            return pass::read(&read.exchange, Reason::RequestNoStore).await;
+    let (usual, trial) = (read.clone(), read.on_trial());
+    let mut would_be_stale = false;
+    for read in [&usual, &trial] {
+        match read.look_in_memory().0 {
+            Plan::Serve(entry) => return forward_and_compare(read.clone(), entry).await,
+            Plan::Miss(_, Action::Pass) => return pass::read(&read.exchange, Reason::RequestNoStore).await,
+            Plan::Miss(_, action) => would_be_stale |= matches!(action, Action::ServeStale(_)),
         }
-        Plan::Miss(_, action) => match off_hit_path(read.search()).await {
-            Search::Found(entry, _) => entry,
-            Search::Missed(wanted) => {
-                if matches!(action, Action::ServeStale(_)) {
-                    read.exchange.target().tally.count_would_be_stale();
-                }
-                return off_hit_path(Fill::new(read, wanted, Mode::Shadow).run(Waiters::default())).await;
+    }
+    let (own, other) = if usual.exchange.has_ignored_cookies() { (trial, usual) } else { (usual, trial) };
+    match tokio::join!(own.search(), other.search()) {
+        (Search::Found(entry, _), _) | (_, Search::Found(entry, _)) => forward_and_compare(own, entry).await,
+        (Search::Missed(wanted), _) => {
+            if would_be_stale {
+                own.exchange.target().tally.count_would_be_stale();
             }
-        },
-    };
-    forward_and_compare(read, entry).await
+            off_hit_path(Fill::new(own, wanted, Mode::Shadow).run(Waiters::default())).await
+        }
+    }
+}
+
+impl Read {
+    /// The same read under a key that no live route uses. A response that the origin gave to ignored cookies may
+    /// depend on them, so it is kept there, only to be compared.
+    pub fn on_trial(mut self) -> Self {
+        self.key.digest = self.key.digest.child("trial").finish();
+        self
+    }
 }
 
 async fn forward_and_compare(read: Read, entry: Arc<Entry>) -> Answer {
