@@ -29,6 +29,7 @@ pub mod stall;
 pub mod store;
 pub mod striped;
 pub mod tag;
+pub mod tag_rules;
 pub mod telemetry;
 pub mod template;
 pub mod time;

@@ -44,7 +44,14 @@ struct Call {
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
 enum Errand {
-    HandOver { lines: String, is_soft: bool, settle: Duration, source: String },
+    /// `rules` is the digest of the sender's tag rules, which 0.2.0 does not send.
+    HandOver {
+        lines: String,
+        is_soft: bool,
+        settle: Duration,
+        source: String,
+        rules: Option<String>,
+    },
     Report,
     UsualHeaders,
 }
@@ -63,9 +70,11 @@ pub async fn answer(State(state): Shared, Payload(body): Payload) -> Result<Json
     match errand {
         Errand::Report => Ok(Json(json!(Report::of(&state.proxy.live())))),
         Errand::UsualHeaders => Ok(Json(json!(state.proxy.usual_request.headers()))),
-        Errand::HandOver { lines, is_soft, settle, source } => {
+        Errand::HandOver { lines, is_soft, settle, source, rules } => {
+            // A replica without Redis cannot know that the others' settings have changed.
+            let has_other_rules = rules.is_some_and(|rules| rules != coherence.rollout.own().digest());
             let invalidation = Invalidation {
-                tags: TagList::from_lines(&lines),
+                tags: if has_other_rules { TagList::everything() } else { TagList::from_lines(&lines) },
                 force: Force::soft_if(is_soft),
                 settle: settle.min(MAX_SETTLE),
                 source: format!("{source:.32}"),
@@ -139,6 +148,7 @@ impl Courier for Peers {
             is_soft: invalidation.force == Force::Soft,
             settle: invalidation.settle,
             source: invalidation.source.clone(),
+            rules: Some(self.0.coherence.rollout.own().digest()),
         };
         async move {
             let HandedOver { wait } = self.call(peer, errand).await?;

@@ -8,6 +8,7 @@ mod lease;
 mod ledger;
 mod queue;
 mod replica;
+mod rollout;
 mod sender;
 mod settling;
 mod source;
@@ -27,6 +28,7 @@ use self::ledger::Ledger;
 pub use self::ledger::Validity;
 use self::replica::Replica;
 pub use self::replica::ReplicaStatus;
+use self::rollout::Rollout;
 pub use self::sender::Courier;
 use self::settling::Settling;
 pub use self::settling::Unsettled;
@@ -35,6 +37,7 @@ use crate::config::{MAX_SETTLE, Settings};
 use crate::entry::{Clock, Entry};
 use crate::store::{Force, Invalidation, LogRecord, Position, SharedStore, StoreError, Switch};
 use crate::tag::TagList;
+use crate::tag_rules::TagRules;
 use crate::time::{millis, steady_time, wall_time};
 
 /// The ledger takes this fraction of `cache.memory`.
@@ -61,6 +64,7 @@ pub struct SharedTier<'a> {
 
 pub struct Coherence {
     pub source: SourceWatch,
+    pub rollout: Rollout,
     ledger: Ledger,
     settling: Settling,
     /// Its lock also orders the embedded store's invalidations.
@@ -85,6 +89,7 @@ impl Coherence {
             } else {
                 SourceWatch::unneeded()
             },
+            rollout: Rollout::default(),
             ledger: Ledger::new(cursor, ledger_tags as usize),
             settling: Settling::new(settings.invalidation.settle),
             history: Mutex::default(),
@@ -97,6 +102,17 @@ impl Coherence {
     /// The task that keeps a replica in step. There must be one at a time; the embedded store has none.
     pub fn follower(&self, courier: Arc<dyn Courier>) -> Option<Follower<'_>> {
         self.replica.as_ref().map(|replica| Follower::new(self, replica, courier))
+    }
+
+    /// Must be told before any request is handled under these rules.
+    pub fn adopt_rules(&self, rules: &Arc<TagRules>) {
+        // With a shared store, the syncer does this as it publishes them.
+        if let Some(replaced) = self.rollout.set_own(rules).filter(|_| self.replica.is_none()) {
+            let changed = TagRules::differences([&*replaced, &**rules]).tags();
+            if !changed.is_empty() {
+                self.invalidate_here(Invalidation::of_changed_rules(changed));
+            }
+        }
     }
 
     pub fn store_name(&self) -> &'static str {

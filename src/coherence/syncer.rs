@@ -1,6 +1,7 @@
 //! Follows the shared log, and so keeps the ledger current and the lease alive.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use super::window::Sizer;
 use crate::config::MAX_SETTLE;
 use crate::entry::Clock;
 use crate::store::{Deadline, Invalidation, LogRecord, Member, Position, StoreError, SyncKind, SyncReply};
+use crate::tag_rules::TagRules;
 use crate::telemetry::catalogue::{EPOCHS, GAPS, SYNCS};
 use crate::time::Millis;
 
@@ -33,6 +35,9 @@ pub struct Syncer<'a> {
     /// That of the last reply, if that was complete.
     summary: Option<String>,
     roster: u64,
+    /// The tag rules of this replica's last heartbeat, and the sets that the fleet had at its last full sync.
+    rules: Arc<TagRules>,
+    published: Vec<TagRules>,
     has_warned_of_address: bool,
     /// The failure that is being retried.
     failure: Option<String>,
@@ -50,6 +55,8 @@ impl<'a> Syncer<'a> {
             warm_until: Instant::now(),
             summary: None,
             roster: 0,
+            rules: Arc::default(),
+            published: Vec::new(),
             has_warned_of_address: false,
             failure: None,
             syncs: counter!(SYNCS),
@@ -112,8 +119,11 @@ impl<'a> Syncer<'a> {
         let clear_since = replica.queue.lock().clear_since();
         let sent = Instant::now();
         let is_heartbeat = sent >= self.next_heartbeat;
+        if is_heartbeat {
+            self.rules = self.coherence.rollout.own();
+        }
         let kind = match &self.summary {
-            _ if is_heartbeat => SyncKind::Heartbeat,
+            _ if is_heartbeat => SyncKind::Heartbeat(&self.rules),
             Some(summary) => SyncKind::UnlessStill(summary),
             None => SyncKind::Plain,
         };
@@ -162,15 +172,47 @@ impl<'a> Syncer<'a> {
         if reply.has_gap_after(from) {
             self.recover_deadlines(&reply).await?;
         }
-        // A replica that has just joined may soon be needed as a peer.
-        if std::mem::replace(&mut self.roster, reply.roster) != reply.roster && reply.fleet.is_none() {
+        // A replica that has just joined may soon be needed as a peer, and a new server may lack the tag rules.
+        let has_joiner =
+            std::mem::replace(&mut self.roster, reply.roster) != reply.roster && reply.fleet.is_none();
+        if has_joiner || (reply.epoch != from.epoch && from.epoch != 0) {
             self.next_heartbeat = Instant::now();
         }
         if let Some(fleet) = reply.fleet.as_ref().filter(|_| !self.has_warned_of_address) {
             self.warn_of_shared_address(&fleet.members);
         }
         self.summary = reply.complete.then(|| std::mem::take(&mut reply.summary));
+        let mut published = std::mem::take(&mut reply.rules);
+        if published.is_empty() {
+            published.push(TagRules::clone(&self.rules));
+        }
+        let has_other_rules = published != self.published;
+        if has_other_rules {
+            // First, so that a fill whose stamp is past the records knows of the difference.
+            self.coherence.rollout.set_published(&published);
+        }
         self.apply(from, reply);
+        if has_other_rules { self.end_what_differs(published).await } else { Ok(()) }
+    }
+
+    /// Invalidates all that the rules which have begun to differ could name, before memory is used again.
+    async fn end_what_differs(&mut self, published: Vec<TagRules>) -> Result<(), StoreError> {
+        let known = TagRules::differences(&self.published);
+        let all = TagRules::differences(self.published.iter().chain(&published));
+        let tags = TagRules::differences([&known, &all]).tags();
+        if !tags.is_empty() {
+            tracing::info!(
+                tags = tags.as_lines(),
+                "the settings that invalidate have changed, here or on another replica"
+            );
+            self.summary = None;
+            self.replica
+                .store
+                .invalidate(self.replica.position(), &Invalidation::of_changed_rules(tags))
+                .await?;
+            self.next_heartbeat = Instant::now();
+        }
+        self.published = published;
         Ok(())
     }
 

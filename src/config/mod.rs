@@ -10,6 +10,7 @@ mod routes;
 mod secret;
 mod settings;
 mod tables;
+mod tag_rules;
 mod validate;
 
 use std::path::PathBuf;
@@ -30,6 +31,7 @@ use crate::rules::request::RequestRules;
 use crate::rules::response::ResponseRules;
 use crate::rules::roles::OwnNames;
 use crate::rules::tags::GROUP_INVALIDATION;
+use crate::tag_rules::TagRules;
 
 /// A setting that cannot be used, by its key.
 #[derive(Debug)]
@@ -49,6 +51,7 @@ pub struct Config {
     pub settings: Settings,
     pub routes: Routes,
     pub tables: Arc<[Table]>,
+    pub tag_rules: Arc<TagRules>,
     pub request_rules: RequestRules,
     pub response_rules: ResponseRules,
     pub tag_headers: Vec<HeaderName>,
@@ -79,7 +82,7 @@ impl Config {
     fn new(settings: Settings) -> Result<Self, Invalid> {
         validate::check(&settings)?;
         let routes = Routes::new(&settings)?;
-        let tables = Table::all(&settings)?.into();
+        let tables: Arc<[Table]> = Table::all(&settings)?.into();
         let own_names = OwnNames {
             key_headers: &settings.cache.key_headers,
             ignored_headers: &settings.cache.ignore_headers,
@@ -110,6 +113,7 @@ impl Config {
         let tokens = secret::admin_tokens(&settings.admin)?;
         Ok(Self {
             settings,
+            tag_rules: Arc::new(tag_rules::of(&routes, &tables)),
             routes,
             tables,
             request_rules,

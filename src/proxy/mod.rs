@@ -67,6 +67,7 @@ impl Proxy {
         invalidator: &'static Invalidator,
         connect: Connect,
     ) -> anyhow::Result<Self> {
+        coherence.adopt_rules(&config.tag_rules);
         Ok(Self {
             coherence,
             cache: Cache::new(&config.settings.cache, coherence)?,
@@ -87,7 +88,9 @@ impl Proxy {
 
     /// Requests in flight finish under the settings that they began with.
     pub fn reconfigure(&self, config: Config) -> anyhow::Result<()> {
-        self.live.set(Live::new(config, &self.connect)?);
+        let live = Live::new(config, &self.connect)?;
+        self.coherence.adopt_rules(&live.config.tag_rules);
+        self.live.set(live);
         Ok(())
     }
 

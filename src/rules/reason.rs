@@ -123,6 +123,7 @@ reasons! {
         "Have clients use the usual spelling, or cover both with one route.";
     QueryNotAllowed Pass "query-not-allowed" "The query has a parameter, or a value, that the route's allow_query does not list."
         "Add it to allow_query, once the route's tags cover all that can change the response to it.";
+    SettingsDiffer Pass "settings-differ" "Replicas differ in an invalidates or a table's mapping that could name one of the response's tags, as they do during a rollout." "";
     Bypass Pass "bypass" "The bypass switch is on." "Run tagcache bypass off.";
     StoreDown Pass "store-down" "Redis cannot be used." "The log names the cause.";
     OutboxLagging Pass "outbox-lagging" "For postgres.max_lag, no replica has drained an outbox whose triggers are complete. Or this replica cannot drain it, and so cannot confirm the caller's identity."

@@ -11,6 +11,7 @@ pub use self::entries::{Award, Bid, CLAIM_LIFETIME, ClaimId, ClaimUpdate, Findin
 use crate::entry::{Clock, Entry};
 use crate::key::Key;
 use crate::tag::{FleetTagId, TagList};
+use crate::tag_rules::TagRules;
 use crate::time::Millis;
 use crate::variant::Address;
 
@@ -50,6 +51,11 @@ impl Invalidation {
         ids.map(|id| if self.force == Force::Soft { id.softly() } else { id })
     }
 
+    /// What was stored under other tag rules may have missed changes that these rules name.
+    pub fn of_changed_rules(tags: TagList) -> Self {
+        Self { tags, force: Force::Hard, settle: Duration::ZERO, source: "settings".into() }
+    }
+
     pub fn of_everything(source: &str, settle: Duration) -> Self {
         Self { tags: TagList::everything(), force: Force::Hard, settle, source: source.into() }
     }
@@ -75,8 +81,8 @@ pub enum SyncKind<'a> {
     Plain,
     /// Has no reply if the store still has this [`SyncReply::summary`].
     UnlessStill(&'a str),
-    /// Also registers this replica's window, and strikes off silent replicas.
-    Heartbeat,
+    /// Also registers this replica's window and tag rules, and strikes off silent replicas.
+    Heartbeat(&'a TagRules),
 }
 
 /// For how long after a sync was sent a replica may serve from memory.
@@ -109,7 +115,10 @@ pub struct SyncReply {
     pub has_deadlines: bool,
     pub largest_window: Duration,
     pub bypass: bool,
-    /// Changes when a replica joins.
+    /// The sets of tag rules that replicas have, if there are several. For a replica's first sync, also those of
+    /// the last that left.
+    pub rules: Vec<TagRules>,
+    /// Changes when a replica joins, and with those sets.
     pub roster: u64,
     /// Changes with the clock, the server, the switch and the roster.
     pub summary: String,

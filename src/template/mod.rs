@@ -11,7 +11,7 @@ pub use self::json::{Document, Outline};
 pub use self::matched::Templates;
 pub use self::route::{Partition, RouteTemplate};
 use self::selector::Selector;
-use crate::tag;
+use crate::tag::{self, TagList};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Piece {
@@ -98,6 +98,13 @@ impl Template {
         })
     }
 
+    /// Names every tag that it could give, whatever the values.
+    pub fn add_any_tag(&self, tags: &mut TagList) {
+        let texts =
+            self.0.iter().map(|piece| if let Piece::Text(text) = piece { Some(&**text) } else { None });
+        add_any_tag(&Vec::from_iter(texts), tags);
+    }
+
     /// Fills in the fields, or passes on the first error of `value_of`.
     pub fn fill<V: AsRef<str>, E>(&self, value_of: impl Fn(&str) -> Result<V, E>) -> Result<String, E> {
         let mut filled = String::new();
@@ -108,6 +115,15 @@ impl Template {
             }
         }
         Ok(filled)
+    }
+}
+
+/// `texts` are a template's pieces, with `None` for each field.
+fn add_any_tag(texts: &[Option<&str>], tags: &mut TagList) {
+    let joined = |texts: &[Option<&str>]| String::from_iter(texts.iter().flatten().copied());
+    match (texts.iter().position(Option::is_none), texts.iter().rposition(Option::is_none)) {
+        (Some(first), Some(last)) => tags.add_wildcard(&joined(&texts[..first]), &joined(&texts[last..])),
+        _ => tags.add_text(&joined(texts)),
     }
 }
 

@@ -178,12 +178,7 @@ impl Alternative {
     }
 
     fn add_any_tag(&self, tags: &mut TagList) {
-        let texts: Vec<_> = self.0.iter().map(Part::literal_text).collect();
-        let joined = |texts: &[Option<&str>]| String::from_iter(texts.iter().flatten().copied());
-        match (texts.iter().position(Option::is_none), texts.iter().rposition(Option::is_none)) {
-            (Some(first), Some(last)) => tags.add_wildcard(&joined(&texts[..first]), &joined(&texts[last..])),
-            _ => tags.add_text(&joined(&texts)),
-        }
+        super::add_any_tag(&Vec::from_iter(self.0.iter().map(Part::literal_text)), tags);
     }
 }
 

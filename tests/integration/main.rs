@@ -42,6 +42,7 @@ mod redis_setups;
 mod replicas;
 mod response_headers;
 mod restarts;
+mod rollouts;
 mod route_settings;
 mod selecting;
 mod senders;

@@ -22,6 +22,7 @@ use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::{self, Candidate, Terms};
 use crate::rules::{freshness, range};
 use crate::tag::TagList;
+use crate::tag_rules::TagRules;
 use crate::template::Input;
 use crate::time::steady_time;
 
@@ -39,6 +40,7 @@ pub struct Draft {
     tags: TagList,
     needs_body: bool,
     pub stamp: Stamp,
+    differing_rules: Option<Arc<TagRules>>,
     confirmed: Option<Arc<Entry>>,
     /// The headers that only the client whose request was sent gets.
     unshared: HeaderMap,
@@ -116,7 +118,7 @@ impl Admitted {
     /// Brings the response into the form in which it is stored, and drafts its entry.
     pub fn prepare(self, read: &Read, fetched: Fetched) -> (Draft, Response<Body>) {
         let Self { terms, tags, needs_body } = self;
-        let Fetched { mut response, confirmed, stamp, timing } = fetched;
+        let Fetched { mut response, confirmed, stamp, differing_rules, timing } = fetched;
         let config = read.exchange.config();
         let coding = Coding::of(response.headers()).filter(|_| terms.transformable);
         let compressible = terms.transformable
@@ -145,7 +147,7 @@ impl Admitted {
             lifetime: terms.lifetime,
             asked_by: insight::asker(read),
         };
-        (Draft { content, tags, needs_body, stamp, confirmed, unshared }, response)
+        (Draft { content, tags, needs_body, stamp, differing_rules, confirmed, unshared }, response)
     }
 }
 
@@ -187,6 +189,9 @@ impl Draft {
         }
         if let Some(caller) = &read.caller {
             self.tags.extend(caller.confirmed_answer(read.proxy).await?.tags().own());
+        }
+        if self.differing_rules.is_some_and(|rules| rules.could_name(&self.tags)) {
+            return Err(Reason::SettingsDiffer.into());
         }
         let content = Content { body, ..self.content };
         let entry = read.proxy.cache.new_entry(self.stamp, content, &self.tags, steady_time());

@@ -15,6 +15,7 @@ use crate::proxy::read::Read;
 use crate::proxy::request::{Phrasing, Wording};
 use crate::rules::conditional;
 use crate::rules::freshness::{self, Timing};
+use crate::tag_rules::TagRules;
 use crate::time::{steady_time, wall_time};
 
 pub struct Fetched {
@@ -22,6 +23,8 @@ pub struct Fetched {
     /// The entry that a 304 confirmed, of which `response` is the updated whole.
     pub confirmed: Option<Arc<Entry>>,
     pub stamp: Stamp,
+    /// The tag rules in which replicas differed when the stamp was taken.
+    pub differing_rules: Option<Arc<TagRules>>,
     pub timing: Timing,
 }
 
@@ -48,10 +51,11 @@ async fn ask(read: &Read, wording: Wording) -> Result<Fetched, OriginError> {
 
 async fn send(read: &Read, phrasing: Phrasing) -> Result<Fetched, OriginError> {
     let stamp = read.proxy.coherence.stamp();
+    let differing_rules = read.proxy.coherence.rollout.differences(&read.exchange.config().tag_rules);
     let sent = steady_time();
     let response = read.exchange.forward(phrasing).await?;
     let timing = Timing { sent, received: steady_time(), date: wall_time() };
-    Ok(Fetched { response, confirmed: None, stamp, timing })
+    Ok(Fetched { response, confirmed: None, stamp, differing_rules, timing })
 }
 
 /// `None` if the entry has no validator, or a 304 proves nothing: it is about another response, or the

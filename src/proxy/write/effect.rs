@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use http::Method;
 
+use crate::config::Route;
 use crate::origin::{Delivery, OriginReply};
 use crate::proxy::answer::Answer;
 use crate::proxy::request::Exchange;
 use crate::rules::credentials::Secrets;
 use crate::rules::write::{self, OPEN_SETTLE, Reach, Write};
 use crate::tag::TagList;
+use crate::tag_rules::TagRules;
 use crate::time::wall_time;
 
 pub struct Effect {
@@ -20,7 +22,13 @@ pub struct Effect {
 
 impl Effect {
     /// `None` if the origin cannot have acted on the request. `route_tags` are its `invalidates`, filled in.
-    pub fn of(exchange: &Exchange, reply: &OriginReply, route_tags: &TagList) -> Option<Self> {
+    /// `differing_rules` are those that not every replica has.
+    pub fn of(
+        exchange: &Exchange,
+        reply: &OriginReply,
+        mut route_tags: TagList,
+        differing_rules: Option<&TagRules>,
+    ) -> Option<Self> {
         let config = exchange.config();
         let open_settle = Some(OPEN_SETTLE.max(config.settings.invalidation.settle));
         let method = widest_method(exchange);
@@ -36,7 +44,14 @@ impl Effect {
                 }
             },
         };
-        let reach = exchange.routes().map(|route| route.write_reach).max().unwrap_or(Reach::Relatives);
+        let reach_of = |route: &Route| match differing_rules {
+            Some(rules) if rules.has(route.reach_rule()) => Reach::Relatives,
+            _ => route.write_reach,
+        };
+        let reach = exchange.routes().map(reach_of).max().unwrap_or(Reach::Relatives);
+        if let Some(rules) = differing_rules {
+            route_tags.append(&rules.tags());
+        }
         let credentials = &exchange.scan.credentials;
         let secrets = match (reach, head) {
             (Reach::Relatives, _) => credentials.secrets().and(exchange.query_secrets()),
@@ -51,7 +66,7 @@ impl Effect {
             host: &String::from_utf8_lossy(exchange.host()),
             path: exchange.uri.path(),
             secrets: &secrets,
-            route_tags,
+            route_tags: &route_tags,
             tag_headers: &config.tag_headers,
             upstream_host: exchange.target().url.authority.as_str(),
         };

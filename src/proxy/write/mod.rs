@@ -6,6 +6,7 @@ mod invalidates;
 use std::sync::Arc;
 
 use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
 
 pub use self::effect::Effect;
 use self::invalidates::Invalidates;
@@ -16,6 +17,7 @@ use crate::body::Body;
 use crate::coherence::Pending;
 use crate::origin::{OriginError, OriginReply, Patience};
 use crate::rules::reason::Reason;
+use crate::rules::write::Reach;
 
 /// The work is a task of its own, so that a client that leaves cannot cancel the invalidation.
 pub async fn answer(proxy: &'static Proxy, exchange: &Arc<Exchange>, body: Body) -> Answer {
@@ -52,7 +54,12 @@ async fn invalidate(
     mut reply: OriginReply,
 ) -> Answer {
     let route_tags = invalidates.tags(proxy, &mut reply).await;
-    let Some(effect) = Effect::of(exchange, &reply, &route_tags) else {
+    if exchange.route().write_reach != Reach::Relatives {
+        // A replica that has just joined may have entries that only a wider write would end.
+        proxy.coherence.wait_for_sync(Instant::now()).await;
+    }
+    let differing_rules = proxy.coherence.rollout.differences(&exchange.config().tag_rules);
+    let Some(effect) = Effect::of(exchange, &reply, route_tags, differing_rules.as_deref()) else {
         return Answer::forwarded(Reason::Refused, reply);
     };
     let reason = if effect.tags.is_empty() { Reason::Refused } else { Reason::Acknowledged };

@@ -25,6 +25,7 @@ use crate::config::{Secret, Settings};
 use crate::entry::{Clock, Entry};
 use crate::key::Key;
 use crate::tag::{EVERYTHING, FleetTagId, TagList};
+use crate::tag_rules::TagRules;
 use crate::time::{Millis, millis};
 use crate::variant::Address;
 
@@ -100,7 +101,8 @@ impl SharedStore for RedisStore {
     }
 
     fn sync<'a>(&'a self, at: Position, window: Window, kind: SyncKind<'a>) -> Reply<'a, Option<SyncReply>> {
-        let heartbeat = kind == SyncKind::Heartbeat;
+        let rules = if let SyncKind::Heartbeat(rules) = kind { Some(rules) } else { None };
+        let heartbeat = rules.inspect(|rules| self.presence.set_rules(rules)).is_some();
         let summary = if let SyncKind::UnlessStill(summary) = kind { summary } else { "" };
         let call = move |detection| {
             let micros = window.length.as_micros() as u64;
@@ -111,6 +113,7 @@ impl SharedStore for RedisStore {
                 heartbeat,
                 self.budget,
                 self.presence.description(window),
+                rules.map(TagRules::to_text).unwrap_or_default(),
             );
             let keys = (&self.core_keys, (&self.everything_key, &self.absent_key), &self.registry_keys);
             SYNC.call(7, keys, (self.caller(at, detection), self.default_settle, own))

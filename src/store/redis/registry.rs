@@ -4,12 +4,14 @@ use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::net::{UdpSocket, lookup_host};
 use tokio::sync::OnceCell;
 
 use crate::config::Settings;
 use crate::host::without_brackets;
 use crate::store::{Member, Window};
+use crate::tag_rules::TagRules;
 use crate::time::Millis;
 
 const REDIS_PORT: u16 = 6379;
@@ -17,6 +19,8 @@ const REDIS_PORT: u16 = 6379;
 pub struct Presence {
     pub id: String,
     name: String,
+    /// The digest of the tag rules in its last heartbeat.
+    rules: Mutex<String>,
     /// It is found when Redis's name first resolves.
     address: OnceCell<String>,
     admin: SocketAddr,
@@ -34,6 +38,7 @@ impl Presence {
         Self {
             id: format!("{:016x}", fastrand::u64(..)),
             name: settings.replica.name_at(admin),
+            rules: Mutex::new("0".into()),
             address: OnceCell::new_with(settings.replica.address_at(admin).or(bound)),
             admin,
             redis_host: nearest.and_then(|url| Some(without_brackets(url.host_str()?).to_owned())),
@@ -61,8 +66,18 @@ impl Presence {
         Some(socket.local_addr().ok()?.ip())
     }
 
+    pub fn set_rules(&self, rules: &TagRules) {
+        *self.rules.lock() = rules.digest();
+    }
+
     pub fn description(&self, window: Window) -> String {
-        format!("{}/0 {} {}", window.serial, self.address.get().map_or("", String::as_str), self.name)
+        format!(
+            "{}/{} {} {}",
+            window.serial,
+            self.rules.lock(),
+            self.address.get().map_or("", String::as_str),
+            self.name
+        )
     }
 
     /// Each list has an id and a value for each replica, one a line.

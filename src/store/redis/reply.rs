@@ -7,6 +7,7 @@ use redis::{FromRedisValue, ParsingError, Value};
 use super::registry::Presence;
 use crate::store::{Fleet, Force, Invalidation, LogRecord, SyncReply};
 use crate::tag::TagList;
+use crate::tag_rules::TagRules;
 
 /// The items of an array, read in their order.
 struct Fields(std::vec::IntoIter<Value>);
@@ -40,6 +41,7 @@ pub fn sync(reply: Value, presence: &Presence) -> Result<SyncReply, ParsingError
         has_deadlines: fields.next()?,
         largest_window: Duration::from_micros(fields.next()?),
         bypass: fields.next()?,
+        rules: fields.next::<Vec<String>>()?.iter().map(|text| TagRules::parse(text)).collect(),
         roster: fields.next()?,
         summary: fields.next()?,
         fleet: None,

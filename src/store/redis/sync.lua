@@ -1,6 +1,6 @@
 -- KEYS[6..7]: the registry, and what replicas say about themselves, for which 0.1.0's has no room.
--- ARGV[7..11]: the replica's id and window, whether this is a heartbeat, the memory budget, and what it says
--- about itself, which starts with its window's serial number.
+-- ARGV[7..12]: the replica's id and window, whether this is a heartbeat, the memory budget, what it says about
+-- itself, which starts with its window's serial number, and with a heartbeat its tag rules.
 
 local REGISTRY, ABOUT = KEYS[6], KEYS[7]
 local id, window, heartbeat, budget, about = ARGV[7], ARGV[8], ARGV[9] == '1', tonumber(ARGV[10]), ARGV[11]
@@ -9,6 +9,11 @@ local SILENCE, PAGE, BATCH_RECORDS, BATCH_BYTES = 5000, 16, 1000, 256 * 1024
 local function serial(description) return tonumber(string.match(description or '', '^%d+')) or 0 end
 
 local roster = whole(state[9]) or 0
+local function change_roster()
+  roster = math.max(roster + 1, now)
+  redis.call('HSET', STATE, 'roster', text(roster))
+end
+
 local function register()
   local known = redis.call('HGET', ABOUT, id)
   if serial(known) > serial(about) then return end
@@ -16,9 +21,25 @@ local function register()
   local is_new = redis.call('HSET', REGISTRY, id, text(now) .. ' ' .. window) == 1
   if is_new and was_lost then lose_registry() end
   if known ~= about then redis.call('HSET', ABOUT, id, about) end
-  if is_new then
-    roster = math.max(roster + 1, now)
-    redis.call('HSET', STATE, 'roster', text(roster))
+  if is_new then change_roster() end
+end
+
+-- The state lists the digests of the sets of tag rules, and has each set in a field of its own.
+local listed = state[11] or ''
+local function update_rules(in_use)
+  local own, kept = rules_in(about), {}
+  for digest in string.gmatch(listed, '%x+') do
+    -- A replica that starts is shown the sets of those that have left, whose entries may still be here.
+    if in_use[digest] or cursor == 0 then kept[#kept + 1] = digest else redis.call('HDEL', STATE, 'rules:' .. digest) end
+  end
+  if ARGV[12] ~= '' and not string.find(table.concat(kept, ' '), own, 1, true) then
+    kept[#kept + 1] = own
+    redis.call('HSET', STATE, 'rules:' .. own, ARGV[12])
+  end
+  if table.concat(kept, ' ') ~= listed then
+    listed = table.concat(kept, ' ')
+    redis.call('HSET', STATE, 'rules', listed)
+    change_roster()
   end
 end
 
@@ -42,9 +63,15 @@ if heartbeat or not trusted or not largest or not is_registered then
       registered[index + 1], struck_off = '', true
     end
   end
+  local rules_in_use = {}
   for index = 1, #described, 2 do
-    if not is_alive[described[index]] then redis.call('HDEL', ABOUT, described[index]) end
+    if is_alive[described[index]] then
+      rules_in_use[rules_in(described[index + 1]) or ''] = true
+    else
+      redis.call('HDEL', ABOUT, described[index])
+    end
   end
+  update_rules(rules_in_use)
   redis.call('HSET', STATE, 'window', text(largest))
   -- A silent replica may have taken invalidations with it.
   if struck_off then append({ EVERYTHING }, 1, 'all entries\n', default_settle, 'strike-off', 0) end
@@ -74,6 +101,12 @@ while after < clock do
   if #page < PAGE then break end
 end
 
+local rules = {}
+if string.find(listed, ' ', 1, true) then
+  for digest in string.gmatch(listed, '%x+') do rules[#rules + 1] = redis.call('HGET', STATE, 'rules:' .. digest) or nil end
+end
+
 local bypass = state[5] == '1' and 1 or 0
 return { epoch, clock, now, records, complete, spill_until, lost_until > now and 1 or 0,
-  window_to_wait(largest), bypass, roster, summary(), table.concat(registered, '\n'), table.concat(described, '\n'), full }
+  window_to_wait(largest), bypass, rules, roster, summary(), table.concat(registered, '\n'),
+  table.concat(described, '\n'), full }
