@@ -19,6 +19,7 @@ use crate::proxy::request::{Exchange, PrimaryKey};
 use crate::proxy::{Proxy, fill, json_body, off_hit_path};
 use crate::rules::fields;
 use crate::rules::reason::{Cause, Reason};
+use crate::tag::EVERYTHING;
 use crate::template::{Document, Input, Outline, Partition};
 use crate::variant::Address;
 
@@ -40,9 +41,16 @@ impl Caller {
     /// as it was then, which a remembered answer may lag behind.
     pub async fn confirmed_answer(&self, proxy: &Proxy) -> Result<&Entry, Cause> {
         let answer = self.answer.as_ref().map_err(Cause::clone)?;
-        proxy.invalidator.drain_outbox().await.map_err(|_| Reason::OutboxLagging)?;
-        let is_valid = proxy.coherence.is_valid_for(answer, Instant::now()).await;
-        if is_valid { Ok(answer) } else { Err(Reason::IdentityChanged.into()) }
+        confirm(proxy, answer).await?;
+        Ok(answer)
+    }
+
+    /// The same question for a write. It asks only about the answer's own tags, since the caller's other writes end
+    /// those of the credential.
+    pub async fn is_in_same_partition(&self, proxy: &Proxy) -> bool {
+        let Ok(answer) = &self.answer else { return false };
+        let tags = answer.tags().own().chain([EVERYTHING]).collect();
+        confirm(proxy, &Entry::new(Content::default(), &tags, answer.stamp())).await.is_ok()
     }
 
     /// Whether a response to the caller's own request names another partition.
@@ -57,6 +65,15 @@ impl Caller {
     /// Has the caller's next request ask the identity endpoint again.
     pub async fn forget(&self, proxy: &Proxy) {
         proxy.cache.remove(Address::of_url(self.key)).await;
+    }
+}
+
+async fn confirm(proxy: &Proxy, answer: &Entry) -> Result<(), Reason> {
+    proxy.invalidator.drain_outbox().await.map_err(|_| Reason::OutboxLagging)?;
+    if proxy.coherence.is_valid_for(answer, Instant::now()).await {
+        Ok(())
+    } else {
+        Err(Reason::IdentityChanged)
     }
 }
 

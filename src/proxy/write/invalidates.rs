@@ -7,12 +7,12 @@ use http::Response;
 
 use crate::body::Body;
 use crate::origin::OriginReply;
-use crate::proxy::read::Read;
+use crate::proxy::read::{Caller, Read};
 use crate::proxy::request::Exchange;
 use crate::proxy::{Proxy, fill, json_body, off_hit_path};
 use crate::rules::{fields, write};
 use crate::tag::TagList;
-use crate::template::{Document, Input, Partition, RouteTemplate, Templates, Values};
+use crate::template::{Document, Input, RouteTemplate, Templates, Values};
 
 /// Old entries are served until the body has been read, so a slow one is not waited for.
 const BODY_PATIENCE: Duration = Duration::from_secs(2);
@@ -20,7 +20,7 @@ const BODY_PATIENCE: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct Invalidates {
     exchange: Arc<Exchange>,
-    partition: Input<Arc<Partition>>,
+    caller: Input<Caller>,
 }
 
 fn templates(exchange: &Exchange) -> Templates<'_> {
@@ -30,15 +30,21 @@ fn templates(exchange: &Exchange) -> Templates<'_> {
 impl Invalidates {
     /// Asks who calls before the write is sent, since the write may end the credential.
     pub async fn before_sending(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Self {
-        let mut partition = Input::Unknown;
+        let mut caller = Input::Unknown;
         if exchange.routes().flat_map(|route| &route.invalidates).any(RouteTemplate::reads_identity) {
-            partition = off_hit_path(partition_of(proxy, exchange)).await;
+            caller = off_hit_path(caller_of(proxy, exchange)).await;
         }
-        Self { exchange: exchange.clone(), partition }
+        Self { exchange: exchange.clone(), caller }
     }
 
     /// If the tags are in the response's body, that is read, and put back as it was.
-    pub async fn tags(&self, proxy: &'static Proxy, reply: &mut OriginReply) -> TagList {
+    pub async fn tags(mut self, proxy: &'static Proxy, reply: &mut OriginReply) -> TagList {
+        if let Input::Known(caller) = &self.caller {
+            let is_contradicted = matches!(&reply, Ok(response) if caller.is_contradicted_by(&self.exchange, response.headers()));
+            if is_contradicted || !off_hit_path(caller.is_in_same_partition(proxy)).await {
+                self.caller = Input::Unknown;
+            }
+        }
         let templates = templates(&self.exchange);
         match reply {
             Ok(response) if write::is_refused(response.status()) => TagList::default(),
@@ -66,7 +72,7 @@ impl Invalidates {
     }
 
     fn fill(&self, templates: &Templates<'_>, body: Input<&Document>) -> TagList {
-        let identity = self.partition.as_ref().map(|partition| partition.text.as_str());
+        let identity = self.caller.as_ref().map(|caller| caller.partition.text.as_str());
         templates.tags_of_write(Values {
             query: self.exchange.uri.query(),
             body,
@@ -76,7 +82,7 @@ impl Invalidates {
     }
 }
 
-async fn partition_of(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Input<Arc<Partition>> {
+async fn caller_of(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Input<Caller> {
     if !exchange.has_credentials() {
         return Input::Absent;
     }
@@ -84,5 +90,5 @@ async fn partition_of(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Input<
         return Input::Unknown;
     }
     let caller = Read::begin(proxy, exchange).await.ok().and_then(|read| read.caller);
-    caller.map_or(Input::Unknown, |caller| Input::Known(caller.partition))
+    caller.map_or(Input::Unknown, Input::Known)
 }

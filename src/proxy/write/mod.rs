@@ -53,7 +53,7 @@ async fn invalidate(
     invalidates: &Invalidates,
     mut reply: OriginReply,
 ) -> Answer {
-    let route_tags = invalidates.tags(proxy, &mut reply).await;
+    let route_tags = invalidates.clone().tags(proxy, &mut reply).await;
     if exchange.route().write_reach != Reach::Relatives {
         // A replica that has just joined may have entries that only a wider write would end.
         proxy.coherence.wait_for_sync(Instant::now()).await;
