@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use crate::support::origin::slow;
 use crate::support::{Origin, Proxy, respond};
-use crate::unknown_values::slow;
 
 #[tokio::test]
 async fn a_cdn_is_told_what_restricts_it_and_nothing_that_lengthens_a_life() {

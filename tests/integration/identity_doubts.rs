@@ -8,9 +8,9 @@ use futures_util::future::join_all;
 use tokio::sync::watch;
 
 use crate::support::origin::Seen;
+use crate::support::origin::slow;
 use crate::support::proxy::NO_SETTLE;
 use crate::support::{Origin, Proxy, eventually, respond};
-use crate::unknown_values::slow;
 
 const ROUTE: &str = "[[routes]]\npath = '/docs'\nidentity = { path = '/session', header = 'x-team' }\n";
 const TEAM: (&str, &str) = ("x-team", "blue");

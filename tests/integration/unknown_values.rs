@@ -2,12 +2,7 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::{StreamExt, stream};
-use http_body::Frame;
-use http_body_util::StreamBody;
-use tagcache::body::{self, Body, BoxError};
-
+use crate::support::origin::slow;
 use crate::support::proxy::NO_SETTLE;
 use crate::support::{Origin, Proxy, Redis, respond};
 
@@ -27,16 +22,6 @@ path = '/edit/{*rest}'
 invalidates = ['film:{$.id} | films']
 ";
 const URLS: [&str; 5] = ["/basket:eve", "/guests", "/film:3", "/films", "/actor:3"];
-
-/// A body whose second half comes after a pause.
-pub fn slow(start: &'static str, pause: Duration, rest: &'static str) -> Body {
-    let frame = |text: &'static str| Ok::<_, BoxError>(Frame::data(Bytes::from(text)));
-    let late = stream::once(async move {
-        tokio::time::sleep(pause).await;
-        frame(rest)
-    });
-    body::stream(StreamBody::new(stream::iter([frame(start)]).chain(late)))
-}
 
 /// Two replicas, or twice the one embedded process.
 async fn start(redis: Option<&Redis>, settings: &str) -> (Origin, Proxy, Option<Proxy>) {

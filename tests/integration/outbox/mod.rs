@@ -5,6 +5,7 @@ mod faults;
 mod health;
 mod identities;
 mod letter_case;
+mod mixed_load;
 mod other_tables;
 mod triggers;
 mod writes;

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, stream};
 use http::{HeaderMap, Request, Response};
-use http_body_util::BodyExt;
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -66,6 +67,13 @@ pub fn respond(status: u16, headers: Headers<'_>, body: impl ToString) -> Respon
         response = response.header(*name, value.as_bytes());
     }
     response.body(body::full(body.to_string())).unwrap()
+}
+
+/// A body whose second part comes after a pause.
+pub fn slow(start: impl Into<Bytes>, pause: Duration, rest: impl Into<Bytes>) -> Body {
+    let [start, rest] = [start.into(), rest.into()].map(|part| Ok::<_, Infallible>(Frame::data(part)));
+    let late = stream::once(tokio::time::sleep(pause).map(|()| rest));
+    body::stream(StreamBody::new(stream::iter([start]).chain(late)))
 }
 
 type Script = Box<dyn Fn(&Seen) -> BoxFuture<'static, Response<Body>> + Send + Sync>;
