@@ -75,7 +75,13 @@ impl<'a> Tagging<'a> {
         };
         let values = Values { query: exchange.uri.query(), body, identity, ..Values::default() };
         let mut tags = TagList::default();
-        let _ = self.optional.add_tags_of_read(values, &mut tags);
+        // A value that is missing is excused there, but one that could not be read is not.
+        if let Err(template) = self.optional.add_tags_of_read(values, &mut tags)
+            && template.reads_body()
+            && matches!(body, Input::Unknown)
+        {
+            return Err(Cause::blaming(Reason::NoTag, [&template.source]));
+        }
         self.required
             .add_tags_of_read(values, &mut tags)
             .map_err(|template| Cause::blaming(Reason::NoTag, [&template.source]))?;
