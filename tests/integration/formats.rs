@@ -69,6 +69,42 @@ async fn a_variant_is_selected_by_this_digest() {
     );
 }
 
+/// The digests are those that 0.2.0 gave the same requests.
+#[tokio::test]
+async fn a_released_entry_is_served_only_if_the_origin_answered_for_its_vary() {
+    let redis = Redis::start().await;
+    let origin = Origin::obedient().await;
+    let request = [("x-shop", "north"), ("accept-language", "DE, en"), ("reply-vary", "accept-language")];
+    for (lifetime, released_selection, reason) in [
+        (
+            ("reply-cache-control", "max-age=60"),
+            "06d32aa1f4d90ee3ebce8d6f14b6cbb511598fd053fe28ff5845c539637452c1",
+            "hit",
+        ),
+        (
+            ("reply-cache-tags", "a"),
+            "3188abec2f1949c8142b71ad66077e1e2d3df04f3fb5965b03d3d3bd6cc1fd40",
+            "cold",
+        ),
+    ] {
+        redis.run("FLUSHALL").await;
+        let request = [&request[..], &[lifetime]].concat();
+        let filler = Proxy::on(Some(&redis), &origin, "").await;
+        filler.get_with("/", &request).await;
+        let key = redis.entry_keys().await.remove(0);
+        let mut content = codec::decode(&redis.call::<Vec<u8>>(&["HGET", &key, "value"]).await).unwrap();
+        let selection = *blake3::Hash::from_hex(released_selection).unwrap().as_bytes();
+        let (vary, selectors) = (content.variant.vary.clone(), content.variant.selectors.clone());
+        content.variant =
+            Variant { vary, selection: Some(selection.into()), selectors, is_personal: false }.into();
+        let mut connection =
+            redis::Client::open(redis.url()).unwrap().get_multiplexed_async_connection().await.unwrap();
+        let value = codec::encode(&content).unwrap();
+        redis::cmd("HSET").arg((key, "value", value)).exec_async(&mut connection).await.unwrap();
+        assert_eq!(Proxy::on(Some(&redis), &origin, "").await.get_with("/", &request).await.reason(), reason);
+    }
+}
+
 #[test]
 fn an_entry_is_these_bytes() {
     let golden: &[u8] = b"\x03\x94\x03\x01\x04etag\x03\"1\"\x01\x06accept\x01\
