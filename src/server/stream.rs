@@ -21,6 +21,10 @@ use crate::transport::{self, Transport};
 const LINGER: Duration = Duration::from_secs(30);
 const LINGER_PAUSE: Duration = Duration::from_secs(1);
 
+/// A client may close only its sending side. Its answer gets this long, which covers a wait for Redis, before it
+/// counts as having left.
+const HALF_CLOSE_GRACE: Duration = Duration::from_millis(500);
+
 /// A larger response costs more to copy than it gains from waiting.
 const MAX_HELD: usize = 32 << 10;
 
@@ -36,6 +40,7 @@ pub struct ClientStream<S: Transport> {
     lingering_since: Option<Instant>,
     /// Set from a read until something has been sent.
     is_answer_due: bool,
+    half_closed: Stall,
     /// What has been taken for writing, and not yet sent.
     held: Bytes,
     must_yield: bool,
@@ -65,6 +70,7 @@ impl<S: Transport> ClientStream<S> {
             framing,
             lingering_since: None,
             is_answer_due: false,
+            half_closed: Stall::new(HALF_CLOSE_GRACE),
             held: Bytes::new(),
             must_yield: false,
             _slot: slot,
@@ -119,9 +125,10 @@ impl<S: Transport> AsyncRead for ClientStream<S> {
         let before = buffer.filled().len();
         let outcome = ready!(Pin::new(&mut self.stream).poll_read(cx, buffer));
         let bytes = &buffer.filled()[before..];
-        if bytes.is_empty() && mem::take(&mut self.is_answer_due) {
-            // The client may have closed only its sending side, so a hit is answered before hyper learns of that.
-            cx.waker().wake_by_ref();
+        if bytes.is_empty()
+            && self.is_answer_due
+            && self.half_closed.watch(cx, Poll::<()>::Pending).is_pending()
+        {
             return Poll::Pending;
         }
         if let Some(framing) = &self.framing {

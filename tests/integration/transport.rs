@@ -408,3 +408,19 @@ async fn such_a_client_is_not_reset_whenever_its_close_arrives() {
         assert!(reply.contains("tagcache; hit"), "{reply}");
     }
 }
+
+#[tokio::test]
+async fn such_a_client_also_gets_a_hit_that_waits_for_redis() {
+    let (origin, redis) =
+        (Origin::with(&[("cache-control", "max-age=60")]).await, crate::support::Redis::start().await);
+    let proxy = Proxy::on(Some(&redis), &origin, "redis.window = '0s'").await;
+    proxy.warm(&["/"], &[]).await;
+    for _ in 0..50 {
+        let mut socket = TcpStream::connect(proxy.address).await.unwrap();
+        socket.write_all(b"GET / HTTP/1.1\r\nHost: api.test\r\n\r\n").await.unwrap();
+        socket.shutdown().await.unwrap();
+        let mut reply = String::new();
+        socket.read_to_string(&mut reply).await.unwrap();
+        assert!(reply.contains("tagcache; hit"), "{reply}");
+    }
+}
