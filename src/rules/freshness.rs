@@ -47,7 +47,7 @@ impl Limits {
 
 /// RFC 9110, section 15.1.
 pub fn is_cacheable_by_default(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501)
+    matches!(status.as_u16(), 200 | 203 | 204 | 206 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501)
 }
 
 /// Whether the origin itself says how long caches may use the response, if only for no time at all.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use http::{HeaderMap, header};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
 
 use super::fields;
 
@@ -45,6 +45,14 @@ impl ByteRange {
         };
         if part.is_empty() { Selection::Unsatisfiable } else { Selection::Part(part) }
     }
+}
+
+/// Whether it is a page of a list, as PostgREST answers with 206 when it counts the rows. That is the whole
+/// answer to a request without a range.
+pub fn is_page(status: StatusCode, response: &HeaderMap) -> bool {
+    let is_in_bytes = |range: &HeaderValue| range.as_bytes().to_ascii_lowercase().starts_with(b"bytes");
+    status == StatusCode::PARTIAL_CONTENT
+        && response.get(header::CONTENT_RANGE).is_some_and(|range| !is_in_bytes(range))
 }
 
 /// False if the origin has said that it takes no ranges of bytes.

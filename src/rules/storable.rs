@@ -8,7 +8,7 @@ use super::directives::Directives;
 use super::freshness::{self, Limits, Timing};
 use super::reason::{Cause, Reason};
 use super::response::ResponseRules;
-use super::{encoding, fields, vary};
+use super::{encoding, fields, range, vary};
 use crate::entry::Content;
 use crate::lifetime::{Grace, Lifetime};
 use crate::variant::Vary;
@@ -115,6 +115,8 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Cause>
     let origin_answers_for_vary = scope == Scope::Everyone
         && !per_credential
         && !is_overridden
+        // A header such as `Prefer` has asked for a page's count.
+        && status != StatusCode::PARTIAL_CONTENT
         && limits.route_ttl_for(status).is_none()
         && freshness::is_stated(headers, &governing)
         && confirmed.is_none_or(|stored| !stored.variant.vary.is_strict);
@@ -126,7 +128,8 @@ fn check_refusals(candidate: &Candidate<'_>, directives: &Directives) -> Result<
     let Candidate { status, headers, scope, rules, .. } = *candidate;
     let heeds = |obstacle| !candidate.overrides.contains(&obstacle);
     let refusals = [
-        (status.is_informational() || matches!(status.as_u16(), 206 | 304 | 412 | 416), Reason::Status),
+        (status.is_informational() || matches!(status.as_u16(), 304 | 412 | 416), Reason::Status),
+        (status == StatusCode::PARTIAL_CONTENT && !range::is_page(status, headers), Reason::Status),
         (directives.must_understand && status.canonical_reason().is_none(), Reason::Status),
         // RFC 9111, section 5.2.2.3: `no-store` beside it is for caches that do not know it.
         (directives.no_store && !directives.must_understand && heeds(Obstacle::NoStore), Reason::NoStore),

@@ -265,3 +265,27 @@ async fn bodies_that_slow_clients_hold_count_against_the_memory() {
     drop(stalled);
     eventually("it stores again", async || proxy.get("/later").await.is_hit()).await;
 }
+
+#[tokio::test]
+async fn a_206_is_stored_only_as_a_page_that_no_range_asked_for() {
+    let proxy = Proxy::start(&Origin::obedient().await, "").await;
+    for (range, expected) in [("0-24/3573", "hit"), ("items 0-24/*", "hit"), ("bytes 0-0/9", "status")] {
+        let url = format!("/{}", range.len());
+        let answer =
+            [("reply-status", "206"), ("reply-cache-control", "max-age=60"), ("reply-content-range", range)];
+        let counted = [&answer[..], &[("prefer", "count=exact")]].concat();
+        proxy.get_with(&url, &counted).await;
+        let reply = proxy.get_with(&url, &counted).await;
+        assert_eq!(
+            (reply.status, reply.reason(), reply.header("content-range")),
+            (206, expected, Some(range))
+        );
+        assert_eq!(
+            proxy.get_with(&url, &[&counted[..], &[("range", "5-9")]].concat()).await.reason(),
+            "range"
+        );
+        if expected == "hit" {
+            assert_eq!(proxy.get_with(&url, &answer).await.reason(), "variant:prefer");
+        }
+    }
+}

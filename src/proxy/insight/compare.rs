@@ -18,7 +18,7 @@ use crate::proxy::json_body;
 use crate::proxy::read::Read;
 use crate::rules::pattern::Patterns;
 use crate::rules::storable::Scope;
-use crate::rules::{known, query, storable};
+use crate::rules::{known, query, range, storable};
 use crate::time::Millis;
 
 /// The least time that the invalidation for a change gets to arrive.
@@ -87,7 +87,13 @@ impl Comparer {
         let changed_headers = BTreeSet::from_iter(names.map(|name| name.to_string())).into_iter().collect();
         let coding = headers.get(header::CONTENT_ENCODING);
         let coding = coding.map(|coding| (header::CONTENT_ENCODING, coding.clone())).into_iter().collect();
-        storable::is_definite(status).then_some(Self { entry, asked_at, status, changed_headers, coding })
+        (storable::is_definite(status) || range::is_page(status, headers)).then_some(Self {
+            entry,
+            asked_at,
+            status,
+            changed_headers,
+            coding,
+        })
     }
 
     /// Whether this body, as it is, settles the matter. That is the usual case, and takes no waiting.
