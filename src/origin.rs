@@ -1,5 +1,6 @@
 //! The origin, as the proxy sees it: one call, and every way in which it can fail.
 
+use std::net::SocketAddr;
 use std::sync::atomic::AtomicBool;
 
 use futures_util::future::BoxFuture;
@@ -16,6 +17,11 @@ pub type OriginReply = Result<Response<Body>, OriginError>;
 pub trait Origin: Send + Sync {
     /// The origin gets a write at most once. The response has no hop-by-hop headers.
     fn send<'a>(&'a self, request: OriginRequest<'a>) -> BoxFuture<'a, OriginReply>;
+
+    /// Each server that it has now, and whether that gets requests.
+    fn servers(&self) -> Vec<(SocketAddr, bool)> {
+        Vec::new()
+    }
 }
 
 pub struct OriginRequest<'a> {

@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 use super::error::ApiError;
 use super::{Parameters, Peers, Shared};
 use crate::proxy::insight::{Advice, EntryFilter, Report, list_entries};
+use crate::telemetry::catalogue::{self, SERVER_UP};
 use crate::telemetry::latency;
 
 /// Each takes a core for as long as it runs.
@@ -30,6 +31,11 @@ pub async fn metrics(State(state): Shared) -> impl IntoResponse {
     state.proxy.live().publish_metrics();
     let mut text = state.metrics.render();
     let _ = latency::render(&mut text);
+    // The exporter would keep the gauge of a server that has been removed.
+    let _ = catalogue::render_header(SERVER_UP, &mut text);
+    for (server, is_up) in state.proxy.live().servers() {
+        text += &format!("{SERVER_UP}{{server=\"{server}\"}} {}\n", u8::from(is_up));
+    }
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
 }
 

@@ -1,5 +1,7 @@
 //! The settings in force, with what is built from them. A reload replaces it whole.
 
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -85,6 +87,11 @@ impl Live {
     /// Brings the metrics up to date with what each thread has counted.
     pub fn publish_metrics(&self) {
         self.targets.iter().for_each(|target| target.metrics.publish());
+    }
+
+    /// Each server of any upstream, and whether it gets requests.
+    pub fn servers(&self) -> BTreeMap<SocketAddr, bool> {
+        self.targets.iter().flat_map(|target| target.origin.servers()).collect()
     }
 
     pub(super) fn target(&self, route: &Route) -> &Target {

@@ -1,10 +1,18 @@
 //! Every metric, with its help text. `docs/metrics.md` lists them, and a test keeps the two in step.
 
+use std::fmt::Write;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Counter,
     Gauge,
     Histogram,
+}
+
+/// Starts a metric that is not rendered by the exporter, in Prometheus's text format.
+pub fn render_header(metric: &str, text: &mut String) -> std::fmt::Result {
+    let Some((kind, name, help)) = ALL.iter().find(|(_, name, _)| *name == metric) else { return Ok(()) };
+    writeln!(text, "# HELP {name} {help}\n# TYPE {name} {}", format!("{kind:?}").to_lowercase())
 }
 
 macro_rules! catalogue {

@@ -37,9 +37,7 @@ pub fn record(outcome: Outcome, took: Duration) {
 
 /// In Prometheus's text format.
 pub fn render(text: &mut String) -> std::fmt::Result {
-    let help =
-        catalogue::ALL.iter().find(|(_, name, _)| *name == REQUEST_DURATION).map_or("", |(.., help)| help);
-    writeln!(text, "# HELP {REQUEST_DURATION} {help}\n# TYPE {REQUEST_DURATION} histogram")?;
+    catalogue::render_header(REQUEST_DURATION, text)?;
     for outcome in Outcome::ALL {
         let histograms = || BY_OUTCOME.all().map(|stripe| &stripe[outcome as usize]);
         let label = format!("outcome=\"{}\"", outcome.name());

@@ -1,5 +1,6 @@
 //! One request's way to the origin: a place, a connection, the wait for its head, and another try where that is safe.
 
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use super::connection::{Connection, Failure, Protocols};
 use super::download::Download;
 use super::gate::{self, Place};
 use super::pool::Reuse;
+use super::servers::Chosen;
 use super::upload::{Progress, Upload};
 use crate::body::{self, Body, BoxError};
 use crate::origin::{OriginError, OriginReply, OriginRequest, Patience};
@@ -37,6 +39,20 @@ pub struct Call<'a> {
     place: Option<Place<'a>>,
 }
 
+/// What kind of request a call carries.
+#[derive(Clone, Copy)]
+struct Kind {
+    is_write: bool,
+    is_upgrade: bool,
+}
+
+/// A response's head, and where it came from.
+struct Answered {
+    response: Response<Incoming>,
+    connection: Connection,
+    server: Chosen,
+}
+
 impl<'a> Call<'a> {
     pub fn new(upstream: &'a Upstream, request: OriginRequest<'a>) -> Self {
         let OriginRequest { head, body, patience, route, pattern, limits, client_left } = request;
@@ -53,28 +69,66 @@ impl<'a> Call<'a> {
     }
 
     pub async fn run(mut self) -> OriginReply {
-        let upstream = self.upstream;
-        let first_head = (self.head)();
-        let is_upgrade = first_head.headers().contains_key(header::UPGRADE);
-        let protocols = if is_upgrade { Protocols::Http1 } else { Protocols::Any };
-        // A POST that the settings call a read may be repeated only if it is cached, and so known whole.
-        let is_write = !matches!(self.patience, Patience::GiveUp)
-            || (write::is_write(first_head.method()) && !matches!(self.upload, Upload::Whole(_)));
-        self.place =
-            upstream.gate.enter(upstream.gate.endpoint(self.pattern, first_head.uri().path(), is_write));
+        let head = (self.head)();
+        let kind = Kind {
+            // A POST that the settings call a read may be repeated only if it is cached, and so known whole.
+            is_write: !matches!(self.patience, Patience::GiveUp)
+                || (write::is_write(head.method()) && !matches!(self.upload, Upload::Whole(_))),
+            is_upgrade: head.headers().contains_key(header::UPGRADE),
+        };
+        let gate = &self.upstream.gate;
+        self.place = gate.enter(gate.endpoint(self.pattern, head.uri().path(), kind.is_write));
         if self.place.as_ref().is_none_or(Place::is_queued) {
             // Boxed, so that the future of every request has no room for this.
             Box::pin(self.wait_for_place()).await?;
         }
         let _in_flight = Counted::among(&self.route.in_flight);
+        let mut answered = self.send(head, kind, None).await?;
+        if answered.response.status().is_server_error() {
+            answered = Box::pin(self.get_second_opinion(answered, kind)).await;
+        }
+        self.receive(answered.response, answered.connection, kind.is_upgrade)
+    }
 
-        let mut request = self.upload.attach(first_head);
-        let mut last_tried = None;
+    /// A server is to blame for an error only where another does better. A read goes to that one.
+    async fn get_second_opinion(&mut self, first: Answered, kind: Kind) -> Answered {
+        let server = &first.server.0;
+        if !self.upstream.pool.servers.has_working_one_beside(server.address) {
+            return first;
+        }
+        if kind.is_write {
+            // A write cannot be tried elsewhere, but these statuses are about the server and not the request.
+            if matches!(first.response.status().as_u16(), 502..=504) {
+                server.failed();
+            }
+            return first;
+        }
+        match self.send((self.head)(), kind, Some(server.address)).await {
+            Ok(second) if !second.response.status().is_server_error() => {
+                if second.server.0.address != server.address {
+                    server.failed();
+                }
+                second
+            }
+            _ => first,
+        }
+    }
+
+    /// Sends it until a server answers, as often as that is safe. `last_tried` is used only if there is no other.
+    async fn send(
+        &mut self,
+        head: Request<()>,
+        Kind { is_write, is_upgrade }: Kind,
+        mut last_tried: Option<SocketAddr>,
+    ) -> Result<Answered, OriginError> {
+        let upstream = self.upstream;
+        let protocols = if is_upgrade { Protocols::Http1 } else { Protocols::Any };
+        let mut request = self.upload.attach(head);
         let mut may_repeat = !is_write;
         let mut cause = BoxError::from("its body could not be sent again");
-        for _ in 0..MAX_ATTEMPTS {
+        for attempt in 0..MAX_ATTEMPTS {
             let Some(sending) = request.take() else { break };
-            let reuse = if last_tried.is_some() { Reuse::Avoided } else { Reuse::Allowed };
+            let reuse = if attempt > 0 { Reuse::Avoided } else { Reuse::Allowed };
             let connected = upstream.pool.get(protocols, reuse, last_tried).await;
             let (mut connection, chosen) =
                 connected.map_err(|error| self.failed(OriginError::Unreachable, error))?;
@@ -87,8 +141,8 @@ impl<'a> Call<'a> {
                 .inspect_err(|_| server.timed_out(answers))?;
             let failure = match reply {
                 Ok(response) => {
-                    server.answered();
-                    return self.receive(response, connection, is_upgrade);
+                    server.answered(response.status());
+                    return Ok(Answered { response, connection, server: chosen });
                 }
                 Err(failure) => failure,
             };

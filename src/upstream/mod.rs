@@ -9,6 +9,7 @@ mod servers;
 mod upload;
 mod wire;
 
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -50,6 +51,10 @@ impl OncePerSecond {
 impl Origin for Upstream {
     fn send<'a>(&'a self, request: OriginRequest<'a>) -> BoxFuture<'a, OriginReply> {
         Box::pin(Call::new(self, request).run())
+    }
+
+    fn servers(&self) -> Vec<(SocketAddr, bool)> {
+        self.pool.servers.all().iter().map(|server| (server.address, !server.is_left_out())).collect()
     }
 }
 

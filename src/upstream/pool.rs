@@ -16,8 +16,6 @@ use crate::config::{UpstreamSettings, UpstreamUrl};
 const MAX_AGE: Duration = Duration::from_secs(30);
 const SWEEP_EVERY: Duration = Duration::from_millis(250);
 const RESOLVE_EVERY: Duration = Duration::from_secs(10);
-/// While no server can be reached, the names are looked up this often.
-const RESOLVE_IN_OUTAGE_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reuse {
@@ -111,8 +109,9 @@ impl Pool {
         let mut tried = Vec::new();
         let mut last_error = BoxError::from("its name has no address");
         loop {
+            // The names may have other addresses by now. Requests that fail together share one look-up.
             if next.is_none() {
-                if let Err(error) = self.servers.resolve(RESOLVE_IN_OUTAGE_EVERY).await {
+                if let Err(error) = self.servers.resolve(Duration::ZERO).await {
                     last_error = error.into();
                 }
                 next = self.servers.choose(&tried);

@@ -8,10 +8,9 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use futures_util::future::join_all;
+use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::time::Instant;
-
-use crate::telemetry::catalogue::SERVER_UP;
 
 /// A server that takes connections is left out after this many requests in a row have failed.
 const FAILURES_TO_LEAVE_OUT: u32 = 3;
@@ -24,27 +23,23 @@ pub struct Server {
     in_flight: AtomicUsize,
     answers: AtomicUsize,
     failures: AtomicU32,
+    /// How many answers in a row have been server errors, whoever is to blame.
+    errors: AtomicU32,
     is_left_out: AtomicBool,
     next_try: Mutex<Instant>,
 }
 
 impl Server {
     fn new(address: SocketAddr) -> Arc<Self> {
-        let next_try = Mutex::new(Instant::now());
-        let server = Self {
+        Arc::new(Self {
             address,
             in_flight: 0.into(),
             answers: 0.into(),
             failures: 0.into(),
+            errors: 0.into(),
             is_left_out: false.into(),
-            next_try,
-        };
-        server.set_gauge();
-        Arc::new(server)
-    }
-
-    fn set_gauge(&self) {
-        metrics::gauge!(SERVER_UP, "server" => self.address.to_string()).set(u8::from(!self.is_left_out()));
+            next_try: Mutex::new(Instant::now()),
+        })
     }
 
     pub fn is_left_out(&self) -> bool {
@@ -59,8 +54,13 @@ impl Server {
         self.answers.load(Relaxed)
     }
 
-    pub fn answered(&self) {
+    pub fn answered(&self, status: StatusCode) {
         self.answers.fetch_add(1, Relaxed);
+        if status.is_server_error() {
+            self.errors.fetch_add(1, Relaxed);
+            return;
+        }
+        self.errors.store(0, Relaxed);
         if self.failures.load(Relaxed) > 0 {
             self.failures.store(0, Relaxed);
             self.take_back();
@@ -90,14 +90,12 @@ impl Server {
         *self.next_try.lock() = Instant::now() + pause;
         if !self.is_left_out.swap(true, Relaxed) {
             tracing::warn!(server = %self.address, "an origin server is left out");
-            self.set_gauge();
         }
     }
 
     pub fn take_back(&self) {
         if self.is_left_out.swap(false, Relaxed) {
             tracing::info!(server = %self.address, "an origin server is back");
-            self.set_gauge();
         }
     }
 }
@@ -117,7 +115,7 @@ pub struct Servers {
     list: ArcSwap<Vec<Arc<Server>>>,
     /// Those of the settings before a reload, until the names are resolved.
     inherited: Mutex<Vec<Arc<Server>>>,
-    /// When that was last tried. Held meanwhile.
+    /// When the last look-up began. Held meanwhile.
     resolved: tokio::sync::Mutex<Option<Instant>>,
     turn: AtomicUsize,
 }
@@ -153,12 +151,23 @@ impl Servers {
         self.names.iter().map(|(name, addresses)| (name.as_str(), addresses.lock().clone()))
     }
 
-    /// Looks the names up, unless that was done within `max_age`. One that fails keeps the addresses that it had.
+    /// Whether some other server is worth asking. Where all fail, that would only double their load.
+    pub fn has_working_one_beside(&self, failing: SocketAddr) -> bool {
+        let works = |server: &Arc<Server>| {
+            !server.is_left_out() && server.errors.load(Relaxed) < FAILURES_TO_LEAVE_OUT
+        };
+        self.list.load().iter().any(|server| server.address != failing && works(server))
+    }
+
+    /// Looks the names up, unless a look-up began within `max_age` before this call, or after it. One that fails
+    /// keeps the addresses that it had.
     pub async fn resolve(&self, max_age: Duration) -> io::Result<()> {
+        let called = Instant::now();
         let mut resolved = self.resolved.lock().await;
-        if resolved.is_some_and(|at| at.elapsed() < max_age) {
+        if resolved.is_some_and(|at| at + max_age > called) {
             return Ok(());
         }
+        let began = Instant::now();
         let look_up = async |(name, addresses): &(String, Mutex<Vec<SocketAddr>>)| {
             let found = tokio::net::lookup_host(name)
                 .await
@@ -176,7 +185,7 @@ impl Servers {
             addresses.into_iter().map(|address| server(address).unwrap_or_else(|| Server::new(address)));
         self.list.store(Arc::new(list.collect()));
         self.inherited.lock().clear();
-        *resolved = Some(Instant::now());
+        *resolved = Some(began);
         outcome
     }
 

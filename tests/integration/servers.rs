@@ -191,3 +191,87 @@ async fn timeouts_leave_out_only_a_server_that_answers_nothing() {
     let was_left_out = |port| log.contains(&format!(r#"is left out","server":"127.0.0.1:{port}""#));
     assert_eq!(ports.map(was_left_out), [false, true], "{log}");
 }
+
+#[tokio::test]
+async fn a_server_that_answers_only_errors_is_left_out_and_its_reads_go_to_another() {
+    for status in [500, 502, 503] {
+        let working = Origin::new(|_| {
+            let mut response = respond(200, &[], "");
+            response.extensions_mut().insert(std::time::Duration::from_millis(2));
+            response
+        })
+        .await;
+        let failing = Origin::new(move |_| respond(status, &[], "")).await;
+        let proxy = Proxy::before(URL, &listing(&[failing.address.port(), working.address.port()])).await;
+        let read = async |client| {
+            let mut connection = proxy.connect().await;
+            for number in 0..100 {
+                let reply = connection.send("GET", &format!("/{client}/{number}"), &[], b"").await.unwrap();
+                assert_eq!(reply.status, 200);
+            }
+        };
+        join_all((0..10).map(read)).await;
+        assert_eq!(working.count(), 1000);
+        assert!(failing.count() < 100, "it got {} requests", failing.count());
+    }
+}
+
+#[tokio::test]
+async fn writes_alone_show_a_failing_gateway_and_are_sent_once() {
+    let (working, failing) = (Origin::with(&[]).await, Origin::new(|_| respond(502, &[], "")).await);
+    let proxy = Proxy::before(URL, &listing(&[failing.address.port(), working.address.port()])).await;
+    assert_eq!(post(&proxy, 6).await.iter().filter(|status| **status == 502).count(), 3);
+    assert_eq!((failing.count(), working.count()), (3, 3));
+    eventually("it is left out", async || proxy.log().contains("an origin server is left out")).await;
+}
+
+#[tokio::test]
+async fn an_error_that_every_server_gives_leaves_none_out_and_soon_costs_no_second_request() {
+    let [first, second] = [(); 2].map(|()| Origin::new(|_| respond(500, &[], "")));
+    let (first, second) = (first.await, second.await);
+    let mut proxy = Proxy::before(URL, &listing(&[first.address.port(), second.address.port()])).await;
+    for _ in 0..20 {
+        assert_eq!(proxy.get("/broken").await.status, 500);
+    }
+    assert_eq!(first.count() + second.count(), 23);
+    proxy.stop().await;
+    assert!(!proxy.log().contains("left out"), "{}", proxy.log());
+}
+
+#[tokio::test]
+async fn a_server_that_is_removed_loses_its_gauge() {
+    let (origin, dead) = (Origin::with(&[]).await, free_port());
+    let proxy = Proxy::before(URL, &listing(&[origin.address.port(), dead])).await;
+    post(&proxy, 2).await;
+    let gauges = async || {
+        let metrics = proxy.ask_admin("GET", "/metrics", &[], "").await;
+        Vec::from_iter(
+            metrics
+                .text()
+                .lines()
+                .filter_map(|line| Some(line.strip_prefix("tagcache_origin_server_up")?.to_owned())),
+        )
+    };
+    assert!(gauges().await.contains(&format!("{{server=\"127.0.0.1:{dead}\"}} 0")));
+    proxy.reload(&listing(&[origin.address.port()])).await;
+    post(&proxy, 1).await;
+    assert_eq!(gauges().await, [format!("{{server=\"{}\"}} 1", origin.address)]);
+}
+
+#[tokio::test]
+async fn a_name_is_looked_up_again_when_its_only_address_refuses() {
+    let port = free_port();
+    let hosts = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&hosts, "127.0.0.2 origin.test\n").unwrap();
+    let mut command = Command::new(BINARY);
+    command.env("LD_PRELOAD", "libnss_wrapper.so").env("NSS_WRAPPER_HOSTS", hosts.path());
+    let url = format!("http://origin.test:{port}");
+    let proxy = Proxy::launch_from(command, &["serve", "--upstream", &url], "").await.unwrap();
+    assert_eq!(post(&proxy, 1).await, [502]);
+
+    let _moved = Origin::at(([127, 0, 0, 3], port).into(), |_| ready(respond(200, &[], ""))).await;
+    std::fs::write(&hosts, "127.0.0.3 origin.test\n").unwrap();
+    // The library reads the file again only if its time has changed.
+    hosts.as_file().set_modified(std::time::SystemTime::UNIX_EPOCH).unwrap();
+    assert_eq!(post(&proxy, 1).await, [200]);
+}
