@@ -39,6 +39,38 @@ impl Spellings {
     }
 }
 
+/// The ways in which frameworks read a path before they route it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Spelling {
+    Literal,
+    /// Each segment as sent stays one, also if it is `.` or has an encoded slash.
+    BySegment,
+    /// Like `Lenient`, but a segment with a colon or brackets stays one level.
+    Unsplit,
+    Lenient,
+}
+
+impl Spelling {
+    pub const ALL: [Self; 4] = [Self::Literal, Self::BySegment, Self::Unsplit, Self::Lenient];
+
+    pub fn of(self, path: &str) -> CanonicalPath {
+        match self {
+            Self::Literal => CanonicalPath::literal(path),
+            Self::BySegment => {
+                let whole = |segment| match decoded(segment) {
+                    dots if dots == "." || dots == ".." => dots.replace('.', "%2e"),
+                    text => text.replace('/', "%2f"),
+                };
+                CanonicalPath::join(Vec::from_iter(path.split('/').map(whole)).iter().map(String::as_str))
+            }
+            Self::Unsplit => {
+                CanonicalPath::of_parts(path, |segment| vec![without_matrix_parameters(segment)])
+            }
+            Self::Lenient => CanonicalPath::lenient(path),
+        }
+    }
+}
+
 /// A path without percent-encoding, capitals, dot or empty segments, or a format suffix.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CanonicalPath(String);
@@ -52,11 +84,6 @@ impl CanonicalPath {
     /// path below it.
     pub fn lenient(path: &str) -> Self {
         Self::of_parts(path, |segment| lenient_parts(segment).collect())
-    }
-
-    /// Like [`Self::lenient`], but a segment with a colon or brackets stays one level.
-    pub fn lenient_unsplit(path: &str) -> Self {
-        Self::of_parts(path, |segment| vec![without_matrix_parameters(segment)])
     }
 
     fn of_parts(path: &str, parts: fn(&str) -> Vec<&str>) -> Self {
@@ -91,6 +118,13 @@ impl CanonicalPath {
 
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// Rails takes any ending such as `.pdf` for a format.
+    pub fn without_extension(&self) -> Option<&str> {
+        let (stem, extension) = self.0.rsplit_once('.')?;
+        let is_format = extension.starts_with(char::is_alphabetic) && !extension.contains('/');
+        (is_format && !stem.ends_with('/')).then_some(stem)
     }
 
     pub fn is_root(&self) -> bool {

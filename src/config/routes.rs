@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::route::{NO_ROUTE, Route};
 use super::{Invalid, RouteSettings, Settings, validate};
-use crate::path::{self, CanonicalPath};
+use crate::path::{self, CanonicalPath, Spelling};
 use crate::template::{RouteTemplate, Templates};
 
 const MAX_PARAMETERS: usize = 16;
@@ -19,8 +19,7 @@ pub struct Routes {
     configured: Vec<Route>,
     fallback: Route,
     as_sent: Router<usize>,
-    literal: SpelledRouter,
-    lenient: SpelledRouter,
+    spelled: [SpelledRouter; Spelling::ALL.len()],
     /// Whether a path that is in its canonical spelling can select only its own route.
     has_plain_patterns: bool,
     has_templates: bool,
@@ -28,24 +27,27 @@ pub struct Routes {
 
 /// Matches one canonical spelling of paths. Routes whose patterns have the same spelling match together.
 #[derive(Debug)]
-struct SpelledRouter(Router<RouteIndexes>);
+struct SpelledRouter {
+    spelling: Spelling,
+    router: Router<RouteIndexes>,
+}
 
 impl SpelledRouter {
-    fn new(patterns: &[(&str, usize)], spell: fn(&str) -> CanonicalPath) -> Self {
+    fn new(patterns: &[(&str, usize)], spelling: Spelling) -> Self {
         let mut groups: Vec<(CanonicalPath, RouteIndexes)> = Vec::new();
         for (pattern, index) in patterns {
-            let spelling = spell(pattern);
-            match groups.iter_mut().find(|(known, _)| shape(known.as_str()).eq(shape(spelling.as_str()))) {
+            let spelled = spelling.of(pattern);
+            match groups.iter_mut().find(|(known, _)| shape(known.as_str()).eq(shape(spelled.as_str()))) {
                 Some((_, indexes)) => indexes.push(*index),
-                None => groups.push((spelling, [*index][..].into())),
+                None => groups.push((spelled, [*index][..].into())),
             }
         }
         let mut router = Router::new();
-        for (spelling, indexes) in groups {
+        for (spelled, indexes) in groups {
             // A pattern that is invalid once it is respelled still matches as sent.
-            let _ = router.insert(spelling.as_str(), indexes);
+            let _ = router.insert(spelled.as_str(), indexes);
         }
-        Self(router)
+        Self { spelling, router }
     }
 }
 
@@ -89,8 +91,7 @@ impl Routes {
         Ok(Self {
             fallback: Route::new(configured.len(), &unmatched, settings)?,
             as_sent,
-            literal: SpelledRouter::new(&patterns, CanonicalPath::literal),
-            lenient: SpelledRouter::new(&patterns, CanonicalPath::lenient),
+            spelled: Spelling::ALL.map(|spelling| SpelledRouter::new(&patterns, spelling)),
             has_plain_patterns: patterns.iter().all(|(pattern, _)| is_plain(pattern)),
             has_templates: configured.iter().any(|route| route.tags.len() + route.invalidates.len() > 0),
             configured,
@@ -117,18 +118,25 @@ impl Routes {
         if self.configured.is_empty() || (self.has_plain_patterns && path::is_plain(path)) {
             return others;
         }
-        let mut add = |router: &SpelledRouter, spelling: CanonicalPath| {
-            let fallback = [self.fallback.index];
-            let selected = router.0.at(spelling.as_str()).map_or(&fallback[..], |found| found.value);
-            if !selected.contains(&own.index) {
-                others.extend_from_slice(selected);
-            }
-        };
-        add(&self.literal, CanonicalPath::literal(path));
-        add(&self.lenient, CanonicalPath::lenient_unsplit(path));
         // A parameter says that its segment is one value, whatever colons or brackets that has.
-        if !own.is_configured() || own.pattern.contains("{*") {
-            add(&self.lenient, CanonicalPath::lenient(path));
+        let takes_any_depth = !own.is_configured() || own.pattern.contains("{*");
+        for SpelledRouter { spelling, router } in &self.spelled {
+            if *spelling == Spelling::Lenient && !takes_any_depth {
+                continue;
+            }
+            let spelled = spelling.of(path);
+            let fallback = [self.fallback.index];
+            let selected = router.at(spelled.as_str()).map_or(&fallback[..], |found| found.value);
+            let stem = spelled.without_extension().filter(|_| takes_any_depth || own.pattern.ends_with('}'));
+            let by_stem = stem.and_then(|stem| router.at(stem).ok()).map(|found| &found.value[..]);
+            others.extend(
+                [selected]
+                    .into_iter()
+                    .chain(by_stem)
+                    .filter(|group| !group.contains(&own.index))
+                    .flatten()
+                    .copied(),
+            );
         }
         // Servers resolve dot segments at different stages of decoding, so such a path may lead anywhere.
         if path::leads_upwards(path) {
@@ -154,11 +162,17 @@ impl Routes {
             if let Ok(found) = self.as_sent.at(without_trailing_slash(path)) {
                 add(*found.value, found.params, |value| percent_decode_str(value).decode_utf8_lossy().into());
             }
-            for (router, spelling) in
-                [(&self.literal, CanonicalPath::literal(path)), (&self.lenient, CanonicalPath::lenient(path))]
-            {
-                if let Ok(found) = router.0.at(spelling.as_str()) {
-                    add(found.value[0], found.params, str::to_owned);
+            // Of a plain path, only the ids have another spelling.
+            let is_plain = self.has_plain_patterns && path::is_plain(path);
+            for SpelledRouter { spelling, router } in &self.spelled {
+                if is_plain && *spelling != Spelling::Lenient {
+                    continue;
+                }
+                let spelled = spelling.of(path);
+                for spelled in [spelled.as_str()].into_iter().chain(spelled.without_extension()) {
+                    if let Ok(found) = router.at(spelled) {
+                        add(found.value[0], found.params, |value| value.replace("%2f", "/"));
+                    }
                 }
             }
         }

@@ -22,6 +22,19 @@ path = '/events/{at}'
 ttl = '1h'
 credentials = 'partition'
 [[routes]]
+path = '/v1/maps:search'
+ttl = '1h'
+cache_post = true
+credentials = 'partition'
+[[routes]]
+path = '/odata/Maps({id})'
+credentials = 'partition'
+[[routes]]
+path = '/u/{id}/inbox'
+cache = false
+invalidates = ['data']
+exact_writes = true
+[[routes]]
 path = '/find/{*rest}'
 post_is_read = true
 ";
@@ -46,12 +59,13 @@ async fn start() -> Proxy {
 async fn a_spelling_is_never_stored_under_a_laxer_route() {
     let proxy = start().await;
     let personal = "/Account/card /%61ccount/card /x/../account/card /x/%2e%2e/account/card //account/card \
-        /./account/card /account;v=1/card /x/..;/account/card /account%2Fcard /account.json /account:export \
+        /./account/card /account;v=1/card /x/..;/account/card /account%2Fcard /account.json /account.pdf /account:export \
         /Account/x%2F..%2F..%2Forders /account(1) /account%20/card /account\\card";
     for (urls, stricter) in [
         (personal, "/account/{*rest}"),
         ("/JOBS/4 /jobs//4 /jobs(4)", "/jobs/{id}"),
         ("/rates", "/Rates.json"),
+        ("/u/1/inbox.ics /u/a%2fb/Inbox /u/%2e/%69nbox", "/u/{id}/inbox"),
     ] {
         for url in urls.split_whitespace() {
             proxy.get_with(url, &CARL).await;
@@ -64,8 +78,16 @@ async fn a_spelling_is_never_stored_under_a_laxer_route() {
 
 #[tokio::test]
 async fn a_spelling_that_no_stricter_route_covers_is_stored() {
-    let urls =
-        ["/Orders/7.json", "/account/Card%20one", "/account/a..b", "/events/2030-01-02T10:00:00", "/a;v=1"];
+    let urls = [
+        "/Orders/7.json",
+        "/account/Card%20one",
+        "/account/a..b",
+        "/events/2030-01-02T10:00:00",
+        "/a;v=1",
+        "/v1/maps:search",
+        "/odata/Maps(3)",
+        "/events/ann@example.com",
+    ];
     start().await.warm(&urls, &CARL).await;
 }
 
@@ -84,6 +106,9 @@ async fn a_write_reaches_as_far_as_any_of_its_spellings() {
     for (url, expected) in [
         ("/orders", "hit"),
         ("/find/x", "hit"),
+        ("/v1/maps:search", "hit"),
+        ("/u/1/inbox.js", "invalidated"),
+        ("/u/a%2fb/INBOX", "invalidated"),
         ("/Account/exit", "invalidated"),
         ("/find/../y", "invalidated"),
     ] {
