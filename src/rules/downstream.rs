@@ -15,31 +15,48 @@ pub fn hide_longer_lifetimes(headers: &mut HeaderMap) {
         return;
     }
     let general = Directives::cache_control(headers);
-    let is_forbidden = general.no_store || general.private || general.no_cache;
-    // Without one, `Expires` or a guess of the CDN's own would apply, and only zero is certain to be shorter.
-    let general_lifetime = general.s_maxage.or(general.max_age).unwrap_or(0);
+    let is_forbidden = general.no_store || general.private;
+    // Without one, the CDN's own guess would apply, and only zero is certain to be shorter.
+    let lifetime = general.s_maxage.or(general.max_age).or(lifetime_by_expires(headers)).unwrap_or(0);
+    let may_be_stale = general.stale_while_revalidate.max(general.stale_if_error).is_some();
     for name in TARGETED {
-        let limits_storing = |member: &[u8]| {
+        let mut kept = Vec::new();
+        let mut restricts = false;
+        for member in fields::members(headers, &name).filter(|member| !is_for_us(member)) {
             let own = Directives::of_member(member);
-            let is_shorter = own.s_maxage.or(own.max_age).is_some_and(|seconds| seconds <= general_lifetime);
-            own.no_store
+            if own.no_store
                 || own.private
-                || (own.no_cache && !general.no_store && !general.private)
-                || (is_shorter && !is_forbidden)
-        };
-        let restricts = |member: &[u8]| {
-            let own = Directives::of_member(member);
-            limits_storing(member) || own.must_revalidate || own.no_transform
-        };
-        // A CDN that finds the header ignores `Cache-Control`, so it must say all that matters or go.
-        let stays =
-            fields::members(headers, &name).any(|member| limits_storing(member) && !is_for_us(member));
-        let kept = fields::members(headers, &name).filter(|member| restricts(member) && !is_for_us(member));
-        match HeaderValue::from_bytes(&kept.collect::<Vec<_>>().join(&b", "[..])) {
-            Ok(value) if stays => headers.insert(name, value),
+                || member.starts_with(b"no-store-remote")
+                || (own.no_cache && !is_forbidden)
+            {
+                restricts = true;
+                kept.push(member.to_vec());
+            } else if own.must_revalidate || own.no_transform {
+                restricts |= own.must_revalidate && !is_forbidden && !general.no_cache;
+                kept.push(member.to_vec());
+            } else if let Some(seconds) =
+                own.s_maxage.or(own.max_age).filter(|_| !is_forbidden && !general.no_cache)
+            {
+                restricts |= seconds <= lifetime || may_be_stale;
+                kept.push(if seconds <= lifetime {
+                    member.to_vec()
+                } else {
+                    format!("max-age={lifetime}").into()
+                });
+            }
+        }
+        // A CDN that finds the header ignores `Cache-Control`, so it stays only where it says more than that.
+        match HeaderValue::from_bytes(&kept.join(&b", "[..])) {
+            Ok(value) if restricts => headers.insert(name, value),
             _ => headers.remove(name),
         };
     }
+}
+
+/// In seconds.
+fn lifetime_by_expires(headers: &HeaderMap) -> Option<u64> {
+    let [expires, date] = [header::EXPIRES, header::DATE].map(|name| fields::date(headers.get(name)));
+    Some(expires?.saturating_sub(date?) / 1000)
 }
 
 /// Raises a response's `Age` past every lifetime that it states, and past the times in which it may be served stale.
@@ -48,9 +65,9 @@ pub fn expire(headers: &mut HeaderMap) {
         TARGETED.into_iter().chain([header::CACHE_CONTROL]).flat_map(|name| fields::members(headers, name));
     let directives: Vec<_> = members.map(Directives::of_member).collect();
     let longest = |time: fn(&Directives) -> Option<u64>| directives.iter().filter_map(time).max();
-    let date = |name| fields::date(headers.get(name)).map(|millis| millis / 1000);
-    let by_expires = date(header::EXPIRES).zip(date(header::DATE)).map(|(end, now)| end.saturating_sub(now));
-    let Some(lifetime) = longest(|own| own.max_age.max(own.s_maxage)).or(by_expires) else { return };
+    let Some(lifetime) = longest(|own| own.max_age.max(own.s_maxage)).or(lifetime_by_expires(headers)) else {
+        return;
+    };
     let stale_time = longest(|own| own.stale_while_revalidate.max(own.stale_if_error)).unwrap_or(0);
     let age = fields::members(headers, header::AGE).next().and_then(fields::digits).unwrap_or(0);
     headers.insert(header::AGE, age.max(lifetime.saturating_add(stale_time)).min(MAX_SECONDS).into());

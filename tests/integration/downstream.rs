@@ -12,7 +12,7 @@ async fn a_cdn_is_told_what_restricts_it_and_nothing_that_lengthens_a_life() {
         ("max-age=900", "private", Some("private")),
         ("max-age=900", "no-store", Some("no-store")),
         ("max-age=900", "no-cache, stale-if-error=900", Some("no-cache")),
-        ("max-age=900", "private, max-age=7000", Some("private")),
+        ("max-age=900", "private, max-age=7000", Some("private, max-age=900")),
         (
             "max-age=900",
             "max-age=30, must-revalidate, stale-while-revalidate=7000",
@@ -22,7 +22,10 @@ async fn a_cdn_is_told_what_restricts_it_and_nothing_that_lengthens_a_life() {
         ("public", "max-age=0", Some("max-age=0")),
         ("max-age=900", "no-store;edge, max-age=30;tagcache", Some("no-store;edge")),
         ("max-age=900", "max-age=30+7000", None),
-        ("max-age=900", "max-age=7000, must-revalidate", None),
+        ("max-age=900", "max-age=7000", None),
+        ("max-age=900", "max-age=7000, must-revalidate", Some("max-age=900, must-revalidate")),
+        ("max-age=9, stale-while-revalidate=900", "max-age=30", Some("max-age=9")),
+        ("max-age=900", "no-store-remote", Some("no-store-remote")),
         ("public", "max-age=30", None),
         ("no-store, max-age=900", "max-age=30", None),
         ("no-store", "no-cache", None),
@@ -31,6 +34,9 @@ async fn a_cdn_is_told_what_restricts_it_and_nothing_that_lengthens_a_life() {
     let settings = "[[routes]]\npath = '/stored/{*rest}'\nttl = '1m'\noverride = ['private', 'no-store']
         [[routes]]\npath = '/passed/{*rest}'\ncache = false";
     let proxy = Proxy::start(&origin, settings).await;
+    let dated =
+        [("reply-expires", "Fri, 01 Jan 2100 00:00:00 GMT"), ("reply-cdn-cache-control", "max-age=5")];
+    assert_eq!(proxy.get_with("/stored/dated", &dated).await.header("cdn-cache-control"), Some("max-age=5"));
     for name in ["cdn-cache-control", "surrogate-control"] {
         for (case, (general, targeted, left)) in cases.into_iter().enumerate() {
             let answer = [("reply-cache-control", general), (&*format!("reply-{name}"), targeted)];
