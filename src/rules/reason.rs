@@ -93,7 +93,7 @@ reasons! {
     NoIdentity Pass "no-identity" "The identity endpoint named no partition."
         "Have it answer 2xx with the header, or with exactly one value for each field of the partition.";
     IdentityChanged Pass "identity-changed" "The identity endpoint's answer was invalidated during the fetch, or the response names another partition." "";
-    IdentityRefused Pass "identity-refused" "The identity endpoint refused the request's credentials." "";
+    IdentityRefused Pass "identity-refused" "The identity endpoint refused the request's credentials. A query parameter that is named like a secret counts as one, unless it is in credentials.exempt_headers." "";
     IdentityLate Pass "identity-late" "The identity endpoint took over 1 s, for this request or since it last answered one." "";
     SetCookie Pass "set-cookie" "The response sets a cookie." "Stop setting cookies on this endpoint, or set override = [\"set-cookie\"] on the route to store it without them. Do so only if everyone who would share the entry gets the same response.";
     LogOut Pass "log-out" "The response clears or replaces a credential of the request." "";

@@ -129,7 +129,9 @@ impl Part {
                 )
             }
             Self::Query { name, demands_id } => {
-                readings(&in_query(values.query, name), *demands_id, Certainty::Doubtful)
+                let (found, certainty) =
+                    readings(&in_query(values.query, name), *demands_id, Certainty::Doubtful);
+                (found, if has_variation(values.query, name) { Certainty::Doubtful } else { certainty })
             }
             Self::HasQuery(name) => (
                 Vec::from_iter(in_query(values.query, name).first().map(|_| String::new())),
@@ -163,6 +165,15 @@ fn in_query(query: Option<&str>, wanted: &str) -> Vec<String> {
         |name: &str| wanted.strip_suffix('*').map_or(name == wanted, |start| name.starts_with(start));
     let pairs = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
     pairs.filter(|(name, _)| is_wanted(name)).map(|(_, value)| value.into_owned()).collect()
+}
+
+/// Whether the query has a parameter that a framework may take for this one, such as `ID`, `id[]` or `id__in`.
+fn has_variation(query: Option<&str>, wanted: &str) -> bool {
+    form_urlencoded::parse(query.unwrap_or_default().as_bytes()).any(|(name, _)| {
+        let Some((start, rest)) = name.split_at_checked(wanted.len()) else { return false };
+        let is_operator = rest.starts_with('[') || rest.starts_with("__");
+        start.eq_ignore_ascii_case(wanted) && (is_operator || (rest.is_empty() && start != wanted))
+    })
 }
 
 /// What a framework may take a URL's values for: `07` for `7`, and `7,8` for both. `otherwise` is how far they can

@@ -125,7 +125,10 @@ async fn a_read_whose_template_gives_no_tag_is_not_stored_and_names_it() {
 #[tokio::test]
 async fn a_write_ends_what_its_template_names_or_else_all_that_it_could_name() {
     const ALL: &[&str] = &["/a1", "/a2", "/a2z", "/list", "/other"];
-    let cases: [(_, _, _, _, &[&str]); 18] = [
+    let cases: [(_, _, _, _, &[&str]); 21] = [
+        ("a{query.id} | list", "?id[]=1", "200", "", &["/other"]),
+        ("a{query.id} | list", "?ID=1", "200", "", &["/other"]),
+        ("a{query.id} | list", "?id=1&id__in=2", "200", "", &["/other"]),
         ("a{query.id}", "?id=1", "200", "", &["/a2", "/a2z", "/list", "/other"]),
         ("a{$.id}", "", "201", r#"{"id":2}"#, &["/a1", "/a2z", "/list", "/other"]),
         ("a{$[*].id}", "", "200", r#"[{"id":1},{"id":2}]"#, &["/a2z", "/list", "/other"]),
