@@ -7,6 +7,7 @@ use tagcache::config::{Table, Watched};
 use tagcache::invalidation::{purge, webhook};
 use tagcache::path::Spellings;
 use tagcache::rules::freshness::{Limits, Timing};
+use tagcache::rules::graphql::Analysis;
 use tagcache::rules::pattern::Patterns;
 use tagcache::rules::range::{ByteRange, Selection};
 use tagcache::rules::request::{self, RequestRules};
@@ -15,9 +16,9 @@ use tagcache::rules::roles::OwnNames;
 use tagcache::rules::storable::{self, Candidate, Scope};
 use tagcache::rules::vary::Chooser;
 use tagcache::rules::write::{Reach, Write};
-use tagcache::rules::{conditional, encoding, graphql, query, tags};
+use tagcache::rules::{conditional, encoding, query, tags};
 use tagcache::tag::{self, TagList};
-use tagcache::template::{Document, Input, RouteTemplate, Template, Values};
+use tagcache::template::{Document, RouteTemplate, Template, Values};
 use tagcache::variant::Vary;
 
 const NAMES: &str = "cache-control cdn-cache-control surrogate-control age expires date vary etag \
@@ -60,16 +61,15 @@ fn check_text(text: &str) {
         assert_eq!(template.fill(|field| Ok::<_, ()>(format!("{{{field}}}"))).as_deref(), Ok(text));
     }
     let _ = RouteTemplate::parse(text, &["id"]);
-    graphql::url_only_reads(Some(&format!("query={text}")));
+    Analysis::of_url(Some(&format!("query={text}")));
     assert!(query::keyed(text, &Patterns::new([text]), query::Order::Sorted).len() <= text.len());
 }
 
 fn check_bodies(body: &[u8]) {
     if let Ok(template) = RouteTemplate::parse("a:{$..*} | b:{$[*].id}", &[]) {
         let mut tags = TagList::default();
-        let document = Document::parse(body, &RouteTemplate::outline([&template]));
-        let values =
-            Values { body: document.as_ref().map_or(Input::Unknown, Input::Known), ..Values::default() };
+        let document = Document::of_body(Some(body), &RouteTemplate::outline([&template]));
+        let values = Values { body: document.as_ref(), ..Values::default() };
         let _ = template.add_tags_of_read(values, &mut tags);
         template.add_tags_of_write(values, &mut tags);
         assert_well_formed(&tags);

@@ -17,6 +17,8 @@ pub struct Answer {
     pub is_whole: bool,
     /// Whether a response of the origin's was fetched while one of its tags may have been settling.
     pub is_settling: bool,
+    /// Whether its body reports a failure that its status does not.
+    pub reports_failure: bool,
 }
 
 pub enum Payload {
@@ -50,6 +52,7 @@ impl Answer {
             is_whole: matches!(payload, Payload::Entry { .. }),
             payload,
             is_settling: false,
+            reports_failure: false,
         }
     }
 

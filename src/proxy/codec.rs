@@ -1,6 +1,6 @@
 //! The compression libraries.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 
 use async_compression::tokio::bufread::{BrotliDecoder, GzipDecoder, ZstdDecoder};
 use futures_util::TryStreamExt;
@@ -31,6 +31,18 @@ pub fn encode(body: &[u8], coding: Coding) -> io::Result<Vec<u8>> {
             Ok(encoder.into_inner())
         }
     }
+}
+
+/// `None` if it is broken, or decodes to more than `limit` bytes.
+pub fn decode_whole(body: &[u8], coding: Coding, limit: usize) -> Option<Vec<u8>> {
+    let decoder: Box<dyn Read> = match coding {
+        Coding::Brotli => Box::new(brotli::Decompressor::new(body, CHUNK)),
+        Coding::Zstd => Box::new(zstd::Decoder::with_buffer(body).ok()?),
+        Coding::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(body)),
+    };
+    let mut decoded = Vec::new();
+    decoder.take(limit as u64 + 1).read_to_end(&mut decoded).ok()?;
+    (decoded.len() <= limit).then_some(decoded)
 }
 
 /// Turns a response into its decoded form, as a stream. A body that is cut short becomes an error.

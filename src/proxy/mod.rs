@@ -15,8 +15,8 @@ mod codec;
 mod fill;
 mod flight;
 pub mod insight;
-mod json_body;
 mod live;
+mod parsing;
 mod pass;
 mod read;
 mod request;
@@ -35,7 +35,7 @@ use self::flight::Flights;
 use self::insight::{Audit, UsualRequest};
 use self::live::LiveHandles;
 pub use self::live::{Connect, Live, LiveHandle};
-use self::request::{ByHead, Exchange, Intent};
+use self::request::{ByHead, Exchange, GraphQlRequests, Intent};
 use self::respond::Compressor;
 use self::write::Effect;
 use crate::body::{self, Body};
@@ -56,6 +56,7 @@ pub struct Proxy {
     live: LiveHandles,
     connect: Connect,
     flights: Flights,
+    graphql: GraphQlRequests,
     compressor: Compressor,
     pub usual_request: UsualRequest,
 }
@@ -77,6 +78,7 @@ impl Proxy {
             live: LiveHandles::new(Live::new(config, &connect)?),
             connect,
             flights: Flights::default(),
+            graphql: GraphQlRequests::new(coherence),
             compressor: Compressor::default(),
             usual_request: UsualRequest::default(),
         })
@@ -105,7 +107,7 @@ impl Proxy {
             let intent = match (Intent::by_head(&exchange, body), Arc::get_mut(&mut exchange)) {
                 (ByHead::Known(intent), _) => intent,
                 (ByHead::DependsOn(body), Some(exchange)) => {
-                    off_hit_path(Intent::by_body(exchange, body)).await
+                    off_hit_path(Intent::by_body(exchange, body, &self.graphql)).await
                 }
                 // Nothing else holds the exchange yet. If something did, a write would be the safe reading.
                 (ByHead::DependsOn(body), None) => Intent::Write(body),

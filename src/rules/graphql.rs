@@ -1,105 +1,243 @@
-//! GraphQL over HTTP: whether a request only reads, and whether a response has errors.
+//! GraphQL over HTTP: whether a request only reads, and what its response says.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::fmt::Write;
 
 use apollo_parser::Parser;
-use apollo_parser::cst::{Definition, OperationDefinition};
+use apollo_parser::cst::Definition;
+use aws_lc_rs::digest::{SHA256, digest};
+use foldhash::HashMap;
 use http::{HeaderMap, header};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::fields;
+use crate::key::{Key, KeyBuilder};
 
 const MAX_DEPTH: usize = 100;
+/// The parser takes about 200 bytes for each.
+const MAX_TOKENS: usize = 100_000;
+/// Of the persisted queries that one request defines, and of those that it needs.
+const MAX_PERSISTED: usize = 64;
 /// The query parameters by which a request can name a stored operation, which cannot be told.
 const STORED_OPERATION: [&str; 5] = ["documentId", "doc_id", "id", "queryId", "operationId"];
 
+/// What a request runs. Each key stands for a document's hash and an operation's name.
+#[derive(Debug, Default, PartialEq)]
+pub struct Analysis {
+    /// False if it may run anything but queries, whatever `needs` turn out to be.
+    pub only_reads: bool,
+    /// The queries in the documents that it sends beside their correct hashes.
+    pub defines: Vec<Key>,
+    /// The operations that it names only by hash.
+    pub needs: Vec<Key>,
+}
+
 /// Any other field may name a stored operation, which cannot be told.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Call {
-    query: String,
-    #[serde(rename = "operationName")]
+    query: Option<String>,
     operation_name: Option<String>,
-    #[serde(rename = "variables")]
-    _variables: Option<IgnoredAny>,
-    #[serde(rename = "extensions")]
-    _extensions: Option<IgnoredAny>,
+    extensions: Option<Extensions>,
+    variables: Option<IgnoredAny>,
+    /// Relay sends it beside the document.
+    id: Option<IgnoredAny>,
 }
 
-/// Whether a GET with this query string certainly runs only a query.
-pub fn url_only_reads(query: Option<&str>) -> bool {
-    let documents = values(query, &["query"]);
-    let names = values(query, &["operationName"]);
-    match (&documents[..], &names[..]) {
-        ([document], [] | [_]) => {
-            !names_a_stored_operation(query) && selects_a_query(document, names.first().map(String::as_str))
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Extensions {
+    persisted_query: Option<PersistedQuery>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PersistedQuery {
+    sha256_hash: String,
+}
+
+impl Analysis {
+    /// For a GET. Servers run no mutation by hash or id there, so one without a document only reads.
+    pub fn of_url(query: Option<&str>) -> Self {
+        let names = values(query, &["operationName"]);
+        let extensions =
+            values(query, &["extensions"]).pop_first().and_then(|text| serde_json::from_str(&text).ok());
+        let mut documents = values(query, &["query"]);
+        match documents.pop_first() {
+            None => Self { only_reads: true, ..Self::default() },
+            Some(document) if documents.is_empty() => {
+                let call = Call {
+                    query: Some(document),
+                    operation_name: names.first().cloned(),
+                    extensions,
+                    ..Call::default()
+                };
+                Self::of_calls(&[call], &names)
+            }
+            Some(_) => Self::default(),
         }
-        _ => false,
+    }
+
+    /// For a request with a body. Some servers let the URL override that.
+    pub fn of_body(query: Option<&str>, headers: &HeaderMap, body: &[u8]) -> Self {
+        let is_overridden = !values(query, &STORED_OPERATION).is_empty()
+            || !values(query, &["query", "extensions"]).is_empty();
+        let calls = match &fields::media_type(headers)[..] {
+            _ if is_overridden || headers.contains_key(header::CONTENT_ENCODING) => None,
+            b"application/graphql" => str::from_utf8(body)
+                .ok()
+                .map(|text| vec![Call { query: Some(text.to_owned()), ..Call::default() }]),
+            b"application/json" | b"application/graphql+json" => one_or_many(body),
+            _ => None,
+        };
+        Self::of_calls(&calls.unwrap_or_default(), &values(query, &["operationName"]))
+    }
+
+    fn of_calls(calls: &[Call], names_in_url: &BTreeSet<String>) -> Self {
+        let mut analysis = Self::default();
+        let only_reads = !calls.is_empty() && calls.iter().all(|call| analysis.add(call, names_in_url));
+        if !only_reads || analysis.needs.len() > MAX_PERSISTED {
+            return Self::default();
+        }
+        Self { only_reads, ..analysis }
+    }
+
+    /// Returns false if the call may write.
+    fn add(&mut self, call: &Call, names_in_url: &BTreeSet<String>) -> bool {
+        let hash = call.extensions.as_ref().and_then(|extensions| extensions.persisted_query.as_ref());
+        let hash = hash.map(|persisted| persisted.sha256_hash.as_str());
+        let own_name = call.operation_name.as_deref().unwrap_or_default();
+        let mut names = [own_name].into_iter().chain(names_in_url.iter().map(String::as_str));
+        let key = |hash: &str, name: &str| KeyBuilder::default().part(hash).part(name).finish();
+        match (&call.query, hash) {
+            (None, Some(hash)) if call.id.is_none() => {
+                let room = (MAX_PERSISTED + 1).saturating_sub(self.needs.len());
+                self.needs.extend(names.take(room).map(|name| key(hash, name)));
+                true
+            }
+            (None, _) => false,
+            // The server may go by the hash, and run something else.
+            (Some(document), Some(hash)) if hash != sha256(document) => false,
+            (Some(document), hash) => {
+                let queries = queries_in(document);
+                let defined =
+                    hash.into_iter().flat_map(|hash| queries.iter().map(move |name| key(hash, name)));
+                self.defines.extend(defined.take(MAX_PERSISTED - self.defines.len()));
+                names.all(|name| queries.contains(name))
+            }
+        }
     }
 }
 
-/// Whether a request with this body certainly runs only queries. Some servers let the URL override the body.
-pub fn body_only_reads(query: Option<&str>, headers: &HeaderMap, body: &[u8]) -> bool {
-    if headers.contains_key(header::CONTENT_ENCODING)
-        || names_a_stored_operation(query)
-        || !values(query, &["query", "extensions"]).is_empty()
-    {
-        return false;
-    }
-    let names_in_url = values(query, &["operationName"]);
-    let reads = |document: &str, name: Option<&str>| {
-        selects_a_query(document, name)
-            && names_in_url.iter().all(|name| selects_a_query(document, Some(name)))
-    };
-    let call_reads = |call: &Call| reads(&call.query, call.operation_name.as_deref());
-    match &fields::media_type(headers)[..] {
-        b"application/graphql" => str::from_utf8(body).is_ok_and(|document| reads(document, None)),
-        b"application/json" | b"application/graphql+json" if body.trim_ascii_start().starts_with(b"[") => {
-            serde_json::from_slice::<Vec<Call>>(body)
-                .is_ok_and(|batch| !batch.is_empty() && batch.iter().all(call_reads))
-        }
-        b"application/json" | b"application/graphql+json" => {
-            serde_json::from_slice(body).is_ok_and(|call| call_reads(&call))
-        }
-        _ => false,
-    }
+fn sha256(document: &str) -> String {
+    let bytes = digest(&SHA256, document.as_bytes());
+    bytes.as_ref().iter().fold(String::new(), |mut hex, byte| {
+        let _ = write!(hex, "{byte:02x}");
+        hex
+    })
 }
 
-fn names_a_stored_operation(query: Option<&str>) -> bool {
-    !values(query, &STORED_OPERATION).is_empty()
+/// A request or a response, or a batch of them.
+fn one_or_many<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Option<Vec<T>> {
+    if json.trim_ascii_start().starts_with(b"[") {
+        serde_json::from_slice(json).ok()
+    } else {
+        serde_json::from_slice(json).ok().map(|one| vec![one])
+    }
 }
 
 /// The decoded values of the parameters with these names.
-fn values(query: Option<&str>, names: &[&str]) -> Vec<String> {
+fn values(query: Option<&str>, names: &[&str]) -> BTreeSet<String> {
     let pairs = form_urlencoded::parse(query.unwrap_or_default().as_bytes());
     pairs.filter(|(name, _)| names.contains(&&**name)).map(|(_, value)| value.into_owned()).collect()
 }
 
-fn selects_a_query(document: &str, name: Option<&str>) -> bool {
-    let tree = Parser::new(document).recursion_limit(MAX_DEPTH).parse();
+/// The operation names that select exactly one operation, which is a query. The empty name is that of a request
+/// without one.
+fn queries_in(document: &str) -> BTreeSet<String> {
+    let tree = Parser::new(document).recursion_limit(MAX_DEPTH).token_limit(MAX_TOKENS).parse();
     if tree.errors().next().is_some() {
-        return false;
+        return BTreeSet::new();
     }
-    let name = name.filter(|name| !name.is_empty());
-    let is_selected = |operation: &OperationDefinition| {
-        name.is_none_or(|name| operation.name().is_some_and(|own| own.text() == name))
-    };
-    let operations = tree.document().definitions().filter_map(|definition| match definition {
-        Definition::OperationDefinition(operation) => Some(operation),
-        _ => None,
-    });
-    let selected: Vec<_> = operations.filter(is_selected).collect();
-    let is_query = |operation: &OperationDefinition| {
-        operation.operation_type().is_none_or(|kind| kind.query_token().is_some())
-    };
-    matches!(&selected[..], [operation] if is_query(operation))
+    let mut selects_a_query = HashMap::default();
+    for definition in tree.document().definitions() {
+        let Definition::OperationDefinition(operation) = definition else { continue };
+        let is_query = operation.operation_type().is_none_or(|kind| kind.query_token().is_some());
+        for name in operation.name().map(|name| name.text().to_string()).into_iter().chain([String::new()]) {
+            selects_a_query.entry(name).and_modify(|known| *known = false).or_insert(is_query);
+        }
+    }
+    selects_a_query.into_iter().filter_map(|(name, is_query)| is_query.then_some(name)).collect()
 }
 
-/// Whether a response, or any in a batch, is other than a plain result.
-pub fn has_errors(response: &Value) -> bool {
-    let is_clean = |result: &Value| {
-        let errors = &result["errors"];
-        result.is_object() && (errors.is_null() || errors.as_array().is_some_and(Vec::is_empty))
-    };
-    !response.as_array().map_or_else(|| is_clean(response), |batch| batch.iter().all(is_clean))
+/// What a response with a status of success says.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Contents {
+    Data,
+    /// It has only errors, which is how servers report an outage.
+    Failure,
+    /// The server does not know the hash, and ran nothing.
+    UnknownHash,
+    /// It has errors beside its data, refuses the caller, or is no GraphQL response.
+    Errors,
+}
+
+#[derive(Deserialize)]
+struct Response<'a> {
+    data: Option<IgnoredAny>,
+    #[serde(borrow)]
+    errors: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Error<'a> {
+    #[serde(borrow)]
+    message: Cow<'a, str>,
+    extensions: Option<ErrorExtensions>,
+}
+
+#[derive(Deserialize)]
+struct ErrorExtensions {
+    code: Option<Box<RawValue>>,
+}
+
+impl Contents {
+    pub fn of(body: &[u8]) -> Self {
+        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        let outcomes = one_or_many(body).map(|batch| Vec::from_iter(batch.iter().map(Self::of_one)));
+        match outcomes.as_deref() {
+            // A batch in which anything else happened has run something.
+            Some([first, rest @ ..]) if rest.iter().all(|other| other == first) => *first,
+            _ => Self::Errors,
+        }
+    }
+
+    fn of_one(response: &Response<'_>) -> Self {
+        const MAX_READ: usize = 64 << 10;
+        const REFUSALS: [&str; 7] =
+            ["authenticat", "authoriz", "authoris", "forbidden", "denied", "jwt", "permission"];
+        let Some(errors) = response.errors else { return Self::Data };
+        let errors = Some(errors.get()).filter(|text| text.len() <= MAX_READ);
+        let Some(errors) = errors.and_then(|text| serde_json::from_str::<Vec<Error<'_>>>(text).ok()) else {
+            return Self::Errors;
+        };
+        let is_unknown_hash = |error: &Error<'_>| {
+            ["PersistedQueryNotFound", "PersistedQueryNotSupported"].contains(&&*error.message)
+        };
+        let is_refusal = |error: &Error<'_>| {
+            let code = error.extensions.as_ref().and_then(|extensions| extensions.code.as_deref());
+            let words = format!("{} {}", code.map_or("", RawValue::get), error.message).to_lowercase();
+            REFUSALS.iter().any(|word| words.contains(word))
+        };
+        match errors[..] {
+            [] => Self::Data,
+            _ if response.data.is_some() || errors.iter().any(is_refusal) => Self::Errors,
+            _ if errors.iter().all(is_unknown_hash) => Self::UnknownHash,
+            _ => Self::Failure,
+        }
+    }
 }

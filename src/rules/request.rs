@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 
 use super::cookies::CookieRules;
 use super::credentials::Credentials;
-use super::fields;
 use super::query::QueryRules;
 use super::roles::{CredentialRole, OwnNames, Role, Roles};
+use super::{fields, write};
 
 /// The parameters of `Forwarded` that name a client or a hop, and those that Vercel signs it with.
 const PER_REQUEST_PARAMETERS: [&[u8]; 4] = [b"for", b"by", b"sig", b"exp"];
@@ -63,7 +63,10 @@ impl RequestRules {
                 Role::Credential(role) => scan.add_credential(role, name, value),
                 Role::MethodOverride => {
                     let named = Method::from_bytes(&value.as_bytes().to_ascii_uppercase());
-                    scan.method_override = Some(named.unwrap_or(Method::POST));
+                    // The origin may go by any of several.
+                    let methods =
+                        scan.method_override.take().into_iter().chain([named.unwrap_or(Method::POST)]);
+                    scan.method_override = methods.max_by_key(write::breadth);
                 }
                 Role::Conditional => scan.conditional = true,
                 Role::Precondition => scan.precondition = true,

@@ -21,6 +21,16 @@ pub fn is_write(method: &Method) -> bool {
     )
 }
 
+/// Orders methods by how much a request with them can change.
+pub fn breadth(method: &Method) -> u8 {
+    match *method {
+        Method::DELETE => 3,
+        Method::POST => 1,
+        _ if is_write(method) => 2,
+        _ => 0,
+    }
+}
+
 /// How much a write ends beside the tags that it names and its `Location`, from the least to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
@@ -89,8 +99,8 @@ impl Write<'_> {
 
     fn add_relatives(&self, path: &Spellings, doomed: &mut TagList) {
         doomed.add_above(path);
-        // A POST adds to a collection. Any other write may change or remove the items in it.
-        if self.method != Method::POST {
+        // A POST adds to a collection, as a GraphQL mutation by GET does. Any other write may change its items.
+        if breadth(self.method) > breadth(&Method::POST) {
             doomed.add_below(path);
         }
         if let Some(resource) = path::without_custom_method(self.path) {

@@ -222,6 +222,9 @@ pub trait SharedStore: Send + Sync {
     /// Housekeeping only: it does not stop a fill that is under way.
     fn remove(&self, address: Address) -> Reply<'_, ()>;
 
+    /// Records that the `known` persisted GraphQL operations are queries, and says whether all the `wanted` are.
+    fn share_persisted_queries<'a>(&'a self, known: &'a [Key], wanted: &'a [Key]) -> Reply<'a, bool>;
+
     fn set_bypass(&self, switch: Switch) -> Reply<'_, ()>;
 
     fn report_drain(&self, report: DrainReport) -> Reply<'_, DrainState>;

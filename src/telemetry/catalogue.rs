@@ -28,7 +28,7 @@ catalogue! {
     Histogram REQUEST_DURATION "tagcache_request_duration_seconds"
         "Time from a request's arrival to its response head, by outcome.";
     Counter HITS "tagcache_hits_total" "Hits, by the tier that held the entry (memory, redis).";
-    Counter SERVER_ERRORS "tagcache_server_errors_total" "Responses with a status of 500 or more that came from the origin, by route pattern.";
+    Counter SERVER_ERRORS "tagcache_server_errors_total" "Responses from the origin with a status of 500 or more, or to a GraphQL query with only errors, by route pattern.";
     Counter ORIGIN_REQUESTS "tagcache_origin_requests_total" "Requests sent to the origin.";
     Gauge ORIGIN_IN_FLIGHT "tagcache_origin_in_flight" "Requests that the origin has not begun to answer, by route pattern.";
     Gauge ORIGIN_QUEUED "tagcache_origin_queued" "Requests that wait for a place among those in flight, by route pattern.";

@@ -1,16 +1,19 @@
 //! JSON bodies as templates read them: parsed within bounds, and only where a JSONPath may look.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::fmt;
 
 use serde::Deserialize;
-use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-/// The most memory that a parsed body may take, by the two estimates below.
-const MAX_PARSED_BYTES: usize = 64 << 20;
+use super::Input;
+
+/// The most memory that a parsed body may take, by the two estimates below and the length of its text.
+pub const MAX_PARSED_BYTES: usize = 20 << 20;
 const BYTES_PER_OBJECT: usize = 640;
-const BYTES_PER_VALUE: usize = 128;
+const BYTES_PER_VALUE: usize = 80;
 /// The key under which serde_json hands over a number's exact text.
 const EXACT_NUMBER: &str = "$serde_json::private::Number";
 
@@ -33,20 +36,23 @@ impl Outline {
 pub struct Document(Value);
 
 impl Document {
-    /// `None` if the body is not JSON, is nested over 128 deep, or has too many values.
-    pub fn parse(body: &[u8], outline: &Outline) -> Option<Self> {
-        let count = |wanted: u8| memchr::memchr_iter(wanted, body).count();
-        let could_be_too_large = body.len() * BYTES_PER_OBJECT > MAX_PARSED_BYTES;
-        if could_be_too_large
-            && count(b'{') * BYTES_PER_OBJECT + (count(b',') + count(b'[')) * BYTES_PER_VALUE
-                > MAX_PARSED_BYTES
-        {
-            return None;
+    /// An empty body is absent. One that could not be had, or that cannot be parsed, is unknown.
+    pub fn of_body(body: Option<&[u8]>, outline: &Outline) -> Input<Self> {
+        match body {
+            Some(body) if body.trim_ascii().is_empty() => Input::Absent,
+            _ => body
+                .and_then(|body| Self::parse(body, outline, MAX_PARSED_BYTES))
+                .map_or(Input::Unknown, Input::Known),
         }
+    }
+
+    /// `None` if the body is not JSON, is nested over 128 deep, or would take more than `memory` bytes.
+    pub fn parse(body: &[u8], outline: &Outline, memory: usize) -> Option<Self> {
         let text = str::from_utf8(body).ok()?;
         let mut reader = serde_json::Deserializer::from_str(text.strip_prefix('\u{feff}').unwrap_or(text));
         let trails: Vec<_> = outline.0.iter().map(Vec::as_slice).collect();
-        let root = Along(&trails).deserialize(&mut reader).ok()?;
+        let root =
+            Along { trails: &trails, memory_left: &Cell::new(memory) }.deserialize(&mut reader).ok()?;
         reader.end().ok().map(|()| Self(root))
     }
 
@@ -63,9 +69,20 @@ struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 /// Reads a value, given what is left of the trails that lead to it.
 ///
 /// `Value` itself would parse the string under one special key as JSON again, which lifts the limit on nesting.
-struct Along<'a>(&'a [&'a [Step]]);
+#[derive(Clone, Copy)]
+struct Along<'a> {
+    trails: &'a [&'a [Step]],
+    memory_left: &'a Cell<usize>,
+}
 
 impl<'a> Along<'a> {
+    fn spend<E: Error>(&self, bytes: usize) -> Result<(), E> {
+        let left =
+            self.memory_left.get().checked_sub(bytes).ok_or_else(|| E::custom("it takes too much memory"))?;
+        self.memory_left.set(left);
+        Ok(())
+    }
+
     /// The trails that go on to the member with this name, or without one to an item.
     fn onward(&self, name: Option<&str>) -> Vec<&'a [Step]> {
         let follow = |trail: &&'a [Step]| match trail.split_first() {
@@ -73,7 +90,7 @@ impl<'a> Along<'a> {
             Some((Step::Each, rest)) => Some(rest),
             Some((Step::Member(wanted), rest)) => (name == Some(wanted)).then_some(rest),
         };
-        self.0.iter().filter_map(follow).collect()
+        self.trails.iter().filter_map(follow).collect()
     }
 }
 
@@ -81,6 +98,7 @@ impl<'de> DeserializeSeed<'de> for Along<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        self.spend(BYTES_PER_VALUE)?;
         deserializer.deserialize_any(self)
     }
 }
@@ -108,14 +126,15 @@ impl<'de> Visitor<'de> for Along<'_> {
         Ok(number.into())
     }
 
-    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
+    fn visit_str<E: Error>(self, text: &str) -> Result<Value, E> {
+        self.spend(text.len())?;
         Ok(text.into())
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
         let mut items = Vec::new();
         let onward = self.onward(None);
-        while let Some(item) = list.next_element_seed(Along(&onward))? {
+        while let Some(item) = list.next_element_seed(Along { trails: &onward, ..self })? {
             items.push(item);
         }
         Ok(Value::Array(items))
@@ -129,15 +148,17 @@ impl<'de> Visitor<'de> for Along<'_> {
                 object.next_value::<IgnoredAny>()?;
                 continue;
             }
-            let value = object.next_value_seed(Along(&onward))?;
+            let value = object.next_value_seed(Along { trails: &onward, ..self })?;
             if name == EXACT_NUMBER
                 && members.is_empty()
                 && let Some(Ok(number)) = value.as_str().map(str::parse)
             {
                 return Ok(Value::Number(number));
             }
+            self.spend(name.len())?;
             members.insert(name.into_owned(), value);
         }
+        self.spend(BYTES_PER_OBJECT)?;
         Ok(Value::Object(members))
     }
 }

@@ -7,7 +7,7 @@ mod route;
 mod selector;
 
 pub use self::field::{Input, Values};
-pub use self::json::{Document, Outline};
+pub use self::json::{Document, MAX_PARSED_BYTES, Outline};
 pub use self::matched::Templates;
 pub use self::route::{Partition, RouteTemplate};
 use self::selector::Selector;

@@ -37,6 +37,7 @@ mod outbox;
 mod outside_clients;
 mod own_request;
 mod parsers;
+mod persisted_queries;
 mod query_bodies;
 mod redis_setups;
 mod replicas;

@@ -7,6 +7,7 @@ mod admit;
 mod buffer;
 mod error;
 mod fetch;
+mod graphql;
 mod tags;
 
 use std::sync::Arc;
@@ -22,6 +23,7 @@ pub use self::admit::Admitted;
 use self::buffer::Unbuffered;
 pub use self::buffer::{sample, tee_response};
 pub use self::fetch::{Fetched, fetch};
+pub use self::graphql::peek as peek_graphql;
 pub use self::tags::of_unstored as tags_of_unstored;
 use super::answer::{Answer, Provenance};
 use super::flight::Lead;
@@ -32,6 +34,7 @@ use crate::cache::{Claim, Insertion, MAX_SHARED_BODY, Seeker};
 use crate::entry::Entry;
 use crate::key::Key;
 use crate::origin::OriginError;
+use crate::rules::graphql::Contents;
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable;
 
@@ -158,6 +161,21 @@ impl Fill {
                 Answer::origin(Reason::Uncacheable, fetched.response),
                 Ending::Now(FillOutcome::Inconclusive),
             );
+        }
+        if read.exchange.is_graphql() {
+            // Neither of these says that the stored entry is out of date.
+            let ending = match off_hit_path(graphql::peek(&read.proxy.cache, &mut fetched.response)).await {
+                Some(Contents::Failure) => {
+                    Some((true, FillOutcome::Refused(StatusCode::INTERNAL_SERVER_ERROR, None)))
+                }
+                Some(Contents::UnknownHash) => Some((false, FillOutcome::Inconclusive)),
+                _ => None,
+            };
+            if let Some((reports_failure, outcome)) = ending {
+                let answer =
+                    Answer { reports_failure, ..Answer::origin(Reason::GraphQlErrors, fetched.response) };
+                return (answer, Ending::Now(outcome));
+            }
         }
         let cause = match Admitted::by_head(read, &fetched) {
             // It may depend on cookies that select no entry, so only the next fetch is stored.

@@ -3,16 +3,17 @@
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, response};
 
-use crate::config::{Identity, Posts};
+use crate::config::Identity;
 use crate::entry::Entry;
 use crate::path::Spellings;
-use crate::proxy::json_body;
+use crate::proxy::parsing::CodedBody;
 use crate::proxy::read::Read;
+use crate::rules::graphql::Contents;
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::Scope;
-use crate::rules::{fields, graphql, tags};
+use crate::rules::{fields, tags};
 use crate::tag::TagList;
-use crate::template::{Document, Input, Outline, RouteTemplate, Templates, Values};
+use crate::template::{Document, Input, RouteTemplate, Templates, Values};
 
 /// An ETag can miss a change that a tag caught, so after a 304 the old tags stay.
 pub fn of_head(read: &Read, headers: &HeaderMap, confirmed: Option<&Entry>) -> Result<TagList, Reason> {
@@ -48,25 +49,27 @@ impl<'a> Tagging<'a> {
     }
 
     pub fn needs_body(&self) -> bool {
-        self.is_graphql() || self.required.iter().chain(self.optional.iter()).any(RouteTemplate::reads_body)
+        self.read.exchange.is_graphql() || self.templates().any(RouteTemplate::reads_body)
     }
 
-    fn outline(&self) -> Outline {
-        if self.is_graphql() {
-            return Outline::whole();
+    fn templates(&self) -> impl Iterator<Item = &RouteTemplate> {
+        self.required.iter().chain(self.optional.iter())
+    }
+
+    /// `is_page` says that a body which is not JSON has no values.
+    fn tags_with_body(&self, body: Option<&[u8]>, is_page: bool) -> Result<TagList, Cause> {
+        if self.read.exchange.is_graphql() && body.map(Contents::of) != Some(Contents::Data) {
+            return Err(Reason::GraphQlErrors.into());
         }
-        RouteTemplate::outline(self.required.iter().chain(self.optional.iter()))
-    }
-
-    fn is_graphql(&self) -> bool {
-        self.read.exchange.route().posts == Posts::GraphQl && identity(self.read).is_none()
+        let body = body.filter(|_| self.templates().any(RouteTemplate::reads_body));
+        match Document::of_body(body, &RouteTemplate::outline(self.templates())) {
+            Input::Unknown if is_page => self.tags(Input::Absent),
+            document => self.tags(document.as_ref()),
+        }
     }
 
     /// Fails with why the response cannot be stored.
     pub fn tags(&self, body: Input<&Document>) -> Result<TagList, Cause> {
-        if self.is_graphql() && body.known().is_none_or(|body| graphql::has_errors(body.root())) {
-            return Err(Reason::GraphQlErrors.into());
-        }
         let exchange = &self.read.exchange;
         let identity = match &self.read.caller {
             Some(caller) => Input::Known(caller.partition.text.as_str()),
@@ -100,10 +103,9 @@ pub async fn of_body(
     // An error page or a redirect shows no data, whatever else it says.
     let is_page = !status.is_success() && !fields::media_type(headers).ends_with(b"json");
     let owned = read.clone();
-    let tags = move |body: Input<&Document>| {
-        Tagging::of(&owned).tags(if is_page && body.known().is_none() { Input::Absent } else { body })
-    };
-    json_body::read_json(headers, body, read.proxy.cache.max_body(), Tagging::of(read).outline(), tags)
+    let tags = move |body: Option<&[u8]>| Tagging::of(&owned).tags_with_body(body, is_page);
+    CodedBody::new(headers, body, read.proxy.cache.max_body())
+        .parse(tags)
         .await
         .unwrap_or(Err(Reason::BadTags.into()))
 }

@@ -7,14 +7,15 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, StatusCode, header};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
 use super::findings::{Evidence, Finding};
 use super::{TAGS_SHOWN, json_diff};
+use crate::body;
 use crate::entry::Entry;
 use crate::key::KeyBuilder;
-use crate::proxy::json_body;
+use crate::proxy::parsing::{self, CodedBody};
 use crate::proxy::read::Read;
 use crate::rules::pattern::Patterns;
 use crate::rules::storable::Scope;
@@ -39,8 +40,11 @@ const ABOUT_THE_WORK: [&str; 12] = [
     "ratelimit",
 ];
 
-/// Differences that wait for that. Each keeps its entry and its request in memory.
-static SUSPECTS: Semaphore = Semaphore::const_new(1024);
+/// Bounds what the differences that are being judged keep in memory. Large bodies are counted by the cache's budget.
+fn hold_memory(bytes: usize) -> Option<SemaphorePermit<'static>> {
+    static MEMORY: Semaphore = Semaphore::const_new(16 << 20);
+    MEMORY.try_acquire_many(bytes.try_into().ok()?).ok()
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Verdict {
@@ -119,12 +123,11 @@ fn holds_data(name: &HeaderName) -> bool {
 }
 
 /// Where two bodies differ, as far as that can be said. `None` if they say the same.
-async fn body_difference(stored: Bytes, body: Bytes) -> Option<Vec<String>> {
+fn body_difference(stored: &[u8], body: &[u8]) -> Option<Vec<String>> {
     if body == stored {
         return None;
     }
-    let size = body.len() + stored.len();
-    match json_body::in_turn(size, move || json_diff::paths(&stored, &body)).await.flatten() {
+    match json_diff::paths(stored, body) {
         // Only spacing or the order of keys differs.
         Some(paths) if paths.is_empty() => None,
         paths => Some(paths.unwrap_or_default()),
@@ -140,17 +143,18 @@ pub async fn judge(read: &Read, comparer: Comparer, body: Bytes) -> Verdict {
     // The same text is not always compressed to the same bytes.
     let content = &comparer.entry.content;
     let max_body = proxy.cache.max_body();
-    let stored = json_body::decoded(&content.headers.to_map(), content.body.clone(), max_body).await;
-    let Some((stored, body)) = stored.zip(json_body::decoded(&comparer.coding, body, max_body).await) else {
-        return Verdict::Skipped;
-    };
-    let in_body = body_difference(stored, body).await;
+    let stored = CodedBody::new(&content.headers.to_map(), content.body.clone(), max_body);
+    let body = CodedBody::new(&comparer.coding, body, max_body);
+    let size = stored.decoded_size() + body.decoded_size();
+    let Some(_comparing) = hold_memory(size.min(2 * body::SMALL)) else { return Verdict::Skipped };
+    let compare = move || Some(body_difference(&stored.decode()?, &body.decode()?));
+    let Some(in_body) = parsing::run(size, compare).await.flatten() else { return Verdict::Skipped };
     if in_body.is_none() && comparer.is_confirmed_by_head() {
         return Verdict::Same;
     }
     let Comparer { entry, asked_at, status, changed_headers, .. } = comparer;
     // What was fetched while a tag was settling may rightly be old, and is gone in a second.
-    let Some(_suspect) = SUSPECTS.try_acquire().ok().filter(|_| !entry.content.lifetime.needs_full_fetch)
+    let Some(_suspect) = hold_memory(exchange.weight()).filter(|_| !entry.content.lifetime.needs_full_fetch)
     else {
         return Verdict::Skipped;
     };

@@ -26,11 +26,17 @@ pub async fn explain(proxy: &'static Proxy, uri: Uri, mut headers: HeaderMap) ->
     }
     let client =
         Client { ip: Ipv4Addr::LOCALHOST.into(), tls: live.config.tls.is_some(), is_ambiguous: false };
-    let exchange = Arc::new(Exchange::made_up(live, uri, headers, client));
+    let mut exchange = Exchange::made_up(live, uri, headers, client);
+    let intent = match Intent::by_head(&exchange, body::empty()) {
+        ByHead::Known(intent) => intent,
+        ByHead::DependsOn(body) => Intent::by_body(&mut exchange, body, &proxy.graphql).await,
+    };
+    let exchange = Arc::new(exchange);
 
     let mut report = Explanation::of(&exchange);
-    let (cause, tags) =
-        trace(proxy, &exchange, &mut report).await.unwrap_or_else(|cause| (cause, TagList::default()));
+    let (cause, tags) = trace(proxy, &exchange, intent, &mut report)
+        .await
+        .unwrap_or_else(|cause| (cause, TagList::default()));
     report.describe_cause(&cause, &exchange);
     if let Some(unsettled) = proxy.coherence.unsettled(&tags, exchange.arrived) {
         report.describe_settling(unsettled);
@@ -43,14 +49,15 @@ pub async fn explain(proxy: &'static Proxy, uri: Uri, mut headers: HeaderMap) ->
 async fn trace(
     proxy: &'static Proxy,
     exchange: &Arc<Exchange>,
+    intent: Intent,
     report: &mut Explanation,
 ) -> Result<(Cause, TagList), Cause> {
-    match Intent::by_head(exchange, body::empty()) {
-        ByHead::Known(Intent::Read) => {}
-        ByHead::Known(Intent::Write(_)) | ByHead::DependsOn(_) => return Err(Reason::Method.into()),
-        ByHead::Known(Intent::Tunnel) => return Err(Reason::Upgrade.into()),
-        ByHead::Known(Intent::Pass(_, cause)) => return Err(cause),
-        ByHead::Known(Intent::Refuse(reason)) => return Err(reason.into()),
+    match intent {
+        Intent::Read => {}
+        Intent::Write(_) => return Err(Reason::Method.into()),
+        Intent::Tunnel => return Err(Reason::Upgrade.into()),
+        Intent::Pass(_, cause) => return Err(cause),
+        Intent::Refuse(reason) => return Err(reason.into()),
     }
     let read = Read::begin(proxy, exchange).await?;
     report.describe_key(&read);

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::template::{Document, Outline};
+use crate::template::{Document, MAX_PARSED_BYTES, Outline};
 
 const MAX_PATHS: usize = 12;
 const MAX_NAME: usize = 40;
 
 /// Such as `$.items[*].title`. `None` unless both are JSON.
 pub fn paths(old: &[u8], new: &[u8]) -> Option<Vec<String>> {
-    let old = Document::parse(old, &Outline::whole())?;
-    let new = Document::parse(new, &Outline::whole())?;
+    let old = Document::parse(old, &Outline::whole(), MAX_PARSED_BYTES / 2)?;
+    let new = Document::parse(new, &Outline::whole(), MAX_PARSED_BYTES / 2)?;
     let mut paths = BTreeSet::new();
     walk(old.root(), new.root(), "$", &mut paths);
     Some(paths.into_iter().collect())

@@ -15,12 +15,13 @@ use crate::config::{Identity, PartitionSource};
 use crate::entry::{Content, Entry};
 use crate::key::Key;
 use crate::proxy::answer::{Answer, Payload, Provenance};
+use crate::proxy::parsing::CodedBody;
 use crate::proxy::request::{Exchange, PrimaryKey};
-use crate::proxy::{Proxy, fill, json_body, off_hit_path};
+use crate::proxy::{Proxy, fill, off_hit_path};
 use crate::rules::fields;
 use crate::rules::reason::{Cause, Reason};
 use crate::tag::EVERYTHING;
-use crate::template::{Document, Input, Outline, Partition};
+use crate::template::{Document, Outline, Partition};
 use crate::variant::Address;
 
 /// How long a request waits for the identity endpoint. The look-up goes on, for later requests.
@@ -212,9 +213,11 @@ async fn named_in(read: &Read, headers: &HeaderMap, body: Bytes) -> Option<Arc<P
         return Some(Arc::new(Partition { digest: Key::of(value), text }));
     }
     let exchange = exchange.clone();
-    let read = move |answer: Input<&Document>| match &exchange.route().identity.as_ref()?.partition {
-        PartitionSource::Body(template) => template.partition(answer.known()?).map(Arc::new),
+    let read = move |body: Option<&[u8]>| match &exchange.route().identity.as_ref()?.partition {
+        PartitionSource::Body(template) => {
+            template.partition(&Document::of_body(body, &Outline::whole()).known()?).map(Arc::new)
+        }
         PartitionSource::Header(_) => None,
     };
-    json_body::read_json(headers, body, proxy.cache.max_body(), Outline::whole(), read).await?
+    CodedBody::new(headers, body, proxy.cache.max_body()).parse(read).await?
 }

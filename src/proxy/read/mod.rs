@@ -123,6 +123,7 @@ impl Read {
 fn outage(answer: &Answer) -> Option<Outage> {
     match answer.payload {
         Payload::Failure(OriginError::Unreachable | OriginError::Broken) => Some(Outage::Unreachable),
+        _ if answer.reports_failure => Some(Outage::Error),
         _ => Outage::of(answer.status()),
     }
 }

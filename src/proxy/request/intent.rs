@@ -1,22 +1,16 @@
 //! Which flow a request takes.
 
-use std::sync::LazyLock;
-
 use http::{HeaderValue, Method, header};
 use http_body::Body as _;
-use quick_cache::sync::Cache;
 
 use super::Exchange;
-use super::query_body::{self, Gathered, QueryBody};
+use super::graphql::{GraphQlRequests, Operations};
+use super::query_body::{self, Gathered};
 use crate::body::{self, Body};
 use crate::config::Posts;
-use crate::key::{Key, KeyBuilder};
 use crate::rules::range::ByteRange;
 use crate::rules::reason::{Cause, Reason};
-use crate::rules::{fields, graphql, write};
-
-/// Whether recent GraphQL requests only read, by their digest, so that a hit parses nothing.
-static ONLY_READS: LazyLock<Cache<Key, bool>> = LazyLock::new(|| Cache::new(16_384));
+use crate::rules::{fields, write};
 
 pub enum Intent {
     /// The cache may answer it.
@@ -33,7 +27,7 @@ pub enum Intent {
 /// What a request's head says about its intent.
 pub enum ByHead {
     Known(Intent),
-    /// It may be a read with a body, which [`Intent::by_body`] finds out.
+    /// It may be a read with a body or a GraphQL query, which [`Intent::by_body`] finds out.
     DependsOn(Body),
 }
 
@@ -41,13 +35,20 @@ impl Intent {
     pub fn by_head(exchange: &Exchange, body: Body) -> ByHead {
         let Exchange { method, scan, .. } = exchange;
         let posts = posts(exchange);
-        let is_get = method == Method::GET || method == Method::HEAD;
         let is_post = method == Method::POST;
         ByHead::Known(if let Some(reason) = refusal(exchange, &body) {
             Self::Refuse(reason)
-        } else if scan.method_override.is_some() {
-            Self::Write(body)
-        } else if is_get {
+        } else if let Some(overriding) = &scan.method_override {
+            // The origin may go by either method.
+            let may_mutate =
+                may_be_graphql(exchange) && (exchange.uri.query().is_some() || !body.is_end_stream());
+            let may_write = write::is_write(method) || write::is_write(overriding) || may_mutate;
+            if may_write { Self::Write(body) } else { Self::Pass(body, Reason::Method.into()) }
+        } else if is_get(exchange) && exchange.on_upgrade.is_some() {
+            Self::Tunnel
+        } else if is_get(exchange) && may_be_graphql(exchange) {
+            return ByHead::DependsOn(body);
+        } else if is_get(exchange) {
             Self::of_get(exchange, body)
         } else if matches!(method.as_str(), "QUERY" | "SEARCH")
             || (is_post && matches!(posts, Posts::Cached | Posts::GraphQl))
@@ -61,15 +62,7 @@ impl Intent {
     }
 
     fn of_get(exchange: &Exchange, body: Body) -> Self {
-        let only_reads = || {
-            body.is_end_stream()
-                && remembered(exchange, None, || graphql::url_only_reads(exchange.uri.query()))
-        };
-        if exchange.on_upgrade.is_some() {
-            Self::Tunnel
-        } else if exchange.routes().any(|route| route.posts == Posts::GraphQl) && !only_reads() {
-            Self::Write(body)
-        } else if !body.is_end_stream() {
+        if !body.is_end_stream() {
             Self::Pass(body, Reason::RequestBody.into())
         } else {
             obstacle(exchange).map_or(Self::Read, |cause| Self::Pass(body, cause))
@@ -77,8 +70,13 @@ impl Intent {
     }
 
     /// For a read, the body becomes part of the exchange.
-    pub async fn by_body(exchange: &mut Exchange, body: Body) -> Self {
-        let is_graphql = exchange.routes().any(|route| route.posts == Posts::GraphQl);
+    pub async fn by_body(exchange: &mut Exchange, body: Body, graphql: &GraphQlRequests) -> Self {
+        if is_get(exchange) {
+            let only_reads =
+                body.is_end_stream() && graphql.operations(exchange, None).await == Operations::Queries;
+            return if only_reads { Self::of_get(exchange, body) } else { Self::Write(body) };
+        }
+        let is_graphql = may_be_graphql(exchange);
         let whole = match query_body::gather(exchange, body).await {
             Ok(Gathered::Whole(whole)) => whole,
             Ok(Gathered::Streaming(body)) if is_graphql => return Self::Write(body),
@@ -87,8 +85,10 @@ impl Intent {
         };
         // The client has been told to go on, and the origin gets the body at once.
         exchange.headers.remove(header::EXPECT);
-        let only_reads = || graphql::body_only_reads(exchange.uri.query(), &exchange.headers, &whole.bytes);
-        if is_graphql && !remembered(exchange, Some(&whole), only_reads) {
+        let operations =
+            if is_graphql { graphql.operations(exchange, Some(&whole)).await } else { Operations::Queries };
+        if operations != Operations::Queries {
+            exchange.has_unknown_hash = operations == Operations::UnknownHash;
             return Self::Write(body::full(whole.bytes));
         }
         if let Some(cause) = obstacle(exchange) {
@@ -99,19 +99,12 @@ impl Intent {
     }
 }
 
-fn remembered(exchange: &Exchange, body: Option<&QueryBody>, only_reads: impl FnOnce() -> bool) -> bool {
-    let key = match (body, exchange.uri.query()) {
-        (Some(body), None) => body.digest,
-        (body, query) => {
-            let body = body.map_or(&[][..], |body| body.digest.as_ref());
-            KeyBuilder::default().part(body).part(query.unwrap_or_default()).finish()
-        }
-    };
-    ONLY_READS.get(&key).unwrap_or_else(|| {
-        let verdict = only_reads();
-        ONLY_READS.insert(key, verdict);
-        verdict
-    })
+fn is_get(exchange: &Exchange) -> bool {
+    exchange.method == Method::GET || exchange.method == Method::HEAD
+}
+
+fn may_be_graphql(exchange: &Exchange) -> bool {
+    exchange.routes().any(|route| route.posts == Posts::GraphQl)
 }
 
 /// What a POST is. Where the path's spellings disagree on that, it may be a write.

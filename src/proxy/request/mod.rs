@@ -1,6 +1,7 @@
 //! A client's request: what it asks for, its key, and how the origin is asked the same.
 
 mod forward;
+mod graphql;
 mod intent;
 mod key;
 mod query_body;
@@ -13,13 +14,14 @@ use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
 
 pub use self::forward::{FORWARDED_HOST, FORWARDED_PROTO, Phrasing, Wording, announce_websocket};
+pub use self::graphql::GraphQlRequests;
 pub use self::intent::{ByHead, Intent};
 pub use self::key::PrimaryKey;
 use self::query_body::QueryBody;
 use super::insight::Observations;
 use super::live::{LiveHandle, Target};
 use crate::body::{self, Body};
-use crate::config::{Config, Route, RouteIndexes};
+use crate::config::{Config, Posts, Route, RouteIndexes};
 use crate::key::Key;
 use crate::rules::credentials::Secrets;
 use crate::rules::request::Scan;
@@ -44,6 +46,8 @@ pub struct Exchange {
     /// That of a read with a body.
     body: Option<QueryBody>,
     is_identity_question: bool,
+    /// It is a GraphQL request that the server may turn down with `PersistedQueryNotFound`.
+    pub has_unknown_hash: bool,
 }
 
 impl Exchange {
@@ -73,6 +77,7 @@ impl Exchange {
             client_left: false.into(),
             body: None,
             is_identity_question: false,
+            has_unknown_hash: false,
         }
     }
 
@@ -112,6 +117,18 @@ impl Exchange {
 
     pub fn body_digest(&self) -> Option<Key> {
         self.body.as_ref().map(|body| body.digest)
+    }
+
+    /// About how much memory it holds, with the buffer that it was read into.
+    pub fn weight(&self) -> usize {
+        const BUFFER: usize = 8 << 10;
+        let lines = self.headers.iter().map(|(name, value)| 2 * name.as_str().len() + value.len() + 128);
+        let target = self.uri.path_and_query().map_or(0, |target| target.as_str().len());
+        BUFFER + target + lines.sum::<usize>() + self.body.as_ref().map_or(0, |body| body.bytes.len())
+    }
+
+    pub fn is_graphql(&self) -> bool {
+        self.route().posts == Posts::GraphQl && !self.is_identity_question
     }
 
     pub fn host(&self) -> &[u8] {

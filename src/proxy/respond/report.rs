@@ -76,7 +76,7 @@ impl Summary {
             let target = exchange.target();
             target.tally.count_answer(&answer.cause);
             let is_from_origin = matches!(answer.payload, Payload::Origin(_) | Payload::Entry { .. });
-            if is_from_origin && answer.status().is_server_error() {
+            if is_from_origin && (answer.status().is_server_error() || answer.reports_failure) {
                 target.metrics.server_errors.increment(1);
             }
         }

@@ -89,11 +89,10 @@ impl Effect {
 
 /// The origin may or may not heed a method override, so the one that can change more counts.
 fn widest_method(exchange: &Exchange) -> &Method {
-    let Some(overriding) = &exchange.scan.method_override else { return &exchange.method };
-    let changes_items = |method: &Method| write::is_write(method) && method != Method::POST;
-    if overriding == Method::DELETE || !changes_items(&exchange.method) {
-        overriding
-    } else {
-        &exchange.method
-    }
+    let wider = exchange
+        .scan
+        .method_override
+        .as_ref()
+        .filter(|other| write::breadth(other) > write::breadth(&exchange.method));
+    wider.unwrap_or(&exchange.method)
 }

@@ -7,9 +7,10 @@ use http::Response;
 
 use crate::body::Body;
 use crate::origin::OriginReply;
+use crate::proxy::parsing::CodedBody;
 use crate::proxy::read::{Caller, Read};
 use crate::proxy::request::Exchange;
-use crate::proxy::{Proxy, fill, json_body, off_hit_path};
+use crate::proxy::{Proxy, fill, off_hit_path};
 use crate::rules::{fields, write};
 use crate::tag::TagList;
 use crate::template::{Document, Input, RouteTemplate, Templates, Values};
@@ -66,9 +67,11 @@ impl Invalidates {
         }
         let body = fill::tee_response(&proxy.cache, response, BODY_PATIENCE).await.ok()?;
         let this = self.clone();
-        let fill = move |body: Input<&Document>| this.fill(&templates(&this.exchange), body);
-        let outline = RouteTemplate::outline(templates(&self.exchange).iter());
-        json_body::read_json(response.headers(), body, proxy.cache.max_body(), outline, fill).await
+        let fill = move |body: Option<&[u8]>| {
+            let templates = templates(&this.exchange);
+            this.fill(&templates, Document::of_body(body, &RouteTemplate::outline(templates.iter())).as_ref())
+        };
+        CodedBody::new(response.headers(), body, proxy.cache.max_body()).parse(fill).await
     }
 
     fn fill(&self, templates: &Templates<'_>, body: Input<&Document>) -> TagList {

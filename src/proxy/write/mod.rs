@@ -10,12 +10,13 @@ use tokio::time::Instant;
 
 pub use self::effect::Effect;
 use self::invalidates::Invalidates;
-use super::Proxy;
 use super::answer::Answer;
 use super::request::{Exchange, Phrasing};
+use super::{Proxy, fill, off_hit_path};
 use crate::body::Body;
 use crate::coherence::Pending;
 use crate::origin::{OriginError, OriginReply, Patience};
+use crate::rules::graphql::Contents;
 use crate::rules::reason::Reason;
 use crate::rules::write::Reach;
 
@@ -53,6 +54,11 @@ async fn invalidate(
     invalidates: &Invalidates,
     mut reply: OriginReply,
 ) -> Answer {
+    if let (true, Ok(response)) = (exchange.has_unknown_hash, &mut reply)
+        && off_hit_path(fill::peek_graphql(&proxy.cache, response)).await == Some(Contents::UnknownHash)
+    {
+        return Answer::forwarded(Reason::Refused, reply);
+    }
     let route_tags = invalidates.clone().tags(proxy, &mut reply).await;
     if exchange.route().write_reach != Reach::Relatives {
         // A replica that has just joined may have entries that only a wider write would end.

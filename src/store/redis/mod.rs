@@ -16,7 +16,7 @@ use futures_util::FutureExt;
 
 use self::link::Link;
 use self::registry::Presence;
-use self::script::{BYPASS, DRAIN, INVALIDATE, PROBE, SYNC};
+use self::script::{BYPASS, DRAIN, INVALIDATE, PERSISTED, PROBE, SYNC};
 use super::{
     ClaimId, ClaimUpdate, Deadline, DrainReport, DrainState, Finding, Force, Invalidation, Lookup, Offer,
     Position, Reply, SharedStore, StoreError, Switch, SyncKind, SyncReply, Window,
@@ -26,7 +26,7 @@ use crate::entry::{Clock, Entry};
 use crate::key::Key;
 use crate::tag::{EVERYTHING, FleetTagId, TagList};
 use crate::tag_rules::TagRules;
-use crate::time::{Millis, millis};
+use crate::time::{Millis, millis, wall_time};
 use crate::variant::Address;
 
 const DEADLINES_PER_PAGE: usize = 2000;
@@ -39,6 +39,7 @@ pub struct RedisStore {
     /// It never exists. Deleting it is a write that needs no memory.
     absent_key: String,
     deadlines_key: String,
+    persisted_key: String,
     /// The registry, and what replicas say about themselves.
     registry_keys: [String; 2],
     /// The poller of the outbox, and what the other keys about that start with.
@@ -68,6 +69,7 @@ impl RedisStore {
             everything_key: key("t:") + EVERYTHING,
             absent_key: key("x"),
             deadlines_key: key("d"),
+            persisted_key: key("q"),
             registry_keys: ["r", "a"].map(key),
             outbox_key: key("o"),
             entry_prefix: key("e:"),
@@ -195,6 +197,12 @@ impl SharedStore for RedisStore {
     fn remove(&self, address: Address) -> Reply<'_, ()> {
         async move { self.link.command("drop", redis::cmd("DEL").arg(&self.entry_keys(address))).await }
             .boxed()
+    }
+
+    fn share_persisted_queries<'a>(&'a self, known: &'a [Key], wanted: &'a [Key]) -> Reply<'a, bool> {
+        let digests = Vec::from_iter(known.iter().chain(wanted).map(Key::to_string));
+        let call = move |_| PERSISTED.call(1, &self.persisted_key, (wall_time(), known.len(), digests));
+        self.link.data(&PERSISTED, call).boxed()
     }
 
     fn set_bypass(&self, switch: Switch) -> Reply<'_, ()> {

@@ -24,6 +24,7 @@ script!(PROBE, "probe", "probe.lua");
 script!(SYNC, "sync", "server.lua", "unchanged.lua", "state.lua", "log.lua", "sync.lua");
 script!(INVALIDATE, "invalidate", "server.lua", "state.lua", "log.lua", "invalidate.lua");
 script!(BYPASS, "bypass", "bypass.lua");
+script!(PERSISTED, "persisted", "persisted.lua");
 script!(DRAIN, "drain", "drain.lua");
 script!(READ, "read", "server.lua", "state.lua", "claims.lua", "read.lua");
 script!(WRITE, "write", "server.lua", "state.lua", "claims.lua", "write.lua");

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tagcache::entry::{Clock, Entry};
+use tagcache::key::Key;
 use tagcache::store::{
     Award, Bid, CLAIM_LIFETIME, ClaimId, ClaimUpdate, Deadline, DrainReport, DrainState, Finding, Fleet,
     Invalidation, LogRecord, Lookup, Member, Offer, Position, Reply, SharedStore, StoreError, Switch,
@@ -275,6 +276,10 @@ impl SharedStore for Model {
 
     fn deadlines(&self) -> Reply<'_, Vec<Deadline>> {
         unreachable!("nothing settles in the simulation")
+    }
+
+    fn share_persisted_queries<'a>(&'a self, _: &'a [Key], _: &'a [Key]) -> Reply<'a, bool> {
+        unreachable!("the simulation has no GraphQL")
     }
 
     fn set_bypass(&self, _: Switch) -> Reply<'_, ()> {
