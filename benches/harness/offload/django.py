@@ -61,11 +61,11 @@ class Django:
         serve = [f"--bind={LOOPBACK}:{self.port}", "--workers=3", "django.core.wsgi:get_wsgi_application()"]
         lab.start([*env, programs / "gunicorn", *serve], lab.directory("django"), self.port, BOTH_CORES)
 
-    def _request(self, caller: str, url: str, method: str = "GET", body: object = None) -> Request:
+    def request(self, caller: str, url: str, method: str = "GET", body: object = None) -> Request:
         return Request(caller, self._tokens.get(caller), f"/api{url}", method, body)
 
     def _post(self, caller: str, url: str, body: object) -> Any:
-        return call(self.port, self._request(caller, url, "POST", body))
+        return call(self.port, self.request(caller, url, "POST", body))
 
     def _add_people(self) -> None:
         password = f"md5$salt${hashlib.md5(f'salt{PASSWORD}'.encode()).hexdigest()}"
@@ -112,7 +112,7 @@ class Django:
             "project": f"/projects/{step.project}/",
             "overview": random.choice(["/me/", "/projects/", "/tasks/?status=open"]),
         }
-        return self._request(step.caller, urls[step.kind])
+        return self.request(step.caller, urls[step.kind])
 
     def write(self, step: Step, random: Random) -> Request:
         task = f"/tasks/{self._task_id(step)}/"
@@ -123,7 +123,7 @@ class Django:
             "status": (task, "PATCH", {"status": random.choice(["open", "started", "done"])}),
             "create": ("/tasks/", "POST", new),
         }
-        return self._request(step.caller, *writes[step.kind])
+        return self.request(step.caller, *writes[step.kind])
 
     def statement(self, step: Step, random: Random) -> str:
         task, text = self._task_id(step), sentence(random)
@@ -147,13 +147,11 @@ class Django:
 
         membership = f"/teams/{workload.team_of_user(removed)}/members/{1 + workload.USERS.index(removed)}/"
         log_out, remove = (
-            self._request(leaver, "/logout/", "POST"),
-            self._request(ADMIN, membership, "DELETE"),
+            self.request(leaver, "/logout/", "POST"),
+            self.request(ADMIN, membership, "DELETE"),
         )
         return [
-            LossOfAccess("logging out", self._request(leaver, "/tasks/1/"), partial(call, request=log_out)),
-            LossOfAccess("revoking a token", self._request(revoked, "/tasks/1/"), revoke),
-            LossOfAccess(
-                "leaving a team", self._request(removed, "/tasks/1/"), partial(call, request=remove)
-            ),
+            LossOfAccess("logging out", self.request(leaver, "/tasks/1/"), partial(call, request=log_out)),
+            LossOfAccess("revoking a token", self.request(revoked, "/tasks/1/"), revoke),
+            LossOfAccess("leaving a team", self.request(removed, "/tasks/1/"), partial(call, request=remove)),
         ]

@@ -44,7 +44,7 @@ LEVEL = Warn
 """
 
 
-def _basic(user: str) -> str:
+def basic(user: str) -> str:
     return f"Basic {b64encode(f'{user}:{PASSWORD}'.encode()).decode()}"
 
 
@@ -83,15 +83,15 @@ class Gitea:
         output_of([*gitea, "admin", "user", "create", *account], user=user)
         lab.start([*gitea, "web"], home, self.port, BOTH_CORES, user)
 
-    def _request(self, caller: str, url: str, method: str = "GET", body: object = None) -> Request:
+    def request(self, caller: str, url: str, method: str = "GET", body: object = None) -> Request:
         return Request(caller, self._tokens.get(caller), f"/api/v1{url}", method, body)
 
     def _call(self, caller: str, method: str, url: str, body: object = None) -> Any:
-        return call(self.port, self._request(caller, url, method, body))
+        return call(self.port, self.request(caller, url, method, body))
 
     def _log_in(self, user: str) -> None:
         body = {"name": "bench", "scopes": ["all"]}
-        token = call(self.port, Request(user, _basic(user), f"/api/v1/users/{user}/tokens", "POST", body))
+        token = call(self.port, Request(user, basic(user), f"/api/v1/users/{user}/tokens", "POST", body))
         self._tokens[user] = f"token {token['sha1']}"
 
     def _add_people(self) -> None:
@@ -140,7 +140,7 @@ class Gitea:
             "project": url,
             "overview": random.choice(["/user", "/orgs/acme", "/orgs/acme/repos", f"{url}/labels"]),
         }
-        return self._request(step.caller, urls[step.kind])
+        return self.request(step.caller, urls[step.kind])
 
     def write(self, step: Step, random: Random) -> Request:
         issues = f"{_repository(step.project)}/issues"
@@ -153,7 +153,7 @@ class Gitea:
             "status": (issue, "PATCH", {"state": random.choice(["open", "closed"])}),
             "create": (issues, "POST", {"title": sentence(random), "body": sentence(random, 40)}),
         }
-        return self._request(step.caller, *writes[step.kind])
+        return self.request(step.caller, *writes[step.kind])
 
     def statement(self, step: Step, random: Random) -> str:
         issue, text = f'repo_id = {step.project} AND "index" = {step.item}', sentence(random)
@@ -170,17 +170,17 @@ class Gitea:
         requests = {
             "logging out": (
                 leaver,
-                Request(leaver, _basic(leaver), f"/api/v1/users/{leaver}/tokens/bench", "DELETE"),
+                Request(leaver, basic(leaver), f"/api/v1/users/{leaver}/tokens/bench", "DELETE"),
             ),
             "revoking a token": (
                 revoked,
-                Request(ADMIN, _basic(ADMIN), f"/api/v1/users/{revoked}/tokens/bench", "DELETE"),
+                Request(ADMIN, basic(ADMIN), f"/api/v1/users/{revoked}/tokens/bench", "DELETE"),
             ),
-            "leaving a team": (removed, self._request(ADMIN, self._membership(removed), "DELETE")),
+            "leaving a team": (removed, self.request(ADMIN, self._membership(removed), "DELETE")),
         }
         return [
             LossOfAccess(
-                name, self._request(user, f"{_repository(1)}/issues/1"), partial(call, request=request)
+                name, self.request(user, f"{_repository(1)}/issues/1"), partial(call, request=request)
             )
             for name, (user, request) in requests.items()
         ]

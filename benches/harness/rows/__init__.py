@@ -20,6 +20,7 @@ from . import (
     outbox,
     peaks,
     protocols,
+    rare_events,
     replicas,
     shadow,
     soak,
@@ -67,6 +68,8 @@ ROWS: dict[str, Row] = {
     "peaks": peaks.run,
     "gitea": offload.gitea,
     "django": offload.django,
+    "gitea-events": rare_events.gitea,
+    "django-events": rare_events.django,
     "shadow": shadow.run,
     "advice": advice.run,
 }
