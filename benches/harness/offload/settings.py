@@ -48,7 +48,7 @@ def coarse(refinements: Iterable[Refinement]) -> Document:
     defaults = settings["route_defaults"]
     if Refinement.ROW_TAGS not in made:
         for tagged in (*settings["tables"], *settings["routes"], defaults["identity"]):
-            tagged["tags"] = [ONE_TAG]
+            tagged["tags"] = [ONE_TAG] if tagged["tags"] else []
         for table in settings["tables"]:
             table.pop("columns", None)
     if Refinement.NO_SETTLING not in made:

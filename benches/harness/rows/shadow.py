@@ -16,10 +16,10 @@ MANY_CHANGES = Mix(600, database_share=0.1)
 
 # The route, how the template starts, the kind of read that depends on it, and a field that goes stale.
 REMOVALS = (
-    ("/api/tasks/{id}", "task:{id}", "detail", "$.title"),
-    ("/api/tasks/{id}/comments", "task:{id}:comments", "comments", "$[*].body"),
+    ("/api/tasks/{id}", "task:{#id}", "detail", "$.title"),
+    ("/api/tasks/{id}/comments", "task:{#id}:comments", "comments", "$[*].body"),
     ("/api/tasks", "task:{$.results[*].id}", "list", "$.results[*].title"),
-    ("/api/tasks", "project:{query.project}:status", "list", "$.count"),
+    ("/api/tasks", "project:{#query.project}:status", "list", "$.count"),
     ("/api/projects/{*rest}", "project:{$.results[*].id}", "project", "$.description"),
 )
 
