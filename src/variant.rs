@@ -27,6 +27,10 @@ impl Vary {
         Self { names: names.into(), is_strict }
     }
 
+    pub fn has(&self, name: &HeaderName) -> bool {
+        self.names.binary_search_by_key(&name.as_str(), HeaderName::as_str).is_ok()
+    }
+
     /// Selects by all that either selects by.
     pub fn joined(self, other: &Self) -> Self {
         Self::new([self.names, other.names.clone()].concat(), self.is_strict || other.is_strict)
@@ -71,12 +75,15 @@ impl Variant {
         names
     }
 
-    /// An entry's share of the memory that it takes, in bytes.
-    pub fn weight(self: &Arc<Self>) -> usize {
+    /// The memory that it takes, in bytes.
+    pub fn size(&self) -> usize {
         let names = self.selectors.iter().map(|(name, _)| name.as_str().len()).sum::<usize>();
-        let whole =
-            size_of::<Self>() + size_of_val(&*self.vary.names) + size_of_val(&*self.selectors) + names;
-        whole / sharers(self)
+        size_of::<Self>() + size_of_val(&*self.vary.names) + size_of_val(&*self.selectors) + names
+    }
+
+    /// An entry's share of that.
+    pub fn weight(self: &Arc<Self>) -> usize {
+        self.size() / sharers(self)
     }
 }
 

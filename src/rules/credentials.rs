@@ -1,11 +1,12 @@
-//! The credentials that a request carries, and what follows from them.
+//! The credentials that a request carries, and which entries end with them.
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use smallvec::SmallVec;
 
+use super::cookies::MAX_COOKIES;
 use super::response::{Owner, ResponseRules};
 use super::roles::CredentialRole;
-use super::{cookies, fields, jwt};
+use super::{cookies, fields, jwt, secrets};
 use crate::key::{Key, KeyBuilder};
 use crate::tag::TagList;
 use crate::time::Millis;
@@ -13,47 +14,72 @@ use crate::time::Millis;
 /// The credential headers of one request. It has no `Debug`, so that it cannot reach a log.
 #[derive(Clone, Default)]
 pub struct Credentials {
-    headers: SmallVec<[(HeaderName, HeaderValue); 1]>,
-    /// Those that `cache.key_headers` names, which is as good as a `Vary` on them.
-    keyed: Vec<HeaderName>,
-    tenants: Vec<HeaderName>,
+    /// Sorted by name, and stable within one, so that the order of headers does not split entries.
+    lines: SmallVec<[Line; 1]>,
     /// Only beside cookies.
     pub(super) referer: Option<HeaderValue>,
 }
 
+#[derive(Clone)]
+struct Line {
+    name: HeaderName,
+    value: HeaderValue,
+    role: CredentialRole,
+}
+
+/// One cookie, or the value of another header.
+#[derive(Clone, Copy)]
+pub struct Credential<'a> {
+    pub name: &'a [u8],
+    value: &'a [u8],
+    pub standing: Standing,
+    /// A cookie such as `lang=en`.
+    is_preference: bool,
+}
+
+/// How well a credential tells one caller from the others, from the worst to the best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Tenant,
+    /// It may be the same for many callers.
+    Uncertain,
+    Personal,
+}
+
 impl Credentials {
     pub fn push(&mut self, role: CredentialRole, name: HeaderName, value: HeaderValue) {
-        match role {
-            CredentialRole::Keyed => self.keyed.push(name.clone()),
-            CredentialRole::Tenant => self.tenants.push(name.clone()),
-            CredentialRole::Secret | CredentialRole::Doubtful | CredentialRole::Routing => {}
-        }
-        // Sorted by name, and stable within one, so that the order of headers does not split entries.
-        let at = self.headers.partition_point(|(other, _)| other.as_str() <= name.as_str());
-        self.headers.insert(at, (name, value));
+        let at = self.lines.partition_point(|other| other.name.as_str() <= name.as_str());
+        self.lines.insert(at, Line { name, value, role });
     }
 
     pub fn is_empty(&self) -> bool {
-        self.headers.is_empty()
+        self.lines.is_empty()
     }
 
-    pub fn headers(&self) -> impl Iterator<Item = &(HeaderName, HeaderValue)> {
-        self.headers.iter()
+    pub fn headers(&self) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
+        self.lines.iter().map(|line| (&line.name, &line.value))
     }
 
-    pub fn has_header(&self, wanted: &HeaderName) -> bool {
-        self.headers().any(|(name, _)| name == wanted)
+    pub fn values_of<'a>(&'a self, name: &HeaderName) -> impl Iterator<Item = &'a HeaderValue> + use<'a> {
+        let start = self.lines.partition_point(|line| line.name.as_str() < name.as_str());
+        let count = self.lines[start..].partition_point(|line| line.name == name);
+        self.lines[start..start + count].iter().map(|line| &line.value)
+    }
+
+    pub fn has_header(&self, name: &HeaderName) -> bool {
+        self.values_of(name).next().is_some()
+    }
+
+    pub fn has_too_many_cookies(&self) -> bool {
+        let is_too_many =
+            |line: &HeaderValue| line.len() > MAX_COOKIES && cookies::split(line).count() > MAX_COOKIES;
+        self.values_of(&header::COOKIE).any(is_too_many)
     }
 
     /// The first credential header that neither `vary` nor the key keeps apart.
     pub fn first_outside(&self, vary: &[HeaderName]) -> Option<&HeaderName> {
-        self.headers().map(|(name, _)| name).find(|name| !vary.contains(name) && !self.keyed.contains(name))
-    }
-
-    /// Those that the key holds even where responses are shared.
-    pub fn keyed_secrets(&self) -> Secrets {
-        let keyed = self.headers().filter(|(name, _)| self.keyed.contains(name));
-        keyed.map(|(name, value)| without_scheme(name, value)).collect()
+        let is_outside = |line: &&Line| !vary.contains(&line.name) && line.role != CredentialRole::Keyed;
+        self.lines.iter().find(is_outside).map(|line| &line.name)
     }
 
     pub fn add_to_key(&self, key: &mut KeyBuilder) {
@@ -71,38 +97,113 @@ impl Credentials {
         }
     }
 
-    /// Each cookie and each other header, so that a log-out that carries further ones still counts.
-    /// A tenant counts only where nothing else names the caller.
-    pub fn secrets(&self) -> Secrets {
-        let has_only_tenants = self.tenants.len() == self.headers.len();
-        let own = self.other_headers().filter(|(name, _)| has_only_tenants || !self.tenants.contains(name));
-        self.cookies().chain(own.map(|(name, value)| without_scheme(name, value))).collect()
+    /// Those that say best who calls. A value that many callers share would let one's write end the entries of all.
+    pub fn identifying(&self) -> Vec<Credential<'_>> {
+        let mut all = Vec::from_iter(self.each());
+        let best = all.iter().map(|credential| credential.standing).max();
+        all.retain(|credential| Some(credential.standing) == best);
+        all
+    }
+
+    /// What this caller's own entries end with. The first of all its credentials to expire ends them too.
+    pub fn of_entry(&self) -> Secrets {
+        Secrets { expiry: Secrets::from_iter(self.each()).expiry, ..Secrets::from_iter(self.identifying()) }
+    }
+
+    /// What an entry ends with where responses are shared: those that its key still holds.
+    pub fn of_shared_entry(&self) -> Secrets {
+        self.lines.iter().filter(|line| line.role == CredentialRole::Keyed).flat_map(Line::each).collect()
+    }
+
+    /// What a write ends. Each counts by itself, since the author's reads may have carried fewer or more.
+    pub fn of_write(&self) -> Secrets {
+        let best = self.each().map(|credential| credential.standing).max();
+        let counts = |credential: &Credential| match credential.standing {
+            Standing::Tenant => best == Some(Standing::Tenant),
+            Standing::Uncertain => !credential.is_preference || best != Some(Standing::Personal),
+            Standing::Personal => true,
+        };
+        self.each().filter(counts).collect()
+    }
+
+    /// Anyone can send a write that is refused, so it takes all that identifies a caller to end that caller's entries.
+    pub fn of_refused_write(&self, in_query: Secrets) -> Secrets {
+        let identifying = self.identifying();
+        if in_query.is_empty() && identifying.iter().all(|credential| credential.is_preference) {
+            return Secrets::default();
+        }
+        Secrets::from_iter(identifying).and(in_query).as_one()
     }
 
     /// Those that a response clears or replaces, as a log-out does.
     pub fn ended_by(&self, response: &HeaderMap, rules: &ResponseRules, now: Millis) -> Secrets {
-        let is_replaced = |(name, value): &&(HeaderName, HeaderValue)| {
-            response.get_all(name).iter().any(|issued| issued != value) && rules.owner(name) == Owner::Client
-        };
-        let replaced =
-            self.other_headers().filter(is_replaced).map(|(name, value)| without_scheme(name, value));
-        self.cookies().filter(|cookie| cookies::is_ended_by(cookie, response, now)).chain(replaced).collect()
+        let ended = self.lines.iter().flat_map(|line| {
+            let Line { name, value, .. } = line;
+            let is_replaced = response.get_all(name).iter().any(|issued| issued != value)
+                && rules.owner(name) == Owner::Client;
+            line.each().filter(move |credential| match *name {
+                header::COOKIE => cookies::is_ended_by(credential.value, response, now),
+                _ => is_replaced,
+            })
+        });
+        let mut ended = Vec::from_iter(ended);
+        // Entries do not carry an uncertain credential beside a personal one, but it may be the session.
+        if ended
+            .iter()
+            .any(|credential| credential.standing != Standing::Personal && !credential.is_preference)
+        {
+            ended.extend(self.identifying());
+        }
+        ended.into_iter().collect()
     }
 
-    fn cookies(&self) -> impl Iterator<Item = &[u8]> {
-        self.headers().filter(|(name, _)| name == header::COOKIE).flat_map(|(_, line)| cookies::split(line))
-    }
-
-    fn other_headers(&self) -> impl Iterator<Item = &(HeaderName, HeaderValue)> {
-        self.headers().filter(|(name, _)| name != header::COOKIE)
+    fn each(&self) -> impl Iterator<Item = Credential<'_>> {
+        self.lines.iter().flat_map(Line::each)
     }
 }
 
-/// A token is the same credential after `Bearer`, after `token` and in a query.
-fn without_scheme<'a>(name: &HeaderName, value: &'a HeaderValue) -> &'a [u8] {
-    match fields::split_pair(value.as_bytes(), b' ') {
-        (_, Some(token)) if name == header::AUTHORIZATION => token,
-        _ => value.as_bytes(),
+impl Line {
+    fn each(&self) -> impl Iterator<Item = Credential<'_>> {
+        let is_cookie = self.name == header::COOKIE;
+        let cookies = is_cookie.then(|| cookies::split(&self.value).map(Credential::cookie));
+        cookies.into_iter().flatten().chain((!is_cookie).then(|| Credential::header(self)))
+    }
+}
+
+impl<'a> Credential<'a> {
+    fn cookie(cookie: &'a [u8]) -> Self {
+        let (name, value) = fields::split_pair(cookie, b'=');
+        let is_personal = cookies::is_session(name) || secrets::looks_like_token(value.unwrap_or(name));
+        Self {
+            // One without a name is all value, which must not be shown.
+            name: if value.is_some() { name } else { b"cookie" },
+            value: cookie,
+            standing: if is_personal { Standing::Personal } else { Standing::Uncertain },
+            is_preference: !is_personal && !cookies::may_be_secret(cookie),
+        }
+    }
+
+    fn header(line: &'a Line) -> Self {
+        // A token is the same credential after `Bearer`, after `token` and in a query.
+        let value = match fields::split_pair(line.value.as_bytes(), b' ') {
+            (_, Some(token)) if line.name == header::AUTHORIZATION => token,
+            _ => line.value.as_bytes(),
+        };
+        let standing = match line.role {
+            CredentialRole::Tenant => Standing::Tenant,
+            CredentialRole::Secret | CredentialRole::Routing => Standing::Personal,
+            CredentialRole::Doubtful | CredentialRole::Keyed if secrets::looks_like_token(value) => {
+                Standing::Personal
+            }
+            CredentialRole::Doubtful | CredentialRole::Keyed => Standing::Uncertain,
+        };
+        Self { name: line.name.as_ref(), value, standing, is_preference: false }
+    }
+}
+
+impl AsRef<[u8]> for Credential<'_> {
+    fn as_ref(&self) -> &[u8] {
+        self.value
     }
 }
 
@@ -125,9 +226,24 @@ impl Secrets {
         self
     }
 
-    /// An entry with these tags ends when a write or a log-out names one.
+    /// A single secret that stands for exactly these, in any order.
+    fn as_one(&self) -> Self {
+        let mut digests = Vec::from_iter(self.digests.iter().map(Key::as_ref));
+        digests.sort_unstable();
+        let mut key = KeyBuilder::default();
+        digests.iter().for_each(|digest| _ = key.part(digest));
+        Self { digests: Vec::from_iter((!self.is_empty()).then(|| key.finish())), expiry: self.expiry }
+    }
+
+    /// The tags by which a write or a log-out ends entries.
     pub fn add_tags(&self, tags: &mut TagList) {
         self.digests.iter().for_each(|digest| tags.add_credential(*digest));
+    }
+
+    /// The tags of an entry that ends with any one of these, or with a refused write that has them all.
+    pub fn add_entry_tags(&self, tags: &mut TagList) {
+        self.add_tags(tags);
+        self.as_one().add_tags(tags);
     }
 }
 

@@ -144,6 +144,7 @@ reasons! {
     BadTarget Error "bad-target" "The request needs a path and exactly one valid Host." "";
     BrokenUpload Error "broken-upload" "The request's body was malformed, stalled or ended early." "";
     UriTooLong Error "uri-too-long" "The URL is past proxy.max_uri." "Raise proxy.max_uri.";
+    TooManyCookies Error "too-many-cookies" "The request has more than 500 cookies." "";
     UploadTooLarge Error "upload-too-large" "The request's body is past proxy.max_request_body." "Raise proxy.max_request_body.";
 }
 
@@ -158,6 +159,7 @@ impl Reason {
             // Nobody receives it. nginx logs this one.
             Self::ClientLeft => StatusCode::from_u16(499).unwrap_or(StatusCode::BAD_REQUEST),
             Self::UriTooLong => StatusCode::URI_TOO_LONG,
+            Self::TooManyCookies => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             Self::UploadTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             _ => StatusCode::BAD_GATEWAY,
         }

@@ -1,4 +1,4 @@
-//! Which names of headers and query parameters leave no doubt that they hold a secret.
+//! Which names and values leave no doubt that they are a secret's.
 
 use std::sync::LazyLock;
 
@@ -11,6 +11,16 @@ static PAGING: LazyLock<Patterns> = LazyLock::new(|| Patterns::of(&[known::PAGIN
 /// Here and below, `name` is in [`header_spelling`](super::roles::header_spelling).
 pub fn is_secret(name: &str) -> bool {
     SECRETS.matches(name) || (name.contains("token") && !PAGING.matches(name))
+}
+
+/// Whether a value was made to be hard to guess, unlike `Europe/Amsterdam` or `gitea-auto`.
+pub fn looks_like_token(value: &[u8]) -> bool {
+    const SHORTEST: usize = 16;
+    const FEWEST_DIGITS_AND_CAPITALS: usize = 4;
+    let marked = value.iter().filter(|byte| byte.is_ascii_digit() || byte.is_ascii_uppercase());
+    let mut words = value.split(|byte| !byte.is_ascii_alphanumeric());
+    value.len() >= SHORTEST
+        && (marked.count() >= FEWEST_DIGITS_AND_CAPITALS || words.any(|word| word.len() >= SHORTEST))
 }
 
 pub fn is_paging_token(name: &str) -> bool {

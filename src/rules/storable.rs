@@ -97,7 +97,7 @@ pub fn terms(candidate: &Candidate<'_>, limits: &Limits) -> Result<Terms, Cause>
     }
 
     let mut lifetime = freshness::lifetime(status, headers, &governing, candidate.tagged, limits, timing)?;
-    let own_secrets = if per_credential { credentials.secrets() } else { credentials.keyed_secrets() };
+    let own_secrets = if per_credential { credentials.of_entry() } else { credentials.of_shared_entry() };
     let secrets = own_secrets.and((candidate.query_secrets)());
     if let Some(expiry) = secrets.expiry {
         if expiry <= timing.date {

@@ -7,8 +7,9 @@ use super::request::Scan;
 use crate::key::{Key, KeyBuilder};
 use crate::variant::{Variant, Vary};
 
-/// More than this many headers are not told apart when a miss is explained.
+/// More headers than this, or those with longer names, are not told apart when a miss is explained.
 const MAX_SELECTORS: usize = 32;
+const LONGEST_SELECTOR: usize = 64;
 /// Starts a strict variant's selection. It is raised when serving the existing ones could be wrong.
 const STRICT_FORMAT: u8 = 2;
 
@@ -58,7 +59,8 @@ impl<'a> Chooser<'a> {
             self.add_header(&mut key, name, &vary);
             (name.clone(), key.finish().short())
         };
-        let selectors = self.selecting(&vary).take(MAX_SELECTORS).map(selector).collect();
+        let short = self.selecting(&vary).filter(|name| name.as_str().len() <= LONGEST_SELECTOR);
+        let selectors = short.take(MAX_SELECTORS).map(selector).collect();
         let is_personal = self.selecting(&vary).any(|name| self.scan.credentials.has_header(name));
         Variant { selection: self.selection(&vary), selectors, is_personal, vary }
     }
@@ -68,7 +70,7 @@ impl<'a> Chooser<'a> {
         'a: 'v,
     {
         let unknown = if vary.is_strict { &self.scan.unknown[..] } else { &[] };
-        vary.names.iter().chain(unknown.iter().filter(|name| !vary.names.contains(name)))
+        vary.names.iter().chain(unknown.iter().filter(|name| !vary.has(name)))
     }
 
     /// Credentials, and headers of which nothing is known, must match byte for byte.
@@ -77,11 +79,11 @@ impl<'a> Chooser<'a> {
         key.part(name);
         // Ignored cookies are not among the credentials, and so play no part.
         if credentials.has_header(name) || name == header::COOKIE {
-            for (_, line) in credentials.headers().filter(|(other, _)| other == name) {
+            for line in credentials.values_of(name) {
                 key.part(line);
             }
             credentials.add_site_to_key(key);
-        } else if !vary.names.contains(name) {
+        } else if !vary.has(name) {
             for line in self.headers.get_all(name) {
                 key.part(line);
             }

@@ -94,7 +94,7 @@ impl Admitted {
             tags.append(&tagging.tags(Input::Unknown)?);
         }
         tags.add_location(&Spellings::of(exchange.uri.path()));
-        terms.secrets.add_tags(&mut tags);
+        terms.secrets.add_entry_tags(&mut tags);
         Ok(Self { terms, tags, needs_body })
     }
 

@@ -115,7 +115,7 @@ pub async fn of_unstored(read: &Read, head: &response::Parts, body: Bytes) -> Re
     let mut tags = of_head(read, &head.headers, None)?;
     tags.append(&of_body(read, head.status, &head.headers, body).await?);
     tags.add_location(&Spellings::of(read.exchange.uri.path()));
-    read.exchange.scan.credentials.secrets().and(read.exchange.query_secrets()).add_tags(&mut tags);
+    read.exchange.scan.credentials.of_entry().and(read.exchange.query_secrets()).add_entry_tags(&mut tags);
     Ok(tags)
 }
 

@@ -121,7 +121,7 @@ impl Exchange {
     }
 
     fn counted_cookies(&self) -> Option<&HeaderValue> {
-        self.scan.credentials.headers().find(|(name, _)| name == header::COOKIE).map(|(_, counted)| counted)
+        self.scan.credentials.values_of(&header::COOKIE).next()
     }
 
     pub fn has_ignored_cookies(&self) -> bool {

@@ -145,6 +145,8 @@ fn refusal(exchange: &Exchange, body: &Body) -> Option<Reason> {
         Some(Reason::BadTarget)
     } else if target.len() as u64 > limits.max_uri.as_u64() {
         Some(Reason::UriTooLong)
+    } else if exchange.scan.credentials.has_too_many_cookies() {
+        Some(Reason::TooManyCookies)
     } else if limits.max_request_body.is_some_and(|limit| body.size_hint().lower() > limit.as_u64()) {
         Some(Reason::UploadTooLarge)
     } else {

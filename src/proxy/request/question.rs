@@ -23,11 +23,12 @@ fn names_the_path(name: &HeaderName) -> bool {
 
 impl Exchange {
     /// The headers that can decide whom the API takes the caller for: the credentials, and how the API was reached.
-    pub fn caller_headers(&self) -> impl Iterator<Item = &(HeaderName, HeaderValue)> {
-        let is_about_the_caller = |(name, _): &&(HeaderName, HeaderValue)| {
+    pub fn caller_headers(&self) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
+        let is_about_the_caller = |(name, _): &(&HeaderName, &HeaderValue)| {
             !self.scan.credentials.has_header(name) && !names_the_path(name)
         };
-        self.scan.credentials.headers().chain(self.scan.keyed.iter().filter(is_about_the_caller))
+        let keyed = self.scan.keyed.iter().map(|(name, value)| (name, value));
+        self.scan.credentials.headers().chain(keyed.filter(is_about_the_caller))
     }
 
     /// It has those headers, the credentials in the query, and the harmless headers. An API may heed a cookie only
@@ -38,7 +39,8 @@ impl Exchange {
             roles.of(name) == Role::Harmless && !NOT_PASSED_ON.contains(name) && !names_the_path(name)
         };
         let harmless = self.headers.iter().filter(|(name, _)| is_harmless(name));
-        let mut headers: HeaderMap = self.caller_headers().cloned().collect();
+        let mut headers: HeaderMap =
+            self.caller_headers().map(|(name, value)| (name.clone(), value.clone())).collect();
         headers.extend(harmless.map(|(name, value)| (name.clone(), value.clone())));
 
         let mut target = identity.uri.to_string();

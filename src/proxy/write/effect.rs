@@ -54,12 +54,15 @@ impl Effect {
         }
         let credentials = &exchange.scan.credentials;
         let secrets = match (reach, head) {
-            (Reach::Relatives, _) => credentials.secrets().and(exchange.query_secrets()),
-            (Reach::Exact | Reach::TagsOnly, Some((_, headers))) => {
-                credentials.ended_by(headers, &config.response_rules, wall_time())
+            (Reach::Relatives, Some((status, _))) if write::is_refused(status) => {
+                credentials.of_refused_write(exchange.query_secrets())
             }
-            (Reach::Exact | Reach::TagsOnly, None) => Secrets::default(),
+            (Reach::Relatives, _) => credentials.of_write().and(exchange.query_secrets()),
+            (Reach::Exact | Reach::TagsOnly, _) => Secrets::default(),
         };
+        let ended =
+            head.map(|(_, headers)| credentials.ended_by(headers, &config.response_rules, wall_time()));
+        let secrets = secrets.and(ended.unwrap_or_default());
         let write = Write {
             reach,
             method,
