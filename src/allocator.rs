@@ -1,7 +1,8 @@
-//! Has the allocator give freed memory back, so that the process stays near `cache.memory`.
+//! The process's memory: how much is resident, and having the allocator give back what is freed.
 
 use std::cell::Cell;
 use std::ffi::c_long;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use mimalloc::sys;
@@ -31,4 +32,39 @@ pub fn tidy_now_and_then() {
         mimalloc::collect(true);
         DUE.set(now + (now.elapsed() * PAUSE_PER_TIME_SPENT).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
     }
+}
+
+/// The bytes that all [`Allowance`]s add up to.
+static ALLOWED: AtomicU64 = AtomicU64::new(0);
+
+/// Memory that a connection or a transfer may take on top of the cache's, for as long as this lives.
+pub struct Allowance(u64);
+
+impl Allowance {
+    pub fn for_connection() -> Self {
+        Self::of(32 << 10)
+    }
+
+    pub fn for_transfer() -> Self {
+        Self::of(224 << 10)
+    }
+
+    fn of(bytes: u64) -> Self {
+        ALLOWED.fetch_add(bytes, Relaxed);
+        Self(bytes)
+    }
+}
+
+impl Drop for Allowance {
+    fn drop(&mut self) {
+        ALLOWED.fetch_sub(self.0, Relaxed);
+    }
+}
+
+/// The process's own resident bytes, less the allowances. Only Linux tells, and elsewhere it is 0.
+pub fn resident_beside_transfers() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let field = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
+    let kibibytes: u64 = field.and_then(|field| field.trim().parse().ok()).unwrap_or(0);
+    (kibibytes << 10).saturating_sub(ALLOWED.load(Relaxed))
 }

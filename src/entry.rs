@@ -1,6 +1,6 @@
 //! A stored response.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -53,7 +53,7 @@ pub struct Derived {
     pub confirmed_at: AtomicU64,
 }
 
-/// Immutable, but for its stamp, which only advances, a soft purge, and what is derived from its body.
+/// Immutable, but for its stamp, which only advances, a soft purge, its uses, and what is derived from its body.
 #[derive(Debug)]
 pub struct Entry {
     pub content: Content,
@@ -61,6 +61,7 @@ pub struct Entry {
     tag_ids: Box<[TagId]>,
     stamp: AtomicU64,
     soft_purged_at: AtomicU64,
+    uses: AtomicU8,
     derived: OnceLock<Arc<Derived>>,
 }
 
@@ -76,6 +77,7 @@ impl Entry {
             tag_ids: tag_ids.into(),
             stamp: stamp.into(),
             soft_purged_at: NEVER.into(),
+            uses: AtomicU8::default(),
             derived: OnceLock::new(),
         }
     }
@@ -121,6 +123,17 @@ impl Entry {
 
     pub fn is_fresh(&self, now: Millis) -> bool {
         now < self.lifetime().fresh_until
+    }
+
+    /// Roughly how often it has been asked for. The count stops, so that threads do not contend for a popular entry.
+    pub fn uses(&self) -> u8 {
+        self.uses.load(Ordering::Relaxed)
+    }
+
+    pub fn add_uses(&self, more: u8) {
+        if self.uses() < u8::MAX {
+            self.uses.store(self.uses().saturating_add(more), Ordering::Relaxed);
+        }
     }
 
     pub fn derived(&self) -> &Arc<Derived> {

@@ -9,6 +9,7 @@ use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 
 use super::budget::{Budget, Charge, UNCOUNTED};
+use super::ceiling::Ceiling;
 use crate::allocator;
 use crate::key::Key;
 
@@ -54,6 +55,7 @@ pub struct BoundedMap<V> {
     small: Part<V>,
     large: Part<V>,
     capacity: u64,
+    ceiling: Ceiling,
     budget: Budget,
 }
 
@@ -72,12 +74,17 @@ impl<V: Clone> BoundedMap<V> {
             small: part(capacity / SHARD_BYTES, TYPICAL_WEIGHT)?,
             large: part(1, UNCOUNTED as u64)?,
             capacity,
+            ceiling: Ceiling::new(capacity),
             budget,
         })
     }
 
     pub fn get(&self, key: &Key) -> Option<V> {
         self.small.get(key).or_else(|| self.large.get(key)).map(|slot| slot.value)
+    }
+
+    pub fn peek(&self, key: &Key) -> Option<V> {
+        self.small.peek(key).or_else(|| self.large.peek(key)).map(|slot| slot.value)
     }
 
     pub fn insert(&self, key: Key, sizes: Sizes, value: V) {
@@ -89,6 +96,7 @@ impl<V: Clone> BoundedMap<V> {
         other.remove(&key);
         // Evicting a body frees nothing while a client holds it, so its room is not used again until then.
         let available = self.capacity.saturating_sub(self.budget.overdraft() as u64);
+        let available = available.min(self.ceiling.room(|| (self.weight(), self.budget.in_transit() as u64)));
         let others_weight = other.weight();
         let allowance = available.saturating_sub(others_weight).max((available as f64 * may_take) as u64);
         self.resize(part, allowance);

@@ -30,7 +30,7 @@ impl Budget {
         Self { live: Arc::default(), stored: Arc::default(), limit }
     }
 
-    fn in_transit(&self) -> usize {
+    pub fn in_transit(&self) -> usize {
         self.live.load(Relaxed).saturating_sub(self.stored.load(Relaxed))
     }
 

@@ -7,6 +7,7 @@ use super::bounded::{BoundedMap, Sizes};
 use super::budget::{Budget, UNCOUNTED};
 use crate::entry::Entry;
 use crate::key::Key;
+use crate::time::steady_time;
 use crate::variant::{Address, Variant, Vary};
 
 /// The map's own share of an item, and what the allocator rounds up.
@@ -32,6 +33,13 @@ impl Drop for VariantList {
 }
 
 impl Item {
+    fn into_entry(self) -> Option<Arc<Entry>> {
+        match self {
+            Self::Entry(entry) => Some(entry),
+            Self::Variants(_) => None,
+        }
+    }
+
     fn weight(&self) -> u64 {
         let own = match self {
             Self::Entry(entry) => entry.weight(),
@@ -70,10 +78,7 @@ impl Memory {
     }
 
     pub fn entry(&self, key: &Key) -> Option<Arc<Entry>> {
-        match self.items.get(key)? {
-            Item::Entry(entry) => Some(entry),
-            Item::Variants(_) => None,
-        }
+        self.items.get(key)?.into_entry()
     }
 
     /// A request's address, and the entry there. `select` gives the request's selection.
@@ -108,6 +113,7 @@ impl Memory {
     /// Stores an entry, and returns the address of the variant that had to make room for it.
     pub fn insert(&self, primary: Key, entry: &Arc<Entry>) -> Option<Address> {
         let variant = &entry.content.variant;
+        entry.add_uses(self.entry_at(entry.address(primary)).map_or(0, |replaced| replaced.uses()));
         let is_sibling = |first: &Arc<Entry>| {
             first.content.variant.vary == variant.vary && first.content.variant.selection != variant.selection
         };
@@ -126,25 +132,42 @@ impl Memory {
         displaced
     }
 
-    /// Adds a variant to its URL's list, and returns the one that drops off.
+    /// Adds a variant to its URL's list, and returns the one that drops off. That is the least used, so that one-off
+    /// values of a header cannot push out the variant that everyone reads.
     fn list(&self, primary: Key, added: &Arc<Variant>) -> Option<Address> {
         if added.is_personal {
             return None;
         }
         let mut variants = self.variants(primary);
         variants.retain(|variant| !variant.is_personal && variant != added);
+        let address = |variant: &Variant| Address { primary, selection: variant.selection };
+        let uses = |at: &usize| {
+            let entry = self.entry_at(address(&variants[*at]));
+            entry.filter(|entry| steady_time() < entry.lifetime().keep_until).map(|entry| entry.uses())
+        };
+        let is_full = variants.len() >= self.max_variants;
+        let least_used = (0..variants.len()).filter(|_| is_full).min_by_key(uses);
+        let dropped = least_used.map(|at| address(&variants.remove(at)));
         variants.push(added.clone());
-        let oldest = (variants.len() > self.max_variants).then(|| variants.remove(0));
         self.lists.fetch_add(1, Relaxed);
         let list = VariantList { variants, count: self.lists.clone() };
         self.put(list_key(primary), Item::Variants(Arc::new(list)));
-        oldest.map(|oldest| Address { primary, selection: oldest.selection })
+        dropped
+    }
+
+    /// Looks without counting as a use.
+    fn peek(&self, key: &Key) -> Option<Arc<Entry>> {
+        self.items.peek(key)?.into_entry()
+    }
+
+    fn entry_at(&self, address: Address) -> Option<Arc<Entry>> {
+        self.peek(&self.key_of(address))
     }
 
     /// The key under which an address has its entry, if it has one.
     fn key_of(&self, address: Address) -> Key {
         let is_first =
-            self.entry(&address.primary).is_some_and(|first| first.address(address.primary) == address);
+            self.peek(&address.primary).is_some_and(|first| first.address(address.primary) == address);
         if is_first { address.primary } else { address.secondary() }
     }
 
@@ -155,17 +178,14 @@ impl Memory {
     /// Counts the compressed forms that an entry has gained, if it is still here.
     pub fn reweigh(&self, primary: Key, entry: &Arc<Entry>) {
         let key = self.key_of(entry.address(primary));
-        if self.entry(&key).is_some_and(|stored| Arc::ptr_eq(&stored, entry)) {
+        if self.peek(&key).is_some_and(|stored| Arc::ptr_eq(&stored, entry)) {
             let item = Item::Entry(entry.clone());
             self.items.replace(key, item.sizes(), item);
         }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Arc<Entry>> {
-        self.items.values().filter_map(|item| match item {
-            Item::Entry(entry) => Some(entry),
-            Item::Variants(_) => None,
-        })
+        self.items.values().filter_map(Item::into_entry)
     }
 
     pub fn entries(&self) -> usize {

@@ -2,6 +2,7 @@
 
 mod bounded;
 pub mod budget;
+mod ceiling;
 mod claim;
 mod memory;
 mod shared;
@@ -80,6 +81,7 @@ impl Cache {
     pub fn find(&self, primary: Key, select: impl FnOnce(&Vary) -> Option<Key>) -> Found {
         let (address, entry) = self.memory.find(primary, select);
         let entry = entry.map(|entry| {
+            entry.add_uses(1);
             let validity = self.coherence.check(&entry);
             (entry, validity)
         });

@@ -104,7 +104,7 @@ impl<'a> StoredVariant<'a> {
         let names = self.vary.into_iter().map(|name| name.parse().ok());
         let selectors = self.selectors.into_iter().map(|(name, digest)| Some((name.parse().ok()?, digest)));
         Some(Variant {
-            vary: Vary { names: names.collect::<Option<_>>()?, is_strict: self.is_strict },
+            vary: Vary::new(names.collect::<Option<_>>()?, self.is_strict),
             selection: self.selection.map(Into::into),
             selectors: selectors.collect::<Option<_>>()?,
             is_personal: self.is_personal,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::HeaderName;
 
-use super::script::{CLAIM, READ, WRITE};
+use super::script::{CLAIM, READ, REMOVE, WRITE};
 use super::{RedisStore, codec};
 use crate::entry::{Clock, Entry};
 use crate::key::Key;
@@ -27,7 +27,7 @@ struct Stored {
 
 impl RedisStore {
     /// The two keys under which an address may have its entry.
-    pub(super) fn entry_keys(&self, address: Address) -> [String; 2] {
+    fn entry_keys(&self, address: Address) -> [String; 2] {
         [address.primary, address.secondary()].map(|key| format!("{}{key}", self.entry_prefix))
     }
 
@@ -75,6 +75,11 @@ impl RedisStore {
             stale_for: lifetime.keep_until.saturating_sub(lifetime.fresh_until),
         };
         self.put(at, offer, stored).await
+    }
+
+    pub(super) async fn remove_entry(&self, address: Address) -> Result<(), StoreError> {
+        let call = |_| REMOVE.call(2, &self.entry_keys(address), selection_field(address.selection));
+        self.link.data(&REMOVE, call).await
     }
 
     pub(super) async fn verify_entry(&self, at: Position, entry: &Entry) -> Result<bool, StoreError> {

@@ -195,8 +195,7 @@ impl SharedStore for RedisStore {
     }
 
     fn remove(&self, address: Address) -> Reply<'_, ()> {
-        async move { self.link.command("drop", redis::cmd("DEL").arg(&self.entry_keys(address))).await }
-            .boxed()
+        self.remove_entry(address).boxed()
     }
 
     fn share_persisted_queries<'a>(&'a self, known: &'a [Key], wanted: &'a [Key]) -> Reply<'a, bool> {

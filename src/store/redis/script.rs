@@ -28,6 +28,7 @@ script!(PERSISTED, "persisted", "persisted.lua");
 script!(DRAIN, "drain", "drain.lua");
 script!(READ, "read", "server.lua", "state.lua", "claims.lua", "read.lua");
 script!(WRITE, "write", "server.lua", "state.lua", "claims.lua", "write.lua");
+script!(REMOVE, "drop", "remove.lua");
 script!(CLAIM, "claim", "claims.lua", "claim.lua");
 
 impl Script {
