@@ -22,6 +22,7 @@ use tokio_util::task::TaskTracker;
 
 use self::connection::Connection;
 use self::stop::Stop;
+use crate::allocator::Allowance;
 use crate::body::Body;
 use crate::config::ProxySettings;
 
@@ -50,6 +51,7 @@ pub trait Handler: Send + Sync + 'static {
 /// A place among the open connections.
 struct Slot {
     _permit: OwnedSemaphorePermit,
+    _memory: Allowance,
     open: metrics::Gauge,
 }
 
@@ -90,7 +92,11 @@ impl<H: Handler> Server<H> {
                         draining: self.draining,
                         stop: stop_connections.clone(),
                         ip: peer.ip().to_canonical(),
-                        slot: Slot { _permit: permit, open: self.open.clone() },
+                        slot: Slot {
+                            _permit: permit,
+                            _memory: Allowance::for_connection(),
+                            open: self.open.clone(),
+                        },
                     };
                     connections.spawn(connection.serve(socket));
                 }

@@ -16,6 +16,7 @@ use super::gate::{self, Place};
 use super::pool::Reuse;
 use super::servers::Chosen;
 use super::upload::{Progress, Upload};
+use crate::allocator::Allowance;
 use crate::body::{self, Body, BoxError};
 use crate::origin::{OriginError, OriginReply, OriginRequest, Patience};
 use crate::rules::{fields, write};
@@ -245,8 +246,13 @@ impl<'a> Call<'a> {
         head.version = http::Version::HTTP_11;
         let is_open_ended = body.size_hint().exact().is_none() && fields::is_event_stream(&head.headers);
         let stall = (!is_open_ended).then(|| Stall::new(self.upstream.settings.response_timeout));
-        let download =
-            Download { body, stall, connection: Some(connection), pool: self.upstream.pool.clone() };
+        let download = Download {
+            body,
+            stall,
+            connection: Some(connection),
+            pool: self.upstream.pool.clone(),
+            _memory: Allowance::for_transfer(),
+        };
         Ok(Response::<Body>::from_parts(head, body::stream(download)))
     }
 

@@ -10,6 +10,7 @@ use hyper::body::Incoming;
 
 use super::connection::Connection;
 use super::pool::Pool;
+use crate::allocator::Allowance;
 use crate::body::BoxError;
 use crate::stall::Stall;
 
@@ -20,6 +21,7 @@ pub struct Download {
     pub stall: Option<Stall>,
     pub connection: Option<Connection>,
     pub pool: Arc<Pool>,
+    pub _memory: Allowance,
 }
 
 impl Body for Download {

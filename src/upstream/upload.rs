@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use crate::allocator::Allowance;
 use crate::body::{self, Body, BoxError};
 use crate::config::ProxySettings;
 use crate::origin::OriginError;
@@ -51,6 +52,7 @@ pub struct Source {
     kept: Option<VecDeque<Bytes>>,
     /// An earlier attempt gets nothing more.
     attempt: u32,
+    _memory: Allowance,
 }
 
 impl Upload {
@@ -64,6 +66,7 @@ impl Upload {
                 progress: Progress::AwaitingClient,
                 kept: Some(VecDeque::new()),
                 attempt: 0,
+                _memory: Allowance::for_transfer(),
             })));
         };
         Self::Whole(whole)

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
+use crate::allocator;
 use crate::cache::Cache;
 use crate::entry::Entry;
 use crate::key::Key;
@@ -65,4 +66,5 @@ fn compress(cache: &Cache, primary: Key, entry: &Arc<Entry>, coding: Coding) {
     let admitted = smaller.and_then(|bytes| cache.budget.admit(Bytes::copy_from_slice(&bytes)));
     let _ = entry.derived().forms[coding as usize].body.set(admitted);
     cache.reweigh(primary, entry);
+    allocator::tidy_now_and_then();
 }

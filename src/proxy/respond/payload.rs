@@ -65,7 +65,7 @@ fn from_entry(
 ) -> Response<Body> {
     let content = &entry.content;
     // Only a body that the cache does not transform is stored in the origin's coding, and varies on it.
-    let is_in_origins_coding = content.variant.vary.names.contains(&header::ACCEPT_ENCODING);
+    let is_in_origins_coding = content.variant.vary.has(&header::ACCEPT_ENCODING);
     let accepted = is_in_origins_coding.then(|| Accepted::of(&exchange.headers));
 
     let mut headers = spare_header_map(exchange);
