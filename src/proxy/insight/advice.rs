@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::findings::{Evidence, Finding};
 use super::report::{Passes, Report, Shadow};
 use super::waste::{Blame, Kind};
+use super::wide_writes::{self, WideWrite};
 
 const MAX_ITEMS: usize = 20;
 const ROUTES_SHOWN: usize = 5;
@@ -73,6 +74,7 @@ impl Advice {
             };
             all.fetches += report.fetches;
             all.waste.extend(report.waste);
+            all.wide_writes.extend(report.wide_writes);
             all.passes.extend(report.passes);
             all.shadow.extend(report.shadow);
             for finding in report.findings {
@@ -86,7 +88,7 @@ impl Advice {
             replicas,
             unreachable,
             origin_requests: all.fetches,
-            causes: rank_causes(all.waste, load),
+            causes: rank_causes(all.waste, &all.wide_writes, load),
             passes: rank_passes(all.passes, load),
             shadow: merge_shadows(all.shadow),
             findings: all.findings.into_iter().map(|finding| diagnose(finding, &finders)).collect(),
@@ -94,7 +96,7 @@ impl Advice {
     }
 }
 
-fn rank_causes(waste: Vec<(Blame, f64)>, load: f64) -> Vec<WasteCause> {
+fn rank_causes(waste: Vec<(Blame, f64)>, writes: &[WideWrite], load: f64) -> Vec<WasteCause> {
     let mut by_cause = BTreeMap::<_, BTreeMap<String, f64>>::new();
     for (Blame { kind, subject, route }, fetches) in waste {
         *by_cause.entry((kind, subject)).or_default().entry(route).or_default() += fetches;
@@ -103,7 +105,8 @@ fn rank_causes(waste: Vec<(Blame, f64)>, load: f64) -> Vec<WasteCause> {
         let fetches: f64 = by_route.values().sum();
         let mut routes = Vec::from_iter(by_route);
         routes.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let (explanation, fix) = words_for(cause, subject.as_deref().unwrap_or_default());
+        let (mut explanation, fix) = words_for(cause, subject.as_deref().unwrap_or_default());
+        explanation.extend(wide_writes::most_frequent(writes, cause, subject.as_deref()));
         let routes = routes.into_iter().take(ROUTES_SHOWN).map(|(route, _)| route).collect();
         WasteCause {
             cause,
@@ -140,6 +143,12 @@ fn words_for(kind: Kind, subject: &str) -> (String, String) {
                 "A write gave no certain value for a template in invalidates, and so ended all {subject}."
             ),
             "Take the value from the path, which every write has, or give the template an alternative.",
+        ),
+        Kind::AuthorsWrite if !subject.is_empty() => (
+            &format!("A write ended the entries of every caller with the same {subject}."),
+            &format!(
+                "If {subject} does not say who calls, list it in credentials.ignored_cookies or credentials.exempt_headers. Otherwise set exact_writes = true, once tags name all that the writes change."
+            ),
         ),
         Kind::AuthorsWrite => (
             "A write ended all of its author's entries.",

@@ -14,6 +14,7 @@ mod report;
 mod tally;
 mod usual;
 mod waste;
+mod wide_writes;
 
 pub use self::advice::Advice;
 pub(super) use self::audit::Audit;
@@ -25,6 +26,7 @@ pub use self::report::Report;
 pub use self::tally::Tally;
 pub use self::usual::{UsualHeaders, UsualRequest};
 pub(super) use self::waste::note_fill;
+pub(super) use self::wide_writes::note_write;
 
 /// Of one entry's tags, in a listing or a finding.
 const TAGS_SHOWN: usize = 20;
@@ -34,4 +36,5 @@ const TAGS_SHOWN: usize = 20;
 pub struct Observations {
     findings: findings::Findings,
     waste: waste::Waste,
+    wide_writes: wide_writes::WideWrites,
 }

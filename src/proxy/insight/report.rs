@@ -6,6 +6,7 @@ use super::compare::Verdict;
 use super::findings::Finding;
 use super::fix;
 use super::waste::Blame;
+use super::wide_writes::WideWrite;
 use crate::proxy::Live;
 use crate::rules::reason::{Outcome, Reason};
 
@@ -13,6 +14,8 @@ use crate::rules::reason::{Outcome, Reason};
 pub struct Report {
     pub(super) fetches: u64,
     pub(super) waste: Vec<(Blame, f64)>,
+    #[serde(default)]
+    pub(super) wide_writes: Vec<WideWrite>,
     pub(super) passes: Vec<Passes>,
     pub(super) shadow: Vec<Shadow>,
     pub(super) findings: Vec<Finding>,
@@ -44,6 +47,7 @@ impl Report {
         let observations = &live.observations;
         let mut report = Self {
             waste: observations.waste.all(),
+            wide_writes: observations.wide_writes.all(),
             findings: observations.findings.all(),
             ..Self::default()
         };

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
-use http::header;
+use http::{HeaderName, header};
 use parking_lot::Mutex;
+use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -15,17 +16,19 @@ use crate::coherence::Validity;
 use crate::entry::Entry;
 use crate::key::Key;
 use crate::proxy::read::{Miss, Read};
+use crate::rules::credentials::{Credential, Secrets, Standing};
 use crate::rules::storable::Scope;
 use crate::rules::{cookies, fields};
-use crate::tag::{self, EVERYTHING, Wildcard};
+use crate::tag::{self, EVERYTHING, TagList, Wildcard};
 use crate::variant::Variant;
 
 /// Past this, the rarest cause makes room.
 const MAX_CAUSES: usize = 512;
 /// Of the tags that ended one entry, or the headers that kept a request from one.
 const MAX_BLAMED: usize = 8;
-const MAX_SUBJECT: usize = 100;
+pub(super) const MAX_SUBJECT: usize = 100;
 const REMEMBERED_BODIES: usize = 8192;
+const REMEMBERED_BYTES: u64 = 4 << 20;
 const REMEMBERED_PARTS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
@@ -61,10 +64,20 @@ struct Fetcher {
     parts: Vec<(Kind, String, u64)>,
 }
 
+#[derive(Clone)]
+struct BySize;
+
+impl Weighter<u64, Arc<Fetcher>> for BySize {
+    fn weight(&self, _: &u64, fetcher: &Arc<Fetcher>) -> u64 {
+        let parts = fetcher.parts.iter().map(|part| size_of_val(part) + part.1.len()).sum::<usize>();
+        (size_of::<Fetcher>() + parts + fetcher.variant.size()) as u64
+    }
+}
+
 pub struct Waste {
     /// A fetch with several causes is divided among them.
     fetches: Mutex<HashMap<Blame, f64>>,
-    fetchers: Cache<u64, Arc<Fetcher>>,
+    fetchers: Cache<u64, Arc<Fetcher>, BySize>,
     hasher: RandomState,
 }
 
@@ -72,7 +85,7 @@ impl Default for Waste {
     fn default() -> Self {
         Self {
             fetches: Mutex::default(),
-            fetchers: Cache::new(REMEMBERED_BODIES),
+            fetchers: Cache::with_weighter(REMEMBERED_BODIES, REMEMBERED_BYTES, BySize),
             hasher: RandomState::default(),
         }
     }
@@ -103,7 +116,13 @@ pub fn note_fill(read: &Read, miss: &Miss, entry: &Entry) {
 fn why_it_ended(read: &Read, miss: &Miss, last: &Entry) -> Causes {
     match miss {
         Miss::Invalidated(..) => {
-            read.proxy.coherence.culprits(last).iter().take(MAX_BLAMED).map(cause_of_tag).collect()
+            let culprits = read.proxy.coherence.culprits(last);
+            let shared = shared_credential(read, &culprits);
+            let cause = |tag| match cause_of_tag(tag) {
+                (Kind::AuthorsWrite, _) => (Kind::AuthorsWrite, shared.clone()),
+                cause => cause,
+            };
+            culprits.iter().take(MAX_BLAMED).map(cause).collect()
         }
         Miss::Expired(_) | Miss::Lapsed(_) if last.is_soft_purged() => Vec::new(),
         Miss::Expired(_) | Miss::Lapsed(_) if last.content.lifetime.needs_full_fetch => {
@@ -114,7 +133,21 @@ fn why_it_ended(read: &Read, miss: &Miss, last: &Entry) -> Causes {
     }
 }
 
-fn cause_of_tag(tag: &str) -> (Kind, Option<String>) {
+/// The name of a credential by which a write ended this caller's entry, if that write may well be another's.
+fn shared_credential(read: &Read, culprits: &TagList) -> Option<String> {
+    let is_culprit = |credential: &Credential| {
+        let mut tags = TagList::default();
+        Secrets::from_iter([credential]).add_tags(&mut tags);
+        tags.iter().any(|tag| culprits.iter().any(|culprit| culprit == tag))
+    };
+    let identifying = read.exchange.scan.credentials.identifying();
+    let (named, spared): (Vec<_>, Vec<_>) =
+        identifying.into_iter().take(REMEMBERED_PARTS).partition(is_culprit);
+    let shared = named.first().filter(|first| !spared.is_empty() || first.standing != Standing::Personal)?;
+    Some(String::from_utf8_lossy(shared.name).into_owned())
+}
+
+pub(super) fn cause_of_tag(tag: &str) -> (Kind, Option<String>) {
     match tag {
         EVERYTHING => (Kind::Everything, None),
         _ if Wildcard::parse(tag).is_some() => (Kind::UnknownValue, Some(tag.to_owned())),
@@ -178,7 +211,8 @@ impl Waste {
             read.caller.iter().map(|caller| self.hasher.hash_one(caller.partition.digest.as_ref()));
         let mut parts: Vec<_> = partition.map(|hash| (Kind::Callers, String::new(), hash)).collect();
         // Callers who share an entry anyway are not what keeps a request from it.
-        let selects = |name| read.key.scope == Scope::Credential || variant.vary.names.contains(name);
+        let short = |name: &HeaderName| format!("{:.MAX_SUBJECT$}", name.as_str());
+        let selects = |name| read.key.scope == Scope::Credential || variant.vary.has(name);
         for (name, value) in scan.credentials.headers().filter(|(name, _)| selects(name)) {
             if name == header::COOKIE {
                 for cookie in cookies::split(value) {
@@ -190,15 +224,14 @@ impl Waste {
                     parts.push((kind, format!("{name:.MAX_SUBJECT$}"), self.hasher.hash_one(cookie)));
                 }
             } else {
-                parts.push((Kind::Callers, name.to_string(), self.hasher.hash_one(value)));
+                parts.push((Kind::Callers, short(name), self.hasher.hash_one(value)));
             }
         }
         parts.extend(
-            scan.keyed
-                .iter()
-                .map(|(name, value)| (Kind::Header, name.to_string(), self.hasher.hash_one(value))),
+            scan.keyed.iter().map(|(name, value)| (Kind::Header, short(name), self.hasher.hash_one(value))),
         );
         parts.truncate(REMEMBERED_PARTS);
+        parts.shrink_to_fit();
         parts
     }
 

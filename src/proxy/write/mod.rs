@@ -12,7 +12,7 @@ pub use self::effect::Effect;
 use self::invalidates::Invalidates;
 use super::answer::Answer;
 use super::request::{Exchange, Phrasing};
-use super::{Proxy, fill, off_hit_path};
+use super::{Proxy, fill, insight, off_hit_path};
 use crate::body::Body;
 use crate::coherence::Pending;
 use crate::origin::{OriginError, OriginReply, Patience};
@@ -68,6 +68,7 @@ async fn invalidate(
     let Some(effect) = Effect::of(exchange, &reply, route_tags, differing_rules.as_deref()) else {
         return Answer::forwarded(Reason::Refused, reply);
     };
+    insight::note_write(exchange, &reply, &effect.tags);
     let reason = if effect.tags.is_empty() { Reason::Refused } else { Reason::Acknowledged };
     hold_until_invalidated(proxy, Answer::forwarded(reason, reply), effect).await
 }
