@@ -39,9 +39,13 @@ pub fn check(input: &[u8]) {
     check_bodies(input);
     let lines = input.split(|&byte| byte == b'\n').filter_map(|line| HeaderValue::from_bytes(line).ok());
     let values: Vec<_> = lines.take(4).collect();
-    for name in NAMES.split_whitespace().map(HeaderName::from_static) {
+    for name in header_names() {
         check_headers(values.iter().map(|value| (name.clone(), value.clone())).collect());
     }
+}
+
+pub fn header_names() -> impl Iterator<Item = HeaderName> {
+    NAMES.split_whitespace().map(HeaderName::from_static)
 }
 
 fn assert_well_formed(tags: &TagList) {
@@ -49,7 +53,7 @@ fn assert_well_formed(tags: &TagList) {
     assert!(tags.iter().all(|tag| !tag.is_empty()));
 }
 
-fn check_text(text: &str) {
+pub fn check_text(text: &str) {
     let (mut tags, path) = (TagList::default(), Spellings::of(text));
     tags.add_text(text);
     assert!(!tags.iter().any(tag::is_built_in));
@@ -65,7 +69,7 @@ fn check_text(text: &str) {
     assert!(query::keyed(text, &Patterns::new([text]), query::Order::Sorted).len() <= text.len());
 }
 
-fn check_bodies(body: &[u8]) {
+pub fn check_bodies(body: &[u8]) {
     if let Ok(template) = RouteTemplate::parse("a:{$..*} | b:{$[*].id}", &[]) {
         let mut tags = TagList::default();
         let document = Document::of_body(Some(body), &RouteTemplate::outline([&template]));
@@ -87,14 +91,14 @@ fn check_bodies(body: &[u8]) {
     }
 }
 
-fn check_headers(mut headers: HeaderMap) {
+pub fn check_headers(mut headers: HeaderMap) {
     static RULES: LazyLock<RequestRules> = LazyLock::new(|| RequestRules::new(OwnNames::default()));
     static RESPONSE_RULES: LazyLock<ResponseRules> =
         LazyLock::new(|| ResponseRules::new(OwnNames::default(), Vec::new()));
     let scan = RULES.scan(&mut headers);
     let (credentials, names) = (&scan.credentials, Vec::from_iter(headers.keys().cloned()));
     assert!(scan.keyed.iter().all(|(name, value)| request::keyed_value(name, value).len() <= value.len()));
-    let vary = Vary { names: names.clone().into(), is_strict: true };
+    let vary = Vary::new(names.iter().take(4).cloned().collect(), true);
     Chooser { headers: &headers, scan: &scan }.variant(vary);
 
     let (status, timing) = (StatusCode::OK, Timing { sent: NOW, received: NOW, date: NOW });
@@ -125,9 +129,9 @@ fn check_headers(mut headers: HeaderMap) {
         method: &Method::DELETE,
         host: "api",
         path: "/a/b",
-        secrets: &credentials.ended_by(&headers, &RESPONSE_RULES, NOW),
+        secrets: &credentials.of_write().and(credentials.ended_by(&headers, &RESPONSE_RULES, NOW)),
         route_tags: &tags::read(&headers, |_| true).unwrap_or_default(),
-        tag_headers: &names,
+        tag_headers: &names[..names.len().min(4)],
         upstream_host: "origin",
     };
     assert_well_formed(&write.tags(Some((status, &headers))));

@@ -1,5 +1,6 @@
 //! Validators: answering a client's, and updating an entry from a 304.
 
+use foldhash::HashSet;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
 use super::{encoding, fields};
@@ -72,8 +73,9 @@ pub fn updated(mut stored: HeaderMap, not_modified: &HeaderMap) -> Option<Header
         [header::CONTENT_LENGTH, header::CONTENT_ENCODING, header::CONTENT_RANGE, header::ETAG].contains(name)
             || encoding::is_digest(name)
     };
+    let known: HashSet<_> = fields::members(&stored, header::VARY).map(<[u8]>::to_ascii_lowercase).collect();
     let added_vary: Vec<_> = fields::members(not_modified, header::VARY)
-        .filter(|name| !fields::members(&stored, header::VARY).any(|known| known.eq_ignore_ascii_case(name)))
+        .filter(|name| !known.contains(&name.to_ascii_lowercase()))
         .filter_map(|name| HeaderValue::from_bytes(name).ok())
         .collect();
     for name in added_vary {

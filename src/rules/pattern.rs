@@ -52,7 +52,7 @@ impl Patterns {
             || self.wildcards.iter().any(|wildcard| match wildcard {
                 Wildcard::Prefix(text) => name.starts_with(text),
                 Wildcard::Suffix(text) => name.ends_with(text),
-                Wildcard::Within(text) => name.windows(text.len()).any(|window| window == text),
+                Wildcard::Within(text) => memchr::memmem::find(name, text).is_some(),
             })
     }
 }

@@ -13,7 +13,7 @@ use tagcache::tag::{self, TagList};
 use tagcache::template::Template;
 
 #[path = "../../fuzz/src/lib.rs"]
-mod every_parser;
+pub mod every_parser;
 
 fn headers(name: &'static str, value: &str) -> HeaderMap {
     HeaderMap::from_iter([(
