@@ -55,7 +55,11 @@ def search(number: int) -> bytes:
 
 
 def graphql_query(number: int) -> bytes:
-    return _post("/graphql", {"query": GRAPHQL, "operationName": "Book", "variables": {"id": number}})
+    return graphql_post({"query": GRAPHQL, "operationName": "Book", "variables": {"id": number}})
+
+
+def graphql_post(body: Mapping[str, object]) -> bytes:
+    return _post("/graphql", body)
 
 
 def upload_head(path: str, size: int) -> bytes:

@@ -8,6 +8,7 @@ from functools import partial
 
 from ..checks import require, wait_until
 from ..lab import Lab
+from ..load import churn
 from ..load.connection import Connection
 from ..load.requests import ID, book, get, invalidation, upload_head
 from ..load.stall import Stallers, http2_gets
@@ -26,7 +27,6 @@ PER_TRANSFER = 256 * KIB
 SECONDS_TO_RETURN = 10
 
 SMALL_ENTRIES = 150_000
-GROWING_SIZES = (10_000, 100_000, 300_000, 1_000_000, 3_000_000)
 LARGE = 7_000_000  # Below `cache.max_body`, and above what a socket buffers.
 CLIENTS = 200
 
@@ -42,8 +42,7 @@ class Scene:
 def run(lab: Lab) -> None:
     small, large, slow = NginxOrigin(lab, KIB), NginxOrigin(lab, LARGE), SlowOrigin(lab, KIB)
     ports = {"live": large.port, "large": large.port, "stalled": slow.port}
-    ports |= {f"size{size}": NginxOrigin(lab, size).port for size in GROWING_SIZES}
-    routes = [
+    routes = churn.routes(lab, slow) + [
         {"path": f"/{name}/{ID}", "upstream": f"http://{LOOPBACK}:{port}"} for name, port in ports.items()
     ]
     settings = {"cache.memory": f"{MEMORY}B", "routes": routes}
@@ -72,12 +71,16 @@ def _measure(scene: Scene, work: str, load: Callable[[Scene], int]) -> None:
 
 def _growing_bodies(scene: Scene) -> int:
     clients = 8
-    for size in GROWING_SIZES:
+    for size in churn.SIZES[1:]:
         wrk = Wrk(scene.lab, [get(f"/size{size}/{ID}")], clients)
         # A URL that is asked for only once would not displace the smaller entries.
         for _ in range(2):
             wrk.sweep(scene.proxy.url, range(MEMORY // size))
     return clients
+
+
+def _new_urls(scene: Scene, headers: dict[str, str]) -> int:
+    return churn.new_urls_twice(scene.lab, scene.proxy, MEMORY, headers)
 
 
 def _slow_readers(scene: Scene) -> int:
@@ -148,6 +151,12 @@ def _webhooks(scene: Scene) -> int:
 # Each returns how many transfers it had open at once.
 LOADS: dict[str, Callable[[Scene], int]] = {
     "Fast clients, as bodies grow from 1 KB to 3 MB": _growing_bodies,
+    "New URLs, each twice, as bodies grow": lambda scene: _new_urls(scene, {}),
+    "The same with gzip": lambda scene: _new_urls(scene, {"Accept-Encoding": "gzip"}),
+    "Lists of 72,000 rows, with tags from the body": lambda scene: churn.long_lists(scene.proxy),
+    "Shadow comparisons of such lists": lambda scene: churn.shadow_comparisons(scene.proxy),
+    "GraphQL queries of 62 KB": lambda scene: churn.large_queries(scene.proxy),
+    "Header names of 60 KB": lambda scene: churn.long_header_names(scene.proxy),
     "Slow readers of an uncacheable body": _slow_readers,
     "Stalled fills": _stalled_fills,
     "Stalled HTTP/2 streams": _stalled_streams,

@@ -2,7 +2,8 @@
 
 GET /NAME/ID is cacheable and tagged, PUT /NAME/ID answers with the book's tag, /live/ID is `no-store`,
 /timeless/ID has tags but no lifetime, /gzip/NAME/ID is already compressed, and /whoami names the caller's
-partition. POST /search and POST /graphql answer as a book does.
+partition. POST /search and /graphql answer as a book does, but /graphql?unknown-hash as Apollo Server does for a
+hash that it lacks. /books is an empty list, /comments redirects to a log-in page, and /account refuses.
 """
 
 import gzip
@@ -20,6 +21,7 @@ map $http_authorization $team {{ "~(.)$" $1; }}
 server {{
     listen {address} backlog=4096;
     root {home};
+    large_client_header_buffers 4 64k;
     location = /status {{ stub_status; }}
     location = /whoami {{
         add_header X-Partition team-$team;
@@ -37,7 +39,15 @@ server {{
         try_files /body.json =404;
     }}
     location = /search {{ error_page 405 =200 /books/0; return 405; }}
-    location = /graphql {{ error_page 405 =200 /books/0; return 405; }}
+    location = /graphql {{
+        default_type application/json;
+        if ($args = unknown-hash) {{ return 200 '{{"errors":[{{"message":"PersistedQueryNotFound"}}]}}'; }}
+        error_page 405 =200 /books/0;
+        return 405;
+    }}
+    location = /books {{ return 200 '[]'; }}
+    location = /comments {{ return 302 /login; }}
+    location = /account {{ return 401; }}
     location ~ "^/timeless/{number}$" {{
         {book}
     }}

@@ -1,9 +1,11 @@
 """An origin for what nginx cannot play: a delay before each book, and endless bodies in both directions."""
 
+import json
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from ..catalogue import USUAL_TAGS, json_body
@@ -15,7 +17,8 @@ from ..process import LOOPBACK
 class SlowOrigin(ThreadingHTTPServer):
     """GET /books/ID is tagged and late, GET /download/SIZE streams, and a PUT answers with the size read.
 
-    GET /stalled/SIZE stops before its last byte, and a PUT there is not read.
+    GET /stalled/SIZE stops before its last byte, and a PUT there is not read. A path that ends in /rows/COUNT
+    gives a list, which differs each time.
     """
 
     request_queue_size = 1024
@@ -45,6 +48,12 @@ class SlowOrigin(ThreadingHTTPServer):
             self.stall_is_over.set()
 
 
+@cache
+def _rows(count: int) -> bytes:
+    rows = [{"id": row, "title": f"Book {row}", "author": {"id": row % 99}} for row in range(count)]
+    return json.dumps(rows).encode()
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -65,6 +74,11 @@ class Handler(BaseHTTPRequestHandler):
             self._send_head(int(number), "application/octet-stream", "downloads")
             self.wfile.writelines(zeros(int(number) - 1))
             self._stall()
+            return
+        if "/rows/" in self.path:
+            body = b'{"data":%b,"version":%d}' % (_rows(int(number)), self.server.requests())
+            self._send_head(len(body), "application/json", "lists")
+            self.wfile.write(body)
             return
         time.sleep(self.server.delay)
         tags = " ".join(USUAL_TAGS).replace("$id", number).replace("$group", number[-2:])
