@@ -11,10 +11,12 @@ use http::{HeaderName, HeaderValue, Request, Response, Uri};
 use tagcache::body;
 use tagcache::coherence::Coherence;
 use tagcache::config::{Config, Settings};
+use tagcache::insight::Insight;
 use tagcache::invalidation::Invalidator;
 use tagcache::origin::{Origin, OriginReply, OriginRequest};
 use tagcache::proxy::Proxy;
 use tagcache::server::Client;
+use tagcache::support::forever;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -57,11 +59,16 @@ fn header((name, value): (&'static str, &'static str)) -> (HeaderName, HeaderVal
 fn start_proxy() -> anyhow::Result<&'static Proxy> {
     let mut settings = Settings::default();
     settings.upstream.url = Some("http://api".into());
-    let coherence = Box::leak(Box::new(Coherence::new(&settings, None)));
-    let invalidator = Box::leak(Box::new(Invalidator::new(coherence, &settings)));
-    let proxy =
-        Proxy::new(Config::of(settings)?, coherence, invalidator, Box::new(|_, _| Ok(Arc::new(Api))))?;
-    Ok(Box::leak(Box::new(proxy)))
+    let coherence = forever(Coherence::new(&settings, None));
+    let invalidator = forever(Invalidator::new(coherence, &settings));
+    let proxy = Proxy::new(
+        Config::of(settings)?,
+        coherence,
+        invalidator,
+        Box::new(|_, _| Ok(Arc::new(Api))),
+        forever(Insight::default()),
+    )?;
+    Ok(forever(proxy))
 }
 
 /// Returns whether it was a hit.

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::error::ApiError;
 use super::{Payload, Peers, Shared};
-use crate::proxy::insight::{self, Explanation};
+use crate::insight::{self, Explanation};
 
 const MAX_HEADERS: usize = 100;
 /// What a browser encodes in a URL that is typed, beside all that is not ASCII.
@@ -61,7 +61,7 @@ async fn explain(State(state): Shared, question: Question) -> Result<Json<Explan
             .ok_or_else(|| ApiError::bad_request(format_args!("header {} must be Name: value", index + 1)))?;
         headers.append(name, value);
     }
-    let usual = match state.proxy.usual_request.headers() {
+    let usual = match state.insight.usual_request.headers() {
         None => Peers(state.proxy).usual_headers().await,
         own => own,
     };

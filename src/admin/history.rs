@@ -40,7 +40,7 @@ pub async fn history(State(state): Shared, parameters: Parameters<Search>) -> Re
             || part.is_some_and(|part| tag.contains(part))
             || location.iter().any(|own| own == tag)
     };
-    let records = state.proxy.coherence.history().await;
+    let records = state.proxy.storage.coherence.history().await;
     let mut found = records.iter().filter(|record| {
         exact.or(part).is_none()
             || record.invalidation.tags.iter().any(|tag| is_wanted(tag) || tag == EVERYTHING)

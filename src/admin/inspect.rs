@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 
 use super::error::ApiError;
 use super::{Parameters, Peers, Shared};
-use crate::proxy::insight::{Advice, EntryFilter, Report, list_entries};
+use crate::insight::{Advice, EntryFilter, list_entries};
 use crate::telemetry::catalogue::{self, SERVER_UP};
 use crate::telemetry::latency;
 
@@ -18,7 +18,7 @@ static LISTINGS: Semaphore = Semaphore::const_new(1);
 
 pub async fn status(State(state): Shared) -> Json<Value> {
     let config = &state.proxy.live().config;
-    let mut status = json!(state.proxy.cache.status());
+    let mut status = json!(state.proxy.storage.cache.status());
     status["name"] = state.name.as_str().into();
     status["version"] = env!("CARGO_PKG_VERSION").into();
     status["audit_sample"] = config.settings.audit.sample.into();
@@ -27,7 +27,7 @@ pub async fn status(State(state): Shared) -> Json<Value> {
 }
 
 pub async fn metrics(State(state): Shared) -> impl IntoResponse {
-    state.proxy.cache.status().set_gauges();
+    state.proxy.storage.cache.status().set_gauges();
     state.proxy.live().publish_metrics();
     let mut text = state.metrics.render();
     let _ = latency::render(&mut text);
@@ -41,7 +41,7 @@ pub async fn metrics(State(state): Shared) -> impl IntoResponse {
 
 pub async fn advice(State(state): Shared) -> Json<Advice> {
     let mut reports = Peers(state.proxy).reports().await;
-    reports.push((state.name.clone(), Some(Report::of(&state.proxy.live()))));
+    reports.push((state.name.clone(), Some(state.insight.report(&state.proxy.live()))));
     reports.sort_by(|a, b| a.0.cmp(&b.0));
     Json(Advice::of(reports))
 }
@@ -53,11 +53,11 @@ pub async fn audit(state: Shared) -> Json<Value> {
 
 pub async fn entries(State(state): Shared, filter: Parameters<EntryFilter>) -> Result<Json<Value>, ApiError> {
     let filter = filter?.0;
-    state.proxy.coherence.wait_for_sync(tokio::time::Instant::now()).await;
+    state.proxy.storage.coherence.wait_for_sync(tokio::time::Instant::now()).await;
     let turn = LISTINGS.acquire().await;
     let list = tokio::task::spawn_blocking(move || {
         let _turn = turn;
-        list_entries(&state.proxy.cache, &filter)
+        list_entries(&state.proxy.storage.cache, &filter)
     });
     let mut list =
         json!(list.await.map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))?);

@@ -36,10 +36,10 @@ pub async fn webhook(State(state): Shared, headers: HeaderMap, payload: Payload)
         Some(b"cli") => Source::Cli,
         _ => call.source,
     };
-    state.proxy.invalidator.invalidate_with(call.force, source, call.tags, call.settle).await?;
+    state.proxy.storage.invalidator.invalidate_with(call.force, source, call.tags, call.settle).await?;
     if call.unmapped.is_empty() {
         return Ok(Json(
-            json!({ "store": state.proxy.coherence.store_name(), "tags": count, "everything": everything, "soft": call.force == Force::Soft, "warnings": warnings }),
+            json!({ "store": state.proxy.storage.coherence.store_name(), "tags": count, "everything": everything, "soft": call.force == Force::Soft, "warnings": warnings }),
         ));
     }
     let message = format!("[[tables]] has no mapping for {}", Vec::from_iter(call.unmapped).join(", "));
@@ -68,6 +68,7 @@ pub async fn bypass(State(state): Shared, Payload(body): Payload) -> Reply {
     };
     state
         .proxy
+        .storage
         .coherence
         .set_bypass(if enabled { Switch::On } else { Switch::Off })
         .await

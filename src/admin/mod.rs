@@ -32,11 +32,13 @@ use self::payload::{MAX_BODY, Payload};
 pub use self::peer::Peers;
 use crate::body::{self, Body};
 use crate::config::ProxySettings;
+use crate::insight::Insight;
 use crate::proxy::Proxy;
 use crate::server::{Client, Handler};
 
 pub struct AdminState {
     pub proxy: &'static Proxy,
+    pub insight: &'static Insight,
     /// This replica's.
     pub name: String,
     pub metrics: PrometheusHandle,

@@ -24,8 +24,8 @@ use super::{MAX_BODY, Payload, Shared, signature};
 use crate::body;
 use crate::coherence::Courier;
 use crate::config::{MAX_SETTLE, MAX_WINDOW};
+use crate::insight::{Report, UsualHeaders};
 use crate::proxy::Proxy;
-use crate::proxy::insight::{Report, UsualHeaders};
 use crate::store::{Force, Invalidation, Member};
 use crate::tag::TagList;
 use crate::time::wall_time;
@@ -63,13 +63,13 @@ struct HandedOver {
 
 pub async fn answer(State(state): Shared, Payload(body): Payload) -> Result<Json<Value>, ApiError> {
     let Call { replica, errand } = serde_json::from_slice(&body).map_err(ApiError::bad_request)?;
-    let coherence = state.proxy.coherence;
+    let coherence = state.proxy.storage.coherence;
     if coherence.replica_id() != Some(&replica) {
         return Err(ApiError::new(StatusCode::MISDIRECTED_REQUEST, "another replica has this address now"));
     }
     match errand {
-        Errand::Report => Ok(Json(json!(Report::of(&state.proxy.live())))),
-        Errand::UsualHeaders => Ok(Json(json!(state.proxy.usual_request.headers()))),
+        Errand::Report => Ok(Json(json!(state.insight.report(&state.proxy.live())))),
+        Errand::UsualHeaders => Ok(Json(json!(state.insight.usual_request.headers()))),
         Errand::HandOver { lines, is_soft, settle, source, rules } => {
             // A replica without Redis cannot know that the others' settings have changed.
             let has_other_rules = rules.is_some_and(|rules| rules != coherence.rollout.own().digest());
@@ -101,7 +101,7 @@ impl Peers {
     }
 
     async fn ask_all<T: DeserializeOwned>(&self, errand: Errand) -> Vec<(String, Option<T>)> {
-        let members = self.0.coherence.replica_status().progress.members;
+        let members = self.0.storage.coherence.replica_status().progress.members;
         let ask = async |peer: Member| {
             let answer = self.call(&peer, errand.clone()).await.ok();
             (peer.name, answer)
@@ -148,7 +148,7 @@ impl Courier for Peers {
             is_soft: invalidation.force == Force::Soft,
             settle: invalidation.settle,
             source: invalidation.source.clone(),
-            rules: Some(self.0.coherence.rollout.own().digest()),
+            rules: Some(self.0.storage.coherence.rollout.own().digest()),
         };
         async move {
             let HandedOver { wait } = self.call(peer, errand).await?;

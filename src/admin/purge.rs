@@ -27,10 +27,11 @@ struct Purged {
 
 impl Purged {
     async fn apply(state: &AdminState, force: Force, tags: TagList) -> Self {
-        let status = match state.proxy.invalidator.invalidate_with(force, Source::Purge, tags, None).await {
-            Ok(()) => StatusCode::OK,
-            Err(Pending) => StatusCode::ACCEPTED,
-        };
+        let status =
+            match state.proxy.storage.invalidator.invalidate_with(force, Source::Purge, tags, None).await {
+                Ok(()) => StatusCode::OK,
+                Err(Pending) => StatusCode::ACCEPTED,
+            };
         Self { status, force, id: format!("{:032x}", fastrand::u128(..)) }
     }
 

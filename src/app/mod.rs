@@ -19,12 +19,14 @@ use self::reload::Reloader;
 use crate::admin::{Admin, AdminState, Peers};
 use crate::coherence::{Coherence, Shutdown};
 use crate::config::{Config, Settings, Sources};
+use crate::insight::Insight;
 use crate::invalidation::Invalidator;
 use crate::invalidation::outbox::Drain;
 use crate::proxy::{Connect, Proxy};
 use crate::server::{self, Server};
 use crate::store::SharedStore;
 use crate::store::redis::RedisStore;
+use crate::support::forever;
 use crate::telemetry::{self, Logs, catalogue};
 use crate::upstream::Upstreams;
 
@@ -32,11 +34,6 @@ use crate::upstream::Upstreams;
 const METRICS_UPKEEP: Duration = Duration::from_millis(250);
 
 static DRAINING: AtomicBool = AtomicBool::new(false);
-
-/// The parts live as long as the process, so they are shared without counting references.
-fn forever<T>(part: T) -> &'static T {
-    Box::leak(Box::new(part))
-}
 
 /// Serves until SIGTERM or SIGINT. `on_ready` is given the proxy's address and the admin listener's.
 pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAddr)) -> anyhow::Result<()> {
@@ -62,9 +59,11 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
     let invalidator = forever(Invalidator::new(coherence, &settings));
     let upstreams = Upstreams::new(connections.origin);
     let connect: Connect = Box::new(move |url, settings| Ok(upstreams.connect(url, settings)?));
-    let proxy = forever(Proxy::new(config, coherence, invalidator, connect)?);
+    let insight = forever(Insight::default());
+    let proxy = forever(Proxy::new(config, coherence, invalidator, connect, insight)?);
     let admin = forever(Admin::new(forever(AdminState {
         proxy,
+        insight,
         name: settings.replica.name_at(admin_address),
         metrics: metrics.clone(),
         draining: &DRAINING,
@@ -127,7 +126,7 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
             let _ = proxy_server.await;
             proxy.writes.close();
             proxy.writes.wait().await;
-            proxy.cache.finish_sharing().await;
+            proxy.storage.cache.finish_sharing().await;
             stop_admin.cancel();
             let _ = admin_server.await;
         })

@@ -13,8 +13,8 @@ use super::print;
 use crate::admin::SOURCE_HEADER;
 use crate::body;
 use crate::config::{ProxySettings, Secret, Settings, UpstreamSettings, UpstreamUrl};
+use crate::insight::{EntryFilter, EntryList};
 use crate::origin::{Origin, OriginRequest, Patience};
-use crate::proxy::insight::{EntryFilter, EntryList};
 use crate::telemetry::RouteMetrics;
 use crate::upstream::Upstream;
 

@@ -14,8 +14,8 @@ use serde::Serialize;
 
 use self::client::AdminClient;
 use crate::config::{Config, Sources};
+use crate::insight::EntryFilter;
 use crate::invalidation::outbox::sql;
-use crate::proxy::insight::EntryFilter;
 use crate::{allocator, app};
 
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);

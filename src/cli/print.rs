@@ -5,7 +5,7 @@ use std::fmt::Write;
 use bytesize::ByteSize;
 
 use crate::config::NO_ROUTE;
-use crate::proxy::insight::{Advice, EntryList, Explanation};
+use crate::insight::{Advice, EntryList, Explanation};
 use crate::rules::reason::Reason;
 
 /// A tag or a name may hold control characters, which a terminal would act on.

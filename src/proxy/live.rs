@@ -9,8 +9,8 @@ use arc_swap::ArcSwap;
 use crossbeam_utils::CachePadded;
 use http::HeaderValue;
 
-use super::insight::{Observations, Tally};
-use super::read::CircuitBreaker;
+use super::circuit_breaker::CircuitBreaker;
+use super::tally::Tally;
 use crate::config::{Config, Route, UpstreamSettings, UpstreamUrl};
 use crate::origin::Origin;
 use crate::striped::Striped;
@@ -24,10 +24,11 @@ pub struct Live {
     pub config: Config,
     /// One for each route, in their order.
     targets: Vec<Target>,
-    pub(super) observations: Observations,
+    /// Starts at 1, and goes up with each reload.
+    pub generation: u64,
 }
 
-/// A reference to it. Each request counts itself in this, so each thread has its own.
+/// One `Arc` of the settings for each thread, so that requests do not contend on one reference count.
 pub type LiveHandle = Arc<CachePadded<Arc<Live>>>;
 
 pub struct LiveHandles(Striped<ArcSwap<CachePadded<Arc<Live>>>>);
@@ -62,7 +63,7 @@ pub struct Target {
 }
 
 impl Live {
-    pub(super) fn new(config: Config, connect: &Connect) -> anyhow::Result<Self> {
+    pub(super) fn new(config: Config, connect: &Connect, generation: u64) -> anyhow::Result<Self> {
         let settings = &config.settings.upstream;
         let mut targets: Vec<Target> = Vec::new();
         for route in config.routes.iter() {
@@ -77,11 +78,11 @@ impl Live {
                 keeps_host: settings.keep_host.unwrap_or(!url.tls),
                 url,
                 metrics: RouteMetrics::new(&route.pattern),
-                tally: Tally::new(&route.pattern),
+                tally: Tally::default(),
                 identity_breaker: CircuitBreaker::default(),
             });
         }
-        Ok(Self { config, targets, observations: Observations::default() })
+        Ok(Self { config, targets, generation })
     }
 
     /// Brings the metrics up to date with what each thread has counted.
@@ -94,7 +95,7 @@ impl Live {
         self.targets.iter().flat_map(|target| target.origin.servers()).collect()
     }
 
-    pub(super) fn target(&self, route: &Route) -> &Target {
+    pub fn target(&self, route: &Route) -> &Target {
         &self.targets[route.index]
     }
 }

@@ -1,29 +1,35 @@
-//! The flow of a client's request. `docs/architecture.md` has the diagrams and the terms.
+//! The flow of a client's request. Each stage uses only those above it here. `docs/architecture.md` has the diagrams.
 //!
-//! | Stage | Does |
-//! | --- | --- |
-//! | [`request`] | reads the head, decides on the intent, makes the key, and builds the origin's request |
-//! | [`read`] | answers from the cache, or gets a fill going or waits for one |
-//! | [`fill`] | fetches a response and stores it |
-//! | [`write`] | forwards a write and invalidates what it changed |
-//! | [`pass`] | forwards what the cache has no part in |
-//! | [`respond`] | turns an [`Answer`] into the client's response |
-//! | [`insight`] | explains, compares and advises, with the same steps |
+//! | Stage | Takes | Gives |
+//! | --- | --- | --- |
+//! | [`request`] | a client's request | an `Exchange`, and its `Intent` |
+//! | [`pass`] | a request that the cache has no part in | the origin's `Answer` |
+//! | [`lookup`] | an exchange and its caller, as a `Read` | an entry, or what is `Wanted` |
+//! | [`fill`] | what is wanted | an answer, and an outcome for those who wait |
+//! | [`collapse`] | what is wanted | the answer of its own fill, or of another request's |
+//! | [`identity`] | an exchange | its `Caller` |
+//! | [`read`], [`shadow`], [`write`] | an exchange | an answer, by the stages above |
+//! | [`respond`] | an answer | the client's response |
 
-mod answer;
-mod codec;
-mod fill;
-mod flight;
-pub mod insight;
+pub(crate) mod answer;
+pub(crate) mod bodies;
+mod caller;
+mod circuit_breaker;
+mod collapse;
+pub(crate) mod fill;
+mod identity;
 mod live;
-mod parsing;
+pub(crate) mod lookup;
+mod observer;
 mod pass;
 mod read;
-mod request;
+pub(crate) mod request;
 mod respond;
+mod shadow;
+mod storage;
+mod tally;
 mod write;
 
-use std::pin::Pin;
 use std::sync::Arc;
 
 use http::{Request, Response};
@@ -31,34 +37,33 @@ use hyper::body::Incoming;
 use tokio_util::task::TaskTracker;
 
 use self::answer::Answer;
-use self::flight::Flights;
-use self::insight::{Audit, UsualRequest};
+use self::fill::{Flights, Services};
 use self::live::LiveHandles;
 pub use self::live::{Connect, Live, LiveHandle};
+use self::lookup::Read;
+pub use self::observer::Observer;
 use self::request::{ByHead, Exchange, GraphQlRequests, Intent};
 use self::respond::Compressor;
+use self::storage::Storage;
 use self::write::Effect;
 use crate::body::{self, Body};
 use crate::cache::Cache;
 use crate::coherence::Coherence;
 use crate::config::{Config, ProxySettings};
 use crate::invalidation::Invalidator;
+use crate::rules::reason::Reason;
 use crate::server::{Client, Handler};
+use crate::support::{forever, off_hit_path};
 
-/// What the stages share.
 pub struct Proxy {
-    pub coherence: &'static Coherence,
-    pub cache: Cache,
-    pub invalidator: &'static Invalidator,
-    audit: Audit,
+    pub storage: &'static Storage,
     /// Writes outlive their clients, and shutdown waits for them.
     pub writes: TaskTracker,
+    pub(crate) graphql: GraphQlRequests,
+    services: &'static Services,
     live: LiveHandles,
     connect: Connect,
-    flights: Flights,
-    graphql: GraphQlRequests,
     compressor: Compressor,
-    pub usual_request: UsualRequest,
 }
 
 impl Proxy {
@@ -67,21 +72,26 @@ impl Proxy {
         coherence: &'static Coherence,
         invalidator: &'static Invalidator,
         connect: Connect,
+        observer: &'static dyn Observer,
     ) -> anyhow::Result<Self> {
         coherence.adopt_rules(&config.tag_rules);
+        let storage =
+            Storage { cache: Cache::new(&config.settings.cache, coherence)?, coherence, invalidator };
+        let services = forever(Services { storage, flights: Flights::default(), observer });
         Ok(Self {
-            coherence,
-            cache: Cache::new(&config.settings.cache, coherence)?,
-            invalidator,
-            audit: Audit::default(),
+            storage: &services.storage,
             writes: TaskTracker::new(),
-            live: LiveHandles::new(Live::new(config, &connect)?),
-            connect,
-            flights: Flights::default(),
             graphql: GraphQlRequests::new(coherence),
-            compressor: Compressor::default(),
-            usual_request: UsualRequest::default(),
+            services,
+            live: LiveHandles::new(Live::new(config, &connect, 1)?),
+            connect,
+            compressor: Compressor::new(&services.storage.cache),
         })
+    }
+
+    /// Takes a read as far as its key, for explain.
+    pub(crate) async fn begin_read(&self, exchange: &Arc<Exchange>) -> Result<Read, Reason> {
+        Ok(Read::new(self.storage, exchange, identity::caller(self.services, exchange).await?))
     }
 
     pub fn live(&self) -> LiveHandle {
@@ -90,8 +100,8 @@ impl Proxy {
 
     /// Requests in flight finish under the settings that they began with.
     pub fn reconfigure(&self, config: Config) -> anyhow::Result<()> {
-        let live = Live::new(config, &self.connect)?;
-        self.coherence.adopt_rules(&live.config.tag_rules);
+        let live = Live::new(config, &self.connect, self.live().generation + 1)?;
+        self.storage.coherence.adopt_rules(&live.config.tag_rules);
         self.live.set(live);
         Ok(())
     }
@@ -104,6 +114,7 @@ impl Proxy {
         let (head, body) = request.into_parts();
         let mut exchange = Arc::new(Exchange::new(self.live(), head, client));
         async move {
+            exchange.trace("request", (&exchange.method, &exchange.route().pattern));
             let intent = match (Intent::by_head(&exchange, body), Arc::get_mut(&mut exchange)) {
                 (ByHead::Known(intent), _) => intent,
                 (ByHead::DependsOn(body), Some(exchange)) => {
@@ -115,17 +126,19 @@ impl Proxy {
             let is_write = matches!(intent, Intent::Write(_));
             let departure = respond::Departure::watch(&exchange);
             let mut answer = match intent {
-                Intent::Read => read::answer(self, &exchange).await,
-                Intent::Write(body) => off_hit_path(write::answer(self, &exchange, body)).await,
+                Intent::Read => read::answer(self.services, &exchange).await,
+                Intent::Write(body) => {
+                    off_hit_path(write::answer(self.services, &self.writes, &exchange, body)).await
+                }
                 Intent::Pass(body, cause) => off_hit_path(pass::answer(&exchange, body, cause)).await,
                 Intent::Tunnel => off_hit_path(pass::tunnel(&exchange)).await,
                 Intent::Refuse(reason) => Answer::refusal(reason),
             };
             if !is_write && let Some(log_out) = Effect::of_log_out(&exchange, &answer) {
-                answer = off_hit_path(write::hold_until_invalidated(self, answer, log_out)).await;
+                answer = off_hit_path(write::hold_until_invalidated(self.storage, answer, log_out)).await;
             }
             departure.call_off();
-            respond::response(self, exchange, answer)
+            respond::response(&self.compressor, exchange, answer)
         }
     }
 }
@@ -143,9 +156,4 @@ impl Handler for Proxy {
     ) -> impl Future<Output = Response<Body>> + Send + 'static {
         self.serve(request.map(body::incoming), client)
     }
-}
-
-/// A future is as large as its largest branch, and is moved whole. Boxing the rarer branches keeps a hit's small.
-fn off_hit_path<F: Future>(branch: F) -> Pin<Box<F>> {
-    Box::pin(branch)
 }

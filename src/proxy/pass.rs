@@ -5,12 +5,13 @@ use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 
 use super::answer::Answer;
-use super::request::{Exchange, Phrasing, Wording, announce_websocket};
+use super::request::{Exchange, Rewrite, announce_websocket};
 use crate::body::Body;
+use crate::origin::Patience;
 use crate::rules::reason::{Cause, Reason};
 
 pub async fn answer(exchange: &Exchange, body: Body, cause: impl Into<Cause>) -> Answer {
-    Answer::forwarded(cause, exchange.forward(Phrasing::AsSent(body)).await)
+    Answer::forwarded(cause, exchange.forward(body, Rewrite::None, Patience::GiveUp).await)
 }
 
 /// For a read, whose body, if it has one, is already in the exchange.
@@ -19,7 +20,7 @@ pub async fn read(exchange: &Exchange, cause: impl Into<Cause>) -> Answer {
 }
 
 pub async fn tunnel(exchange: &Exchange) -> Answer {
-    let mut reply = exchange.forward(Phrasing::Reworded(Wording::WebSocket)).await;
+    let mut reply = exchange.forward_read(Rewrite::WebSocket).await;
     if let (Ok(response), Some(client)) = (&mut reply, exchange.on_upgrade.clone())
         && response.status() == StatusCode::SWITCHING_PROTOCOLS
     {

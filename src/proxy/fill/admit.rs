@@ -14,13 +14,13 @@ use crate::config::{Config, Identity};
 use crate::entry::{Content, Entry};
 use crate::headers::Headers;
 use crate::path::Spellings;
-use crate::proxy::off_hit_path;
-use crate::proxy::read::Read;
-use crate::proxy::{codec, insight};
+use crate::proxy::bodies::codec;
+use crate::proxy::lookup::Read;
 use crate::rules::encoding::{self, Coding};
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::{self, Candidate, Terms};
 use crate::rules::{freshness, range};
+use crate::support::off_hit_path;
 use crate::tag::TagList;
 use crate::tag_rules::TagRules;
 use crate::template::Input;
@@ -36,7 +36,7 @@ pub struct Admitted {
 
 /// An entry that lacks only its body.
 pub struct Draft {
-    content: Content,
+    pub content: Content,
     tags: TagList,
     needs_body: bool,
     pub stamp: Stamp,
@@ -86,7 +86,7 @@ impl Admitted {
             confirmed: fetched.confirmed.as_deref().map(|entry| &entry.content),
         };
         let terms = storable::terms(&candidate, identity_limits.as_ref().unwrap_or(&route.limits))?;
-        if fetched.response.body().size_hint().lower() > read.proxy.cache.max_body() as u64 {
+        if fetched.response.body().size_hint().lower() > read.storage.cache.max_body() as u64 {
             return Err(Reason::TooLarge.into());
         }
         let needs_body = tagging.needs_body();
@@ -104,7 +104,7 @@ impl Admitted {
         let verdict = Self::by_head(read, part);
         *part.response.status_mut() = status;
         let fits = range::whole_length(part.response.headers())
-            .is_none_or(|length| length <= read.proxy.cache.max_body() as u64);
+            .is_none_or(|length| length <= read.storage.cache.max_body() as u64);
         fits && match (status, verdict) {
             (StatusCode::OK | StatusCode::PARTIAL_CONTENT | StatusCode::NOT_MODIFIED, Ok(admitted)) => {
                 admitted.terms.lifetime.was_ever_fresh()
@@ -136,7 +136,7 @@ impl Admitted {
         freshness::add_date(headers, timing);
 
         let (packed, unshared) = divide_headers(config, headers);
-        let vary = read.proxy.cache.common_vary(read.key.digest, terms.vary, timing.received);
+        let vary = read.storage.cache.common_vary(read.key.digest, terms.vary, timing.received);
         let content = Content {
             status,
             headers: packed,
@@ -145,7 +145,7 @@ impl Admitted {
             public: terms.public,
             compressible,
             lifetime: terms.lifetime,
-            asked_by: insight::asker(read),
+            asked_by: None,
         };
         (Draft { content, tags, needs_body, stamp, differing_rules, confirmed, unshared }, response)
     }
@@ -166,7 +166,7 @@ pub fn divide_headers(config: &Config, headers: &HeaderMap) -> (Headers, HeaderM
 impl Draft {
     /// As far as that can be told before the body is read.
     pub fn may_be_settling(&self, read: &Read) -> bool {
-        let coherence = read.proxy.coherence;
+        let coherence = read.storage.coherence;
         if self.needs_body {
             return coherence.has_unsettled_tags(self.stamp.taken);
         }
@@ -188,13 +188,13 @@ impl Draft {
             self.tags.append(&of_body);
         }
         if let Some(caller) = &read.caller {
-            self.tags.extend(caller.confirmed_answer(read.proxy).await?.tags().own());
+            self.tags.extend(caller.confirmed_answer(read.storage).await?.tags().own());
         }
         if self.differing_rules.is_some_and(|rules| rules.could_name(&self.tags)) {
             return Err(Reason::SettingsDiffer.into());
         }
         let content = Content { body, ..self.content };
-        let entry = read.proxy.cache.new_entry(self.stamp, content, &self.tags, steady_time());
+        let entry = read.storage.cache.new_entry(self.stamp, content, &self.tags, steady_time());
         if let Some(confirmed) = &self.confirmed {
             entry.adopt_forms(confirmed);
         }

@@ -7,11 +7,12 @@ use http_body::Body as _;
 
 use super::admit::divide_headers;
 use super::fetch::Fetched;
-use super::{Filled, buffer};
+use super::outcome::Filled;
 use crate::cache::budget::UNCOUNTED;
 use crate::entry::{Content, Entry};
 use crate::lifetime::Lifetime;
-use crate::proxy::read::Read;
+use crate::proxy::bodies::buffer;
+use crate::proxy::lookup::Read;
 use crate::rules::reason::Cause;
 use crate::rules::storable;
 use crate::tag::TagList;
@@ -26,7 +27,7 @@ pub async fn share(read: &Read, fetched: &mut Fetched, cause: Cause) -> Option<F
         response.status().is_server_error() && response.body().size_hint().lower() <= UNCOUNTED as u64;
     let vary = storable::error_vary(response.headers(), read.key.scope, &config.response_rules)
         .filter(|_| is_shareable)?;
-    let buffering = buffer::tee_response(&read.proxy.cache, response, BODY_PATIENCE);
+    let buffering = buffer::tee_response(&read.storage.cache, response, BODY_PATIENCE);
     let content = Content {
         status: response.status(),
         headers: divide_headers(config, response.headers()).0,

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use http::{Method, Response, StatusCode};
 use tokio::time::Instant;
 
-use super::Mode;
+use super::policy::Form;
 use crate::body::{self, Body};
 use crate::coherence::Stamp;
 use crate::entry::Entry;
 use crate::origin::OriginError;
-use crate::proxy::off_hit_path;
-use crate::proxy::read::Read;
-use crate::proxy::request::{Phrasing, Wording};
+use crate::proxy::lookup::Read;
+use crate::proxy::request::Rewrite;
 use crate::rules::conditional;
 use crate::rules::freshness::{self, Timing};
+use crate::support::off_hit_path;
 use crate::tag_rules::TagRules;
 use crate::time::{steady_time, wall_time};
 
@@ -28,12 +28,11 @@ pub struct Fetched {
     pub timing: Timing,
 }
 
-pub async fn fetch(read: &Read, mode: Mode, expired: Option<Arc<Entry>>) -> Result<Fetched, OriginError> {
-    if matches!(mode, Mode::HitForMiss | Mode::Shadow) {
-        return send(read, Phrasing::AsSent(read.exchange.read_body())).await;
-    }
-    if mode.is_as_asked() {
-        return ask(read, Wording::Storable).await;
+pub async fn fetch(read: &Read, form: Form, expired: Option<Arc<Entry>>) -> Result<Fetched, OriginError> {
+    match form {
+        Form::Untouched => return ask(read, Rewrite::None).await,
+        Form::AsAsked => return ask(read, Rewrite::Storable).await,
+        Form::Whole => {}
     }
     // On a POST, a validator is a precondition.
     if let Some(entry) =
@@ -42,18 +41,14 @@ pub async fn fetch(read: &Read, mode: Mode, expired: Option<Arc<Entry>>) -> Resu
     {
         return Ok(revalidated);
     }
-    ask(read, Wording::Whole(None)).await
+    ask(read, Rewrite::Whole(None)).await
 }
 
-async fn ask(read: &Read, wording: Wording) -> Result<Fetched, OriginError> {
-    send(read, Phrasing::Reworded(wording)).await
-}
-
-async fn send(read: &Read, phrasing: Phrasing) -> Result<Fetched, OriginError> {
-    let stamp = read.proxy.coherence.stamp();
-    let differing_rules = read.proxy.coherence.rollout.differences(&read.exchange.config().tag_rules);
+async fn ask(read: &Read, rewrite: Rewrite) -> Result<Fetched, OriginError> {
+    let stamp = read.storage.coherence.stamp();
+    let differing_rules = read.storage.coherence.rollout.differences(&read.exchange.config().tag_rules);
     let sent = steady_time();
-    let response = read.exchange.forward(phrasing).await?;
+    let response = read.exchange.forward_read(rewrite).await?;
     let timing = Timing { sent, received: steady_time(), date: wall_time() };
     Ok(Fetched { response, confirmed: None, stamp, differing_rules, timing })
 }
@@ -62,7 +57,7 @@ async fn send(read: &Read, phrasing: Phrasing) -> Result<Fetched, OriginError> {
 /// entry has been invalidated meanwhile.
 async fn revalidate(read: &Read, entry: Arc<Entry>) -> Result<Option<Fetched>, OriginError> {
     let Some(validator) = conditional::validator(&entry.content.headers) else { return Ok(None) };
-    let mut fetched = ask(read, Wording::Whole(Some(validator))).await?;
+    let mut fetched = ask(read, Rewrite::Whole(Some(validator))).await?;
     if fetched.response.status() != StatusCode::NOT_MODIFIED {
         return Ok(Some(fetched));
     }
@@ -71,7 +66,7 @@ async fn revalidate(read: &Read, entry: Arc<Entry>) -> Result<Option<Fetched>, O
     else {
         return Ok(None);
     };
-    if !read.proxy.coherence.is_valid_for(&entry, Instant::now()).await {
+    if !read.storage.coherence.is_valid_for(&entry, Instant::now()).await {
         return Ok(None);
     }
     let mut response = Response::new(body::full(entry.content.body.clone()));

@@ -6,8 +6,8 @@ use http::{HeaderMap, StatusCode, response};
 use crate::config::Identity;
 use crate::entry::Entry;
 use crate::path::Spellings;
-use crate::proxy::parsing::CodedBody;
-use crate::proxy::read::Read;
+use crate::proxy::bodies::parsing::CodedBody;
+use crate::proxy::lookup::Read;
 use crate::rules::graphql::Contents;
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::Scope;
@@ -104,7 +104,7 @@ pub async fn of_body(
     let is_page = !status.is_success() && !fields::media_type(headers).ends_with(b"json");
     let owned = read.clone();
     let tags = move |body: Option<&[u8]>| Tagging::of(&owned).tags_with_body(body, is_page);
-    CodedBody::new(headers, body, read.proxy.cache.max_body())
+    CodedBody::new(headers, body, read.storage.cache.max_body())
         .parse(tags)
         .await
         .unwrap_or(Err(Reason::BadTags.into()))

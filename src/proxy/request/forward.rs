@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, Version, header};
 use smallvec::SmallVec;
 
-use super::Exchange;
+use super::exchange::Exchange;
 use crate::body::Body;
 use crate::origin::{OriginReply, OriginRequest, Patience};
 use crate::rules::conditional::{self, Validator};
@@ -17,14 +17,9 @@ pub const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host
 pub const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const SURROGATE_CAPABILITY: HeaderName = HeaderName::from_static("surrogate-capability");
 
-/// How the origin is asked.
-pub enum Phrasing {
-    /// As the client asked, with this body.
-    AsSent(Body),
-    Reworded(Wording),
-}
-
-pub enum Wording {
+/// How the origin's request differs from the client's, beside the headers that a proxy adds.
+pub enum Rewrite {
+    None,
     WebSocket,
     /// With the client's method and conditions, and so that a whole response could be stored.
     Storable,
@@ -33,23 +28,22 @@ pub enum Wording {
 }
 
 impl Exchange {
-    pub fn forward(&self, phrasing: Phrasing) -> BoxFuture<'_, OriginReply> {
-        self.forward_with(phrasing, Patience::GiveUp)
+    /// For a read, whose body, if it has one, is already in the exchange.
+    pub fn forward_read(&self, rewrite: Rewrite) -> BoxFuture<'_, OriginReply> {
+        self.forward(self.read_body(), rewrite, Patience::GiveUp)
     }
 
-    pub fn forward_with<'a>(
+    pub fn forward<'a>(
         &'a self,
-        phrasing: Phrasing,
+        body: Body,
+        rewrite: Rewrite,
         patience: Patience<'a>,
     ) -> BoxFuture<'a, OriginReply> {
         let target = self.target();
-        let (body, wording) = match phrasing {
-            Phrasing::AsSent(body) => (body, None),
-            Phrasing::Reworded(wording) => (self.read_body(), Some(wording)),
-        };
+        self.trace("origin", &target.url.authority);
         target.tally.count_fetch();
         target.origin.send(OriginRequest {
-            head: Box::new(move || self.origin_head(wording.as_ref())),
+            head: Box::new(move || self.origin_head(&rewrite)),
             body,
             patience,
             route: &target.metrics,
@@ -60,17 +54,17 @@ impl Exchange {
         })
     }
 
-    fn origin_head(&self, wording: Option<&Wording>) -> Request<()> {
+    fn origin_head(&self, rewrite: &Rewrite) -> Request<()> {
         let mut request = Request::new(());
         *request.method_mut() = self.method.clone();
         *request.uri_mut() = self.uri.path_and_query().cloned().map_or_else(Uri::default, Uri::from);
         *request.headers_mut() = self.forwarded_headers();
         let mut has_etags = self.scan.conditional || self.scan.precondition;
-        match wording {
-            None => {}
-            Some(Wording::WebSocket) => announce_websocket(request.headers_mut()),
-            Some(Wording::Storable) => self.make_storable(request.headers_mut()),
-            Some(Wording::Whole(validator)) => {
+        match rewrite {
+            Rewrite::None => {}
+            Rewrite::WebSocket => announce_websocket(request.headers_mut()),
+            Rewrite::Storable => self.make_storable(request.headers_mut()),
+            Rewrite::Whole(validator) => {
                 if self.method == Method::HEAD {
                     *request.method_mut() = Method::GET;
                 }

@@ -7,12 +7,12 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use tokio::time::Instant;
 
-use super::Exchange;
-use super::query_body::QueryBody;
+use super::exchange::{Exchange, QueryBody};
 use crate::coherence::Coherence;
 use crate::key::{Key, KeyBuilder};
-use crate::proxy::{off_hit_path, parsing};
+use crate::proxy::bodies::parsing;
 use crate::rules::graphql::Analysis;
+use crate::support::off_hit_path;
 
 const ANALYSES_BYTES: u64 = 4 << 20;
 const MAX_PERSISTED_QUERIES: usize = 32_768;

@@ -3,7 +3,7 @@
 use http::{HeaderValue, Method, header};
 use http_body::Body as _;
 
-use super::Exchange;
+use super::exchange::Exchange;
 use super::graphql::{GraphQlRequests, Operations};
 use super::query_body::{self, Gathered};
 use crate::body::{self, Body};

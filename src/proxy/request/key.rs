@@ -2,7 +2,7 @@
 
 use http::header;
 
-use super::Exchange;
+use super::exchange::Exchange;
 use crate::config::Identity;
 use crate::key::{Key, KeyBuilder};
 use crate::rules::storable::Scope;

@@ -1,23 +1,15 @@
 //! The body of a request that may be a read: a QUERY, a SEARCH, or a POST on a route that says so.
 
-use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{HeaderMap, Method, header};
 use http_body::{Body as _, Frame};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use tokio::time::{Instant, timeout_at};
 
-use super::Exchange;
+use super::exchange::{Exchange, QueryBody};
 use crate::body::{self, Body};
 use crate::key::{Key, KeyBuilder};
 use crate::origin::OriginError;
-
-/// It has no `Debug`, so that it cannot reach a log.
-pub struct QueryBody {
-    pub bytes: Bytes,
-    /// Of the method, the body, and the headers that say how to read it.
-    pub digest: Key,
-}
 
 pub enum Gathered {
     Whole(QueryBody),

@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
-use super::Exchange;
+use super::exchange::Exchange;
 use crate::config::Identity;
 use crate::rules::roles::Role;
 

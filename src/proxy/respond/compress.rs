@@ -10,7 +10,7 @@ use crate::allocator;
 use crate::cache::Cache;
 use crate::entry::Entry;
 use crate::key::Key;
-use crate::proxy::codec;
+use crate::proxy::bodies::codec;
 use crate::rules::encoding::Coding;
 
 /// Waiting work keeps its bodies in memory, even evicted ones, so the queue is measured in bytes.
@@ -22,27 +22,20 @@ fn places(entry: &Entry) -> u32 {
 }
 
 pub struct Compressor {
+    cache: &'static Cache,
     queue: Semaphore,
     /// Half the cores, so that hits keep the others.
     workers: Semaphore,
 }
 
-impl Default for Compressor {
-    fn default() -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { queue: Semaphore::new(QUEUE_PLACES), workers: Semaphore::new(cores.div_ceil(2)) }
-    }
-}
-
 impl Compressor {
+    pub fn new(cache: &'static Cache) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { cache, queue: Semaphore::new(QUEUE_PLACES), workers: Semaphore::new(cores.div_ceil(2)) }
+    }
+
     /// The body in `coding` if that is ready and smaller. Otherwise the work is started, for later requests.
-    pub fn get(
-        &'static self,
-        cache: &'static Cache,
-        primary: Key,
-        entry: &Arc<Entry>,
-        coding: Coding,
-    ) -> Option<Bytes> {
+    pub fn get(&'static self, primary: Key, entry: &Arc<Entry>, coding: Coding) -> Option<Bytes> {
         let form = &entry.derived().forms[coding as usize];
         if let Some(done) = form.body.get() {
             return done.clone();
@@ -52,7 +45,8 @@ impl Compressor {
             let entry = entry.clone();
             tokio::spawn(async move {
                 let working = self.workers.acquire().await;
-                let _ = tokio::task::spawn_blocking(move || compress(cache, primary, &entry, coding)).await;
+                let _ =
+                    tokio::task::spawn_blocking(move || compress(self.cache, primary, &entry, coding)).await;
                 drop((queued, working));
             });
         }

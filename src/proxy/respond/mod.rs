@@ -13,7 +13,6 @@ use http_body::Body as _;
 
 pub use self::compress::Compressor;
 pub use self::report::Departure;
-use super::Proxy;
 use super::answer::Answer;
 use super::request::Exchange;
 use crate::body::{self, Body};
@@ -24,7 +23,12 @@ use crate::rules::fields::CACHE_STATUS;
 use crate::rules::reason::Outcome;
 use crate::time::steady_time;
 
-pub fn response(proxy: &'static Proxy, mut exchange: Arc<Exchange>, answer: Answer) -> Response<Body> {
+pub fn response(
+    compressor: &'static Compressor,
+    mut exchange: Arc<Exchange>,
+    answer: Answer,
+) -> Response<Body> {
+    exchange.trace("respond", answer.cause.reason);
     let now = steady_time();
     let cache_status = report::cache_status(&answer, now);
     let summary = report::Summary::of(&exchange, &answer);
@@ -32,7 +36,7 @@ pub fn response(proxy: &'static Proxy, mut exchange: Arc<Exchange>, answer: Answ
     let applies_conditions = answer.is_whole && exchange.scan.conditional;
     let may_be_old = answer.may_be_old();
     let public_origin = links::public_origin(&exchange);
-    let mut response = payload::response(proxy, &mut exchange, answer, now);
+    let mut response = payload::response(compressor, &mut exchange, answer, now);
 
     let is_cached =
         matches!(outcome, Outcome::Hit | Outcome::Stale | Outcome::Miss) && !exchange.route().shadow;

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
 
+use super::compress::Compressor;
 use crate::body::{self, Body};
 use crate::entry::Entry;
 use crate::proxy::answer::{Answer, Payload, Provenance};
+use crate::proxy::bodies::codec;
 use crate::proxy::request::Exchange;
-use crate::proxy::{Proxy, codec};
 use crate::rules::directives::Directives;
 use crate::rules::encoding::{self, Accepted, Coding};
 use crate::rules::reason::{Outcome, Reason};
@@ -18,7 +19,7 @@ use crate::time::Millis;
 const COMPRESS_AT_ONCE: usize = 16 << 10;
 
 pub fn response(
-    proxy: &'static Proxy,
+    compressor: &'static Compressor,
     exchange: &mut Arc<Exchange>,
     answer: Answer,
     now: Millis,
@@ -27,8 +28,7 @@ pub fn response(
     match answer.payload {
         Payload::Entry { entry, primary, provenance } => {
             let coding = wanted_coding(exchange, &entry, reason);
-            let compressed =
-                coding.and_then(|coding| proxy.compressor.get(&proxy.cache, primary, &entry, coding));
+            let compressed = coding.and_then(|coding| compressor.get(primary, &entry, coding));
             let mut response = from_entry(exchange, &entry, coding.zip(compressed));
             let age = entry.content.lifetime.age(now);
             if is_reused(reason) || age > 0 {

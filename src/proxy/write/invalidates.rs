@@ -7,11 +7,15 @@ use http::Response;
 
 use crate::body::Body;
 use crate::origin::OriginReply;
-use crate::proxy::parsing::CodedBody;
-use crate::proxy::read::{Caller, Read};
+use crate::proxy::bodies::buffer;
+use crate::proxy::bodies::parsing::CodedBody;
+use crate::proxy::caller::Caller;
+use crate::proxy::fill::Services;
+use crate::proxy::identity;
 use crate::proxy::request::Exchange;
-use crate::proxy::{Proxy, fill, off_hit_path};
+use crate::proxy::storage::Storage;
 use crate::rules::{fields, write};
+use crate::support::off_hit_path;
 use crate::tag::TagList;
 use crate::template::{Document, Input, RouteTemplate, Templates, Values};
 
@@ -30,19 +34,19 @@ fn templates(exchange: &Exchange) -> Templates<'_> {
 
 impl Invalidates {
     /// Asks who calls before the write is sent, since the write may end the credential.
-    pub async fn before_sending(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Self {
+    pub async fn before_sending(services: &'static Services, exchange: &Arc<Exchange>) -> Self {
         let mut caller = Input::Unknown;
         if exchange.routes().flat_map(|route| &route.invalidates).any(RouteTemplate::reads_identity) {
-            caller = off_hit_path(caller_of(proxy, exchange)).await;
+            caller = off_hit_path(caller_of(services, exchange)).await;
         }
         Self { exchange: exchange.clone(), caller }
     }
 
     /// If the tags are in the response's body, that is read, and put back as it was.
-    pub async fn tags(mut self, proxy: &'static Proxy, reply: &mut OriginReply) -> TagList {
+    pub async fn tags(mut self, storage: &'static Storage, reply: &mut OriginReply) -> TagList {
         if let Input::Known(caller) = &self.caller {
             let is_contradicted = matches!(&reply, Ok(response) if caller.is_contradicted_by(&self.exchange, response.headers()));
-            if is_contradicted || !off_hit_path(caller.is_in_same_partition(proxy)).await {
+            if is_contradicted || !off_hit_path(caller.is_in_same_partition(storage)).await {
                 self.caller = Input::Unknown;
             }
         }
@@ -53,7 +57,7 @@ impl Invalidates {
             Ok(response)
                 if response.status().is_success() && templates.iter().any(RouteTemplate::reads_body) =>
             {
-                let tags = off_hit_path(self.with_body(proxy, response)).await;
+                let tags = off_hit_path(self.with_body(storage, response)).await;
                 tags.unwrap_or_else(|| self.fill(&templates, Input::Unknown))
             }
             _ => self.fill(&templates, Input::Unknown),
@@ -61,17 +65,17 @@ impl Invalidates {
     }
 
     /// `None` if the body cannot be had.
-    async fn with_body(&self, proxy: &'static Proxy, response: &mut Response<Body>) -> Option<TagList> {
+    async fn with_body(&self, storage: &'static Storage, response: &mut Response<Body>) -> Option<TagList> {
         if fields::is_event_stream(response.headers()) {
             return None;
         }
-        let body = fill::tee_response(&proxy.cache, response, BODY_PATIENCE).await.ok()?;
+        let body = buffer::tee_response(&storage.cache, response, BODY_PATIENCE).await.ok()?;
         let this = self.clone();
         let fill = move |body: Option<&[u8]>| {
             let templates = templates(&this.exchange);
             this.fill(&templates, Document::of_body(body, &RouteTemplate::outline(templates.iter())).as_ref())
         };
-        CodedBody::new(response.headers(), body, proxy.cache.max_body()).parse(fill).await
+        CodedBody::new(response.headers(), body, storage.cache.max_body()).parse(fill).await
     }
 
     fn fill(&self, templates: &Templates<'_>, body: Input<&Document>) -> TagList {
@@ -85,13 +89,13 @@ impl Invalidates {
     }
 }
 
-async fn caller_of(proxy: &'static Proxy, exchange: &Arc<Exchange>) -> Input<Caller> {
+async fn caller_of(services: &'static Services, exchange: &Arc<Exchange>) -> Input<Caller> {
     if !exchange.has_credentials() {
         return Input::Absent;
     }
     if !exchange.other_routes().all(|other| other.has_identity_of(exchange.route())) {
         return Input::Unknown;
     }
-    let caller = Read::begin(proxy, exchange).await.ok().and_then(|read| read.caller);
+    let caller = identity::caller(services, exchange).await.ok().flatten();
     caller.map_or(Input::Unknown, Input::Known)
 }

@@ -7,36 +7,45 @@ use std::sync::Arc;
 
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
 
 pub use self::effect::Effect;
 use self::invalidates::Invalidates;
 use super::answer::Answer;
-use super::request::{Exchange, Phrasing};
-use super::{Proxy, fill, insight, off_hit_path};
+use super::bodies::graphql;
+use super::fill::Services;
+use super::request::{Exchange, Rewrite};
+use super::storage::Storage;
 use crate::body::Body;
 use crate::coherence::Pending;
 use crate::origin::{OriginError, OriginReply, Patience};
 use crate::rules::graphql::Contents;
 use crate::rules::reason::Reason;
 use crate::rules::write::Reach;
+use crate::support::off_hit_path;
 
 /// The work is a task of its own, so that a client that leaves cannot cancel the invalidation.
-pub async fn answer(proxy: &'static Proxy, exchange: &Arc<Exchange>, body: Body) -> Answer {
+pub async fn answer(
+    services: &'static Services,
+    tasks: &TaskTracker,
+    exchange: &Arc<Exchange>,
+    body: Body,
+) -> Answer {
     let (client, answer) = oneshot::channel();
-    proxy.writes.spawn(carry_out(proxy, exchange.clone(), body, client));
+    tasks.spawn(carry_out(services, exchange.clone(), body, client));
     answer.await.unwrap_or_else(|_| Answer::failure(OriginError::Broken))
 }
 
 async fn carry_out(
-    proxy: &'static Proxy,
+    services: &'static Services,
     exchange: Arc<Exchange>,
     body: Body,
     client: oneshot::Sender<Answer>,
 ) {
-    let invalidates = Invalidates::before_sending(proxy, &exchange).await;
-    let invalidate = |reply| invalidate(proxy, &exchange, &invalidates, reply);
+    let invalidates = Invalidates::before_sending(services, &exchange).await;
+    let invalidate = |reply| invalidate(services, &exchange, &invalidates, reply);
     let late = Notify::new();
-    let mut reply = exchange.forward_with(Phrasing::AsSent(body), Patience::NotifyAndWait(&late));
+    let mut reply = exchange.forward(body, Rewrite::None, Patience::NotifyAndWait(&late));
     tokio::select! {
         biased;
         reply = &mut reply => drop(client.send(invalidate(reply).await)),
@@ -49,32 +58,34 @@ async fn carry_out(
 }
 
 async fn invalidate(
-    proxy: &'static Proxy,
+    services: &'static Services,
     exchange: &Exchange,
     invalidates: &Invalidates,
     mut reply: OriginReply,
 ) -> Answer {
+    let storage = &services.storage;
     if let (true, Ok(response)) = (exchange.has_unknown_hash, &mut reply)
-        && off_hit_path(fill::peek_graphql(&proxy.cache, response)).await == Some(Contents::UnknownHash)
+        && off_hit_path(graphql::peek(&storage.cache, response)).await == Some(Contents::UnknownHash)
     {
         return Answer::forwarded(Reason::Refused, reply);
     }
-    let route_tags = invalidates.clone().tags(proxy, &mut reply).await;
+    let route_tags = invalidates.clone().tags(storage, &mut reply).await;
     if exchange.route().write_reach != Reach::Relatives {
         // A replica that has just joined may have entries that only a wider write would end.
-        proxy.coherence.wait_for_sync(Instant::now()).await;
+        storage.coherence.wait_for_sync(Instant::now()).await;
     }
-    let differing_rules = proxy.coherence.rollout.differences(&exchange.config().tag_rules);
+    let differing_rules = storage.coherence.rollout.differences(&exchange.config().tag_rules);
     let Some(effect) = Effect::of(exchange, &reply, route_tags, differing_rules.as_deref()) else {
         return Answer::forwarded(Reason::Refused, reply);
     };
-    insight::note_write(exchange, &reply, &effect.tags);
+    exchange.trace("invalidate", effect.tags.len());
+    services.observer.on_write(exchange, &reply, &effect.tags);
     let reason = if effect.tags.is_empty() { Reason::Refused } else { Reason::Acknowledged };
-    hold_until_invalidated(proxy, Answer::forwarded(reason, reply), effect).await
+    hold_until_invalidated(storage, Answer::forwarded(reason, reply), effect).await
 }
 
-pub async fn hold_until_invalidated(proxy: &Proxy, answer: Answer, effect: Effect) -> Answer {
-    match proxy.invalidator.after_write(effect.tags, effect.settle).await {
+pub async fn hold_until_invalidated(storage: &Storage, answer: Answer, effect: Effect) -> Answer {
+    match storage.invalidator.after_write(effect.tags, effect.settle).await {
         Ok(()) => answer,
         Err(Pending) => answer.because(Reason::Pending),
     }

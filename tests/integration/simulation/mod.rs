@@ -17,10 +17,12 @@ use parking_lot::Mutex;
 use tagcache::body;
 use tagcache::coherence::Coherence;
 use tagcache::config::{Config, Settings};
+use tagcache::insight::Insight;
 use tagcache::invalidation::{Invalidator, Source};
 use tagcache::proxy::{Connect, Proxy};
 use tagcache::server::Client;
 use tagcache::store::Force;
+use tagcache::support::forever;
 use tagcache::tag::TagList;
 use tokio::time::{Instant, sleep};
 
@@ -79,7 +81,7 @@ impl World {
 
         let store =
             Model { server: self.server.clone(), dice: self.dice.clone(), replica, id: replica.to_string() };
-        let coherence: &Coherence = Box::leak(Box::new(Coherence::new(&settings, Some(Arc::new(store)))));
+        let coherence: &Coherence = forever(Coherence::new(&settings, Some(Arc::new(store))));
         let mut follower = coherence.follower(self.peers.clone()).unwrap();
         self.peers.replicas.lock().push(coherence);
         follower.catch_up().await;
@@ -87,9 +89,16 @@ impl World {
 
         let api = Arc::new(Api { database: self.database.clone(), dice: self.dice.clone() });
         let connect: Connect = Box::new(move |_, _| Ok(api.clone()));
-        let invalidator = Box::leak(Box::new(Invalidator::new(coherence, &settings)));
+        let invalidator = forever(Invalidator::new(coherence, &settings));
         Box::leak(Box::new(
-            Proxy::new(Config::of(settings).unwrap(), coherence, invalidator, connect).unwrap(),
+            Proxy::new(
+                Config::of(settings).unwrap(),
+                coherence,
+                invalidator,
+                connect,
+                forever(Insight::default()),
+            )
+            .unwrap(),
         ))
     }
 
@@ -130,7 +139,7 @@ impl World {
             let version = self.database.change(item);
             let tags = TagList::from_iter([format!("item:{item}").as_str()]);
             let force = Force::soft_if(self.dice.below(2) == 0);
-            if proxy.invalidator.invalidate_with(force, Source::Webhook, tags, None).await.is_ok() {
+            if proxy.storage.invalidator.invalidate_with(force, Source::Webhook, tags, None).await.is_ok() {
                 (if force == Force::Soft { &self.soft_purged } else { &self.acknowledged })
                     .raise(item, version);
             }

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::Read;
-use super::lookup::Search;
+use super::read::{Read, Search};
 use crate::cache::{Bidding, Claim, Turn};
 use crate::telemetry::catalogue::CLAIM_WAITS;
 
@@ -34,6 +33,7 @@ pub async fn search_or_claim(read: &Read) -> (Search, Option<Claim>) {
             if holders.len() == MAX_HOLDERS {
                 return (Search::Missed(wanted), None);
             }
+            read.exchange.trace("claim", "waits for another replica");
             holders.push(holder);
             metrics::counter!(CLAIM_WAITS).increment(1);
         }

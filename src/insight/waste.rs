@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use crate::coherence::Validity;
 use crate::entry::Entry;
 use crate::key::Key;
-use crate::proxy::read::{Miss, Read};
+use crate::proxy::lookup::{Miss, Read};
 use crate::rules::credentials::{Credential, Secrets, Standing};
 use crate::rules::storable::Scope;
 use crate::rules::{cookies, fields};
@@ -93,30 +93,10 @@ impl Default for Waste {
 
 type Causes = Vec<(Kind, Option<String>)>;
 
-/// For a fill that has brought `entry` after `miss`.
-pub fn note_fill(read: &Read, miss: &Miss, entry: &Entry) {
-    let waste = &read.exchange.observations().waste;
-    let mut causes = match miss.last_entry() {
-        Some(last) if last.content.body != entry.content.body => return,
-        Some(last) => why_it_ended(read, miss, last),
-        None if matches!(miss, Miss::Absent) => waste.why_it_was_not_found(read, entry),
-        // The cache could not be used, which no setting of a route would change.
-        None => return,
-    };
-    causes.sort_unstable();
-    causes.dedup();
-    causes.truncate(MAX_BLAMED);
-    let share = 1.0 / causes.len() as f64;
-    for (kind, subject) in causes {
-        let subject = subject.map(|subject| format!("{subject:.MAX_SUBJECT$}"));
-        waste.add(Blame { kind, subject, route: read.exchange.route().pattern.clone() }, share);
-    }
-}
-
 fn why_it_ended(read: &Read, miss: &Miss, last: &Entry) -> Causes {
     match miss {
         Miss::Invalidated(..) => {
-            let culprits = read.proxy.coherence.culprits(last);
+            let culprits = read.storage.coherence.culprits(last);
             let shared = shared_credential(read, &culprits);
             let cause = |tag| match cause_of_tag(tag) {
                 (Kind::AuthorsWrite, _) => (Kind::AuthorsWrite, shared.clone()),
@@ -172,6 +152,25 @@ fn family_of(tag: &str) -> String {
 }
 
 impl Waste {
+    /// For a fill that has brought `entry` after `miss`.
+    pub fn note_fill(&self, read: &Read, miss: &Miss, entry: &Entry) {
+        let mut causes = match miss.last_entry() {
+            Some(last) if last.content.body != entry.content.body => return,
+            Some(last) => why_it_ended(read, miss, last),
+            None if matches!(miss, Miss::Absent) => self.why_it_was_not_found(read, entry),
+            // The cache could not be used, which no setting of a route would change.
+            None => return,
+        };
+        causes.sort_unstable();
+        causes.dedup();
+        causes.truncate(MAX_BLAMED);
+        let share = 1.0 / causes.len() as f64;
+        for (kind, subject) in causes {
+            let subject = subject.map(|subject| format!("{subject:.MAX_SUBJECT$}"));
+            self.add(Blame { kind, subject, route: read.exchange.route().pattern.clone() }, share);
+        }
+    }
+
     fn why_it_was_not_found(&self, read: &Read, entry: &Entry) -> Causes {
         let exchange = &read.exchange;
         let url_and_body = self.hasher.hash_one((
@@ -193,7 +192,7 @@ impl Waste {
         });
         let earlier = self.fetchers.get(&url_and_body);
         // One that was invalidated on its way is not stored, and must not seem evicted later.
-        if read.proxy.coherence.check(entry) == Validity::Valid {
+        if read.storage.coherence.check(entry) == Validity::Valid {
             self.fetchers.insert(url_and_body, this.clone());
         }
         match earlier {

@@ -5,17 +5,14 @@ use std::sync::Arc;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::lookup::{Search, Wanted};
-use super::plan::{Miss, Plan, Stored};
-use super::{Read, fleet};
+use super::answer::{Answer, Provenance};
+use super::fill::{Fill, FillOutcome, Filled, FlightRole, Leader, Mode, Services, Waiter, Waiters};
+use super::lookup::{self, Miss, Outage, Plan, Read, Search, Stored, Wanted};
 use crate::cache::Seeker;
 use crate::entry::Entry;
 use crate::origin::OriginError;
-use crate::proxy::answer::{Answer, Provenance};
-use crate::proxy::fill::{Fill, FillOutcome, Filled, Mode, Waiters};
-use crate::proxy::flight::{Lead, Seat, Ticket};
-use crate::proxy::off_hit_path;
 use crate::rules::reason::Reason;
+use crate::support::off_hit_path;
 use crate::variant::Address;
 
 /// A waiter's first flight may bring the wrong variant, and its second an invalidated entry. The third fits.
@@ -29,11 +26,11 @@ enum Next {
     FillAlone,
 }
 
-pub async fn fill_or_wait(read: &Read, mut wanted: Wanted) -> Answer {
-    let flights = &read.proxy.flights;
+pub async fn fill_or_wait(services: &'static Services, read: &Read, mut wanted: Wanted) -> Answer {
+    let flights = &services.flights;
     let wants_part = read.exchange.wants_part();
     let mut address = wanted.address;
-    let mut mode = if wants_part { Mode::AsAsked } else { Mode::Normal };
+    let mut mode = if wants_part { Mode::Partial } else { Mode::Normal };
     for _ in 0..MAX_FLIGHTS {
         let key = read.flight_key(address);
         if flights.is_hit_for_miss(&key, read.exchange.arrived) {
@@ -51,37 +48,42 @@ pub async fn fill_or_wait(read: &Read, mut wanted: Wanted) -> Answer {
             }
             break;
         }
-        let ticket = match flights.join(key) {
-            Seat::Waiter(ticket) => ticket,
-            Seat::Leader(lead) => {
-                let led = spawn_leader(read, lead, Mode::Normal).await;
+        let waiter = match flights.join(key) {
+            FlightRole::Waiter(waiter) => waiter,
+            FlightRole::Leader(leader) => {
+                let led = spawn_leader(services, read, leader, Mode::Normal).await;
                 return led.unwrap_or_else(|_| Answer::failure(OriginError::Broken));
             }
         };
-        match off_hit_path(wait(read, ticket, address)).await {
+        match off_hit_path(wait(read, waiter, address)).await {
             Next::Answer(answer) => return answer,
             Next::Regroup(next) => address = next,
             Next::FillAlone => break,
         }
     }
-    Fill::new(read.clone(), wanted, mode).run(Waiters::default()).await
+    let address = wanted.address;
+    let result = Fill::new(services, read.clone(), wanted, mode).run(Waiters::default()).await;
+    if result.promises_whole {
+        refresh(services, read, address);
+    }
+    result.answer
 }
 
 /// Starts a fill for a client that does not wait for it, unless one is under way.
-pub fn refresh(read: &Read, address: Address) {
-    if let Seat::Leader(lead) = read.proxy.flights.join(read.flight_key(address)) {
-        spawn_leader(read, lead, Mode::Background);
+pub fn refresh(services: &'static Services, read: &Read, address: Address) {
+    if let FlightRole::Leader(leader) = services.flights.join(read.flight_key(address)) {
+        spawn_leader(services, read, leader, Mode::Background);
     }
 }
 
 /// The leader is a task of its own, so that it survives the client that started it.
-fn spawn_leader(read: &Read, lead: Lead, mode: Mode) -> JoinHandle<Answer> {
+fn spawn_leader(services: &'static Services, read: &Read, leader: Leader, mode: Mode) -> JoinHandle<Answer> {
     let read = read.clone();
     tokio::spawn(async move {
         // The flight before this one may have ended since the request first looked.
-        match fleet::search_or_claim(&read).await {
+        match lookup::search_or_claim(&read).await {
             (Search::Found(entry, provenance), _) => {
-                lead.release(FillOutcome::Entry(Filled {
+                leader.release(FillOutcome::Entry(Filled {
                     entry: entry.clone(),
                     as_of: read.exchange.arrived,
                     cause: Reason::Fresh.into(),
@@ -89,22 +91,28 @@ fn spawn_leader(read: &Read, lead: Lead, mode: Mode) -> JoinHandle<Answer> {
                 read.serve(entry, Reason::Fresh, provenance)
             }
             (Search::Missed(wanted), elsewhere) => {
-                Fill::new(read, wanted, mode).run(Waiters { here: Some(lead), elsewhere }).await
+                let waiters = Waiters { here: Some(leader), elsewhere };
+                Fill::new(services, read, wanted, mode).run(waiters).await.answer
             }
         }
     })
 }
 
-async fn wait(read: &Read, ticket: Ticket, address: Address) -> Next {
-    match ticket.outcome().await {
+async fn wait(read: &Read, waiter: Waiter, address: Address) -> Next {
+    read.exchange.trace("collapse", "waits for another request's fill");
+    match waiter.outcome().await {
         Some(FillOutcome::Entry(filled)) => take(read, filled, address).await,
         None | Some(FillOutcome::Failed(OriginError::Abandoned)) => Next::Regroup(address),
         Some(FillOutcome::Failed(error)) => Next::Answer(Answer::failure(error)),
-        Some(FillOutcome::Refused(status, copy)) => match (read.cover_for(status).await, copy) {
-            (Some(stale), _) => Next::Answer(stale),
-            (None, Some(copy)) => take(read, copy, address).await,
-            (None, None) => Next::FillAlone,
-        },
+        Some(FillOutcome::Refused(status, copy)) => {
+            if let Some(outage) = Outage::of(status)
+                && let Some(stale) = read.stale_in_place_of(outage).await
+            {
+                return Next::Answer(stale);
+            }
+            let Some(copy) = copy else { return Next::FillAlone };
+            take(read, copy, address).await
+        }
         Some(FillOutcome::Uncacheable | FillOutcome::NoRoom | FillOutcome::Inconclusive) => Next::FillAlone,
     }
 }
@@ -128,7 +136,7 @@ async fn passes_waiter_check(read: &Read, entry: &Arc<Entry>, as_of: Instant) ->
     if arrived < as_of {
         return true;
     }
-    let coherence = read.proxy.coherence;
+    let coherence = read.storage.coherence;
     coherence.source.holds_for(arrived)
         && coherence.is_valid_for(entry, arrived).await
         && matches!(read.plan(Stored::Valid(entry.clone())), Plan::Serve(_))

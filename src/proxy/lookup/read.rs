@@ -1,20 +1,33 @@
-//! Looking for a read's entry: in memory, and then in the shared store.
+//! A read with its key, and the search for its entry.
 
 use std::sync::Arc;
 
-use http::HeaderName;
+use http::{HeaderMap, HeaderName};
+use tokio::time::Instant;
 
-use super::Read;
-use super::plan::{Demands, Miss, Plan, Stored, plan};
+use super::plan::{Demands, Miss, Outage, Plan, Stored, plan};
 use crate::cache::{Bidding, Loaded, MAX_SHARED_BODY, Seeker, Turn};
 use crate::coherence::Validity;
 use crate::entry::{Content, Entry};
 use crate::key::Key;
-use crate::proxy::answer::Provenance;
+use crate::proxy::answer::{Answer, Payload, Provenance};
+use crate::proxy::caller::Caller;
+use crate::proxy::request::{Exchange, PrimaryKey};
+use crate::proxy::storage::Storage;
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::Scope;
 use crate::time::steady_time;
 use crate::variant::{Address, Variant, Vary};
+
+/// A request that the cache may answer, and the key of its entries.
+#[derive(Clone)]
+pub struct Read {
+    pub storage: &'static Storage,
+    pub exchange: Arc<Exchange>,
+    pub key: PrimaryKey,
+    /// On a route with an identity, for a request with credentials.
+    pub caller: Option<Caller>,
+}
 
 /// The entry that a read lacks.
 pub struct Wanted {
@@ -29,12 +42,46 @@ pub enum Search {
 }
 
 impl Read {
+    pub fn new(storage: &'static Storage, exchange: &Arc<Exchange>, caller: Option<Caller>) -> Self {
+        let key = match &caller {
+            Some(caller) => PrimaryKey::in_partition(exchange, &caller.partition),
+            None => PrimaryKey::of(exchange),
+        };
+        Self { storage, exchange: exchange.clone(), key, caller }
+    }
+
+    /// The same read under a key that no live route uses. In shadow mode, a response that the origin gave to ignored
+    /// cookies may depend on them, so it is kept there, only to be compared.
+    pub fn on_trial(mut self) -> Self {
+        self.key.digest = self.key.digest.child("trial").finish();
+        self
+    }
+
+    /// Whether the origin answered for someone other than the identity endpoint had said.
+    pub fn is_for_another_partition(&self, response: &HeaderMap) -> bool {
+        self.caller.as_ref().is_some_and(|caller| caller.is_contradicted_by(&self.exchange, response))
+    }
+
+    pub fn serve(&self, entry: Arc<Entry>, cause: impl Into<Cause>, provenance: Provenance) -> Answer {
+        Answer::new(cause, Payload::Entry { entry, primary: self.key.digest, provenance })
+    }
+
+    /// An expired entry in place of a failure. It is looked up anew, since it may have been invalidated.
+    pub async fn stale_in_place_of(&self, outage: Outage) -> Option<Answer> {
+        if !self.storage.coherence.wait_for_sync(Instant::now()).await {
+            return None;
+        }
+        let (Plan::Miss(miss, _), _) = self.look_in_memory() else { return None };
+        let entry = miss.cover(outage, steady_time())?;
+        Some(self.serve(entry, Reason::StaleOnError, Provenance::Memory))
+    }
+
     pub fn look_in_memory(&self) -> (Plan, Address) {
         // Read first: what the cache finds holds only for requests that a sync had already admitted.
-        let is_synced = self.proxy.coherence.is_synced(self.exchange.arrived);
-        let is_vouched = self.proxy.coherence.source.holds_for(self.exchange.arrived);
+        let is_synced = self.storage.coherence.is_synced(self.exchange.arrived);
+        let is_vouched = self.storage.coherence.source.holds_for(self.exchange.arrived);
         let is_valid = |(_, validity): &(_, Validity)| *validity == Validity::Valid;
-        let found = self.proxy.cache.find(self.key.digest, |vary| self.selection(vary));
+        let found = self.storage.cache.find(self.key.digest, |vary| self.selection(vary));
         let stored = match found.entry.filter(|(entry, _)| self.may_use(entry)) {
             _ if !is_synced => Stored::Unusable,
             found if !is_vouched => Stored::Unvouched(found.filter(is_valid).map(|(entry, _)| entry)),
@@ -57,7 +104,7 @@ impl Read {
             (Plan::Miss(miss, _), address) => (miss, address),
         };
         if let Miss::Unverified(entry) = &miss
-            && self.proxy.coherence.verify(entry).await
+            && self.storage.coherence.verify(entry).await
         {
             match self.plan(Stored::Valid(entry.clone())) {
                 Plan::Serve(entry) => return (Search::Found(entry, Provenance::SharedStore), Turn::Anyones),
@@ -74,7 +121,8 @@ impl Read {
         } else {
             Bidding::No
         };
-        let Loaded { address, entry, turn } = self.proxy.cache.load(address, not_before, self, bidding).await;
+        let Loaded { address, entry, turn } =
+            self.storage.cache.load(address, not_before, self, bidding).await;
         let miss = match self.plan(Stored::judged(entry.filter(|(entry, _)| self.may_use(entry)))) {
             Plan::Serve(entry) => return (Search::Found(entry, Provenance::SharedStore), turn),
             Plan::Miss(loaded @ (Miss::Expired(_) | Miss::TooOldForClient(_)), _) => loaded,
@@ -84,7 +132,7 @@ impl Read {
         (Search::Missed(Wanted { address, miss }), turn)
     }
 
-    pub(in crate::proxy) fn plan(&self, stored: Stored) -> Plan {
+    pub fn plan(&self, stored: Stored) -> Plan {
         let is_heeded = self.exchange.config().settings.cache.honor_client_no_cache;
         plan(stored, &Demands { headers: &self.exchange.headers, is_heeded }, steady_time())
     }
@@ -107,7 +155,7 @@ impl Read {
 
     /// The stored variant that is most like this request's, and the headers in which they differ.
     pub fn nearest_variant(&self) -> Option<(Arc<Variant>, Vec<HeaderName>)> {
-        let stored = self.proxy.cache.variants(self.key.digest);
+        let stored = self.storage.cache.variants(self.key.digest);
         let own = self.exchange.chooser().variant(stored.first()?.vary.clone());
         let compared = stored.into_iter().rev().map(|variant| {
             let differences = own.differences(&variant);

@@ -24,27 +24,28 @@ pub struct WideWrite {
 #[derive(Default)]
 pub struct WideWrites(Mutex<Vec<WideWrite>>);
 
-/// For a write that invalidates `tags`.
-pub fn note_write(exchange: &Exchange, reply: &OriginReply, tags: &TagList) {
-    let status = reply.as_ref().ok().map(|response| response.status());
-    // Such a request may have changed nothing, but ends the paths around it.
-    let is_doubtful = !write::is_write(&exchange.method)
-        || status.is_none_or(|status| !status.is_success() && !write::is_refused(status));
-    let is_wide = |(kind, _): &(Kind, _)| matches!(kind, Kind::Everything | Kind::UnknownValue);
-    let wide = tags.iter().filter(|tag| crate::tag::is_built_in(tag)).map(cause_of_tag).find(is_wide);
-    let nearby = (is_doubtful && !tags.is_empty()).then_some((Kind::NearbyWrite, None));
-    let Some((kind, subject)) = wide.or(nearby) else { return };
-
-    let subject = subject.map(|subject| format!("{subject:.MAX_SUBJECT$}"));
-    let blame = Blame { kind, subject, route: exchange.route().pattern.clone() };
-    let target = format!("{} {}", exchange.method, exchange.uri.path());
-    let overridden = if exchange.scan.method_override.is_some() { " with a method override" } else { "" };
-    let outcome = status.map_or("got no answer".into(), |status| format!("was answered {}", status.as_u16()));
-    let request = format!("{target:.MAX_SUBJECT$}{overridden}, which {outcome}");
-    exchange.observations().wide_writes.add(blame, request);
-}
-
 impl WideWrites {
+    /// For a write that invalidates `tags`.
+    pub fn note(&self, exchange: &Exchange, reply: &OriginReply, tags: &TagList) {
+        let status = reply.as_ref().ok().map(|response| response.status());
+        // Such a request may have changed nothing, but ends the paths around it.
+        let is_doubtful = !write::is_write(&exchange.method)
+            || status.is_none_or(|status| !status.is_success() && !write::is_refused(status));
+        let is_wide = |(kind, _): &(Kind, _)| matches!(kind, Kind::Everything | Kind::UnknownValue);
+        let wide = tags.iter().filter(|tag| crate::tag::is_built_in(tag)).map(cause_of_tag).find(is_wide);
+        let nearby = (is_doubtful && !tags.is_empty()).then_some((Kind::NearbyWrite, None));
+        let Some((kind, subject)) = wide.or(nearby) else { return };
+
+        let subject = subject.map(|subject| format!("{subject:.MAX_SUBJECT$}"));
+        let blame = Blame { kind, subject, route: exchange.route().pattern.clone() };
+        let target = format!("{} {}", exchange.method, exchange.uri.path());
+        let overridden = if exchange.scan.method_override.is_some() { " with a method override" } else { "" };
+        let outcome =
+            status.map_or("got no answer".into(), |status| format!("was answered {}", status.as_u16()));
+        let request = format!("{target:.MAX_SUBJECT$}{overridden}, which {outcome}");
+        self.add(blame, request);
+    }
+
     fn add(&self, blame: Blame, request: String) {
         let mut writes = self.0.lock();
         if let Some(known) = writes.iter_mut().find(|known| known.blame == blame) {

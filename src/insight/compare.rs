@@ -11,12 +11,13 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
 use super::findings::{Evidence, Finding};
+use super::observations::{Observations, Verdict};
 use super::{TAGS_SHOWN, json_diff};
 use crate::body;
 use crate::entry::Entry;
 use crate::key::KeyBuilder;
-use crate::proxy::parsing::{self, CodedBody};
-use crate::proxy::read::Read;
+use crate::proxy::bodies::parsing::{self, CodedBody};
+use crate::proxy::lookup::Read;
 use crate::rules::pattern::Patterns;
 use crate::rules::storable::Scope;
 use crate::rules::{known, query, range, storable};
@@ -44,25 +45,6 @@ const ABOUT_THE_WORK: [&str; 12] = [
 fn hold_memory(bytes: usize) -> Option<SemaphorePermit<'static>> {
     static MEMORY: Semaphore = Semaphore::const_new(16 << 20);
     MEMORY.try_acquire_many(bytes.try_into().ok()?).ok()
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Verdict {
-    Same,
-    Differs,
-    Skipped,
-}
-
-impl Verdict {
-    pub const ALL: [Self; 3] = [Self::Same, Self::Differs, Self::Skipped];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Same => "same",
-            Self::Differs => "differs",
-            Self::Skipped => "skipped",
-        }
-    }
 }
 
 /// An entry, and the head of the origin's answer to a request that it would have served.
@@ -135,14 +117,14 @@ fn body_difference(stored: &[u8], body: &[u8]) -> Option<Vec<String>> {
 }
 
 /// Records a finding, unless the difference turns out to have raced an invalidation.
-pub async fn judge(read: &Read, comparer: Comparer, body: Bytes) -> Verdict {
-    let Read { proxy, exchange, .. } = read;
+pub async fn judge(seen: &Observations, read: &Read, comparer: Comparer, body: Bytes) -> Verdict {
+    let Read { storage, exchange, .. } = read;
     if comparer.is_confirmed_by(&body) {
         return Verdict::Same;
     }
     // The same text is not always compressed to the same bytes.
     let content = &comparer.entry.content;
-    let max_body = proxy.cache.max_body();
+    let max_body = storage.cache.max_body();
     let stored = CodedBody::new(&content.headers.to_map(), content.body.clone(), max_body);
     let body = CodedBody::new(&comparer.coding, body, max_body);
     let size = stored.decoded_size() + body.decoded_size();
@@ -164,12 +146,12 @@ pub async fn judge(read: &Read, comparer: Comparer, body: Bytes) -> Verdict {
         None => ("headers", changed_headers),
     };
     tokio::time::sleep(exchange.config().settings.invalidation.settle.max(MIN_GRACE)).await;
-    if !proxy.coherence.is_valid_for(&entry, Instant::now()).await {
+    if !storage.coherence.is_valid_for(&entry, Instant::now()).await {
         return Verdict::Skipped;
     }
     let evidence = if entry.derived().confirmed_at.load(Relaxed) > asked_at {
         Evidence::Alternates
-    } else if entry.content.asked_by == asker(read) {
+    } else if entry.content.asked_by == caller_digest(read) {
         Evidence::Changed
     } else {
         Evidence::AnotherCaller
@@ -184,7 +166,7 @@ pub async fn judge(read: &Read, comparer: Comparer, body: Bytes) -> Verdict {
         url: query::redacted(&exchange.uri),
         tags: entry.tags().own().take(TAGS_SHOWN).map(str::to_owned).collect(),
     };
-    if exchange.observations().findings.add(finding.clone()) {
+    if seen.findings.add(finding.clone()) {
         let Finding { route, url, paths, .. } = finding;
         tracing::warn!(
             route,
@@ -198,7 +180,7 @@ pub async fn judge(read: &Read, comparer: Comparer, body: Bytes) -> Verdict {
 }
 
 /// A short digest of all that the origin could tell callers apart by. `None` where nothing is compared.
-pub fn asker(read: &Read) -> Option<u32> {
+pub fn caller_digest(read: &Read) -> Option<u32> {
     static TRACING: LazyLock<Patterns> = LazyLock::new(|| Patterns::of(&[known::TRACING_HEADERS]));
     let exchange = &read.exchange;
     if !exchange.route().shadow && exchange.config().settings.audit.sample == 0.0 {

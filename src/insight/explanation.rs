@@ -10,7 +10,7 @@ use super::fix::{self, Circumstances};
 use crate::coherence::Unsettled;
 use crate::entry::Entry;
 use crate::key::Key;
-use crate::proxy::read::Read;
+use crate::proxy::lookup::Read;
 use crate::proxy::request::Exchange;
 use crate::rules::query;
 use crate::rules::reason::{Cause, Reason};

@@ -11,8 +11,9 @@ use crate::body;
 use crate::entry::Entry;
 use crate::proxy::Proxy;
 use crate::proxy::answer::Provenance;
-use crate::proxy::fill::{self, Admitted, Mode};
-use crate::proxy::read::{Action, Miss, Plan, Read, Search, Stored};
+use crate::proxy::bodies::buffer;
+use crate::proxy::fill::{self, Admitted, Form};
+use crate::proxy::lookup::{Action, Miss, Plan, Read, Search, Stored};
 use crate::proxy::request::{ByHead, Exchange, Intent};
 use crate::rules::reason::{Cause, Reason};
 use crate::server::Client;
@@ -38,7 +39,7 @@ pub async fn explain(proxy: &'static Proxy, uri: Uri, mut headers: HeaderMap) ->
         .await
         .unwrap_or_else(|cause| (cause, TagList::default()));
     report.describe_cause(&cause, &exchange);
-    if let Some(unsettled) = proxy.coherence.unsettled(&tags, exchange.arrived) {
+    if let Some(unsettled) = proxy.storage.coherence.unsettled(&tags, exchange.arrived) {
         report.describe_settling(unsettled);
     }
     report.tags = last_invalidations(proxy, &tags.deduplicated()).await;
@@ -59,7 +60,7 @@ async fn trace(
         Intent::Pass(_, cause) => return Err(cause),
         Intent::Refuse(reason) => return Err(reason.into()),
     }
-    let read = Read::begin(proxy, exchange).await?;
+    let read = proxy.begin_read(exchange).await?;
     report.describe_key(&read);
     let mut served = |entry: Arc<Entry>, reason: Reason, tier| {
         report.describe_entry(&entry, tier);
@@ -108,19 +109,19 @@ fn plan_for_usual_clients(read: &Read, miss: &Miss) -> Option<Plan> {
         [header::ACCEPT, header::ACCEPT_LANGUAGE].contains(name) && !read.exchange.headers.contains_key(name)
     };
     let (variant, differences) = read.nearest_variant().filter(|_| matches!(miss, Miss::Absent))?;
-    let found = read.proxy.cache.find(read.key.digest, |_| variant.selection).entry?;
+    let found = read.storage.cache.find(read.key.digest, |_| variant.selection).entry?;
     (read.may_use(&found.0) && differences.iter().all(is_left_open))
         .then(|| read.plan(Stored::judged(Some(found))))
 }
 
 /// Takes a fill's steps short of storing, and returns the tags that its entry would have.
 async fn try_fill(read: &Read, report: &mut Explanation) -> Result<TagList, Cause> {
-    let fetched = fill::fetch(read, Mode::Normal, None).await.map_err(|error| error.reason())?;
+    let fetched = fill::fetch(read, Form::Whole, None).await.map_err(|error| error.reason())?;
     report.status = Some(fetched.response.status().as_u16());
     let (draft, response) = Admitted::by_head(read, &fetched)?.prepare(read, fetched);
     // A body of unknown length shows only by being read whether it fits.
-    let time_limit = read.exchange.config().settings.upstream.response_timeout;
-    let body = fill::sample(&read.proxy.cache, response.into_body(), time_limit)
+    let time_limit = read.exchange.response_timeout();
+    let body = buffer::sample(&read.storage.cache, response.into_body(), time_limit)
         .await
         .map_err(|why| why.reason())?;
     let (entry, _) = draft.seal(read, body).await?;
@@ -131,7 +132,7 @@ async fn try_fill(read: &Read, report: &mut Explanation) -> Result<TagList, Caus
 
 async fn last_invalidations(proxy: &Proxy, tags: &TagList) -> Vec<TagReport> {
     let mut latest: HashMap<&str, Option<LastInvalidation>> = tags.iter().map(|tag| (tag, None)).collect();
-    for record in proxy.coherence.history().await {
+    for record in proxy.storage.coherence.history().await {
         for tag in record.invalidation.tags.iter() {
             if let Some(unseen @ None) = latest.get_mut(tag) {
                 *unseen = Some(LastInvalidation {

@@ -6,9 +6,9 @@ use http::Response;
 use http_body::Body as _;
 
 use super::buffer;
+use super::parsing::CodedBody;
 use crate::body::{self, Body};
 use crate::cache::Cache;
-use crate::proxy::parsing::CodedBody;
 use crate::rules::fields;
 use crate::rules::graphql::Contents;
 

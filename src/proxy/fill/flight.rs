@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::fill::FillOutcome;
+use super::outcome::FillOutcome;
 use crate::key::Key;
 
 /// Longer than any response takes by default, so that a slow URL stays marked from one response to the next.
@@ -17,28 +17,28 @@ const HIT_FOR_MISS_LIFETIME: Duration = Duration::from_secs(180);
 const HIT_FOR_MISS_RENEWAL: Duration = Duration::from_secs(120);
 const MAX_HIT_FOR_MISS_KEYS: usize = 32_768;
 
-pub enum Seat {
-    Leader(Lead),
-    Waiter(Ticket),
+pub enum FlightRole {
+    Leader(Leader),
+    Waiter(Waiter),
 }
 
-pub struct Ticket(watch::Receiver<Option<FillOutcome>>);
+pub struct Waiter(watch::Receiver<Option<FillOutcome>>);
 
-impl Ticket {
+impl Waiter {
     /// `None` if the leader gave up without one.
     pub async fn outcome(mut self) -> Option<FillOutcome> {
         self.0.wait_for(Option::is_some).await.ok()?.clone()
     }
 }
 
-/// The right to fetch for everyone who waits. Dropping it lets the next request lead.
-pub struct Lead {
+/// The right to fetch for everyone who waits. Dropping it lets the next request leader.
+pub struct Leader {
     flights: &'static Flights,
     key: Key,
     waiters: watch::Sender<Option<FillOutcome>>,
 }
 
-impl Lead {
+impl Leader {
     pub fn release(self, outcome: FillOutcome) {
         // Gone from the map first, so that a waiter who regroups finds a flight that began after it came.
         let waiters = self.waiters.clone();
@@ -47,7 +47,7 @@ impl Lead {
     }
 }
 
-impl Drop for Lead {
+impl Drop for Leader {
     fn drop(&mut self) {
         self.flights.under_way.lock().remove(&self.key);
     }
@@ -70,13 +70,13 @@ impl Default for Flights {
 }
 
 impl Flights {
-    pub fn join(&'static self, key: Key) -> Seat {
+    pub fn join(&'static self, key: Key) -> FlightRole {
         match self.under_way.lock().entry(key) {
-            Entry::Occupied(flight) => Seat::Waiter(Ticket(flight.get().clone())),
+            Entry::Occupied(flight) => FlightRole::Waiter(Waiter(flight.get().clone())),
             Entry::Vacant(free) => {
-                let (waiters, ticket) = watch::channel(None);
-                free.insert(ticket);
-                Seat::Leader(Lead { flights: self, key, waiters })
+                let (waiters, waiter) = watch::channel(None);
+                free.insert(waiter);
+                FlightRole::Leader(Leader { flights: self, key, waiters })
             }
         }
     }

@@ -30,7 +30,7 @@ pub struct UsualRequest(Mutex<Vec<(HeaderName, HeaderValue)>>);
 pub struct UsualHeaders(Vec<(String, String)>);
 
 impl UsualRequest {
-    pub(in crate::proxy) fn note(&self, exchange: &Exchange) {
+    pub fn note(&self, exchange: &Exchange) {
         let from_balancer = exchange.scan.keyed.iter().filter(|(name, _)| is_from_balancer(name));
         let lines = || {
             [(&header::HOST, exchange.host())]

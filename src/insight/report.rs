@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::compare::Verdict;
 use super::findings::Finding;
 use super::fix;
+use super::observations::{Observations, Verdict};
 use super::waste::Blame;
 use super::wide_writes::WideWrite;
 use crate::proxy::Live;
@@ -43,8 +43,7 @@ pub struct Shadow {
 }
 
 impl Report {
-    pub fn of(live: &Live) -> Self {
-        let observations = &live.observations;
+    pub(super) fn of(live: &Live, observations: &Observations) -> Self {
         let mut report = Self {
             waste: observations.waste.all(),
             wide_writes: observations.wide_writes.all(),
@@ -73,8 +72,8 @@ impl Report {
             let reads =
                 seen(Outcome::Pass).chain(seen(Outcome::Miss)).map(|reason| tally.answers(reason)).sum();
             if route.shadow && reads > 0 {
-                let wrong = tally.verdicts(Verdict::Differs);
-                let compared = tally.verdicts(Verdict::Same) + wrong;
+                let wrong = observations.verdicts(route, Verdict::Differs);
+                let compared = observations.verdicts(route, Verdict::Same) + wrong;
                 report.shadow.push(Shadow {
                     route: route.pattern.clone(),
                     reads,

@@ -1,0 +1,57 @@
+//! Compares a hit in shadow mode with the origin's answer, without holding up the client for long.
+
+use std::sync::Arc;
+
+use http::Method;
+use tokio::time::timeout;
+
+use super::compare::{Comparer, judge};
+use super::observations::{Observations, Verdict};
+use crate::body;
+use crate::entry::Entry;
+use crate::origin::OriginReply;
+use crate::proxy::bodies::buffer;
+use crate::proxy::fill::HOLD_BACK;
+use crate::proxy::lookup::Read;
+use crate::proxy::request::Rewrite;
+use crate::rules::fields;
+use crate::time::steady_time;
+
+pub async fn forward_and_compare(seen: Arc<Observations>, read: &Read, entry: Arc<Entry>) -> OriginReply {
+    let exchange = &read.exchange;
+    let asked_at = steady_time();
+    let mut reply = exchange.forward_read(Rewrite::None).await;
+    let whole = reply
+        .as_mut()
+        .ok()
+        .filter(|response| exchange.method != Method::HEAD && !fields::is_event_stream(response.headers()));
+    let compared = whole.and_then(|response| {
+        Some((Comparer::new(entry, asked_at, response.status(), response.headers())?, response))
+    });
+    let Some((comparer, response)) = compared else {
+        seen.count_shadow(exchange.route(), Verdict::Skipped);
+        return reply;
+    };
+    let time_limit = exchange.response_timeout();
+    let mut buffering = buffer::tee_response(&read.storage.cache, response, time_limit);
+    let buffered = timeout(HOLD_BACK, &mut buffering).await;
+    match buffered {
+        Ok(Ok(body)) if comparer.is_confirmed_by(&body) => {
+            seen.count_shadow(exchange.route(), Verdict::Same);
+            *response.body_mut() = body::full(body);
+        }
+        _ => {
+            let read = read.clone();
+            tokio::spawn(async move {
+                let buffered = if let Ok(buffered) = buffered { buffered } else { buffering.await };
+                let verdict = if let Ok(body) = buffered {
+                    judge(&seen, &read, comparer, body).await
+                } else {
+                    Verdict::Skipped
+                };
+                seen.count_shadow(read.exchange.route(), verdict);
+            });
+        }
+    }
+    reply
+}
