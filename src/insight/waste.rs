@@ -16,7 +16,7 @@ use crate::coherence::Validity;
 use crate::entry::Entry;
 use crate::key::Key;
 use crate::proxy::lookup::{Miss, Read};
-use crate::rules::credentials::{Credential, Secrets, Standing};
+use crate::rules::credentials::{Credential, Rank, Secrets};
 use crate::rules::storable::Scope;
 use crate::rules::{cookies, fields};
 use crate::tag::{self, EVERYTHING, TagList, Wildcard};
@@ -123,7 +123,7 @@ fn shared_credential(read: &Read, culprits: &TagList) -> Option<String> {
     let identifying = read.exchange.scan.credentials.identifying();
     let (named, spared): (Vec<_>, Vec<_>) =
         identifying.into_iter().take(REMEMBERED_PARTS).partition(is_culprit);
-    let shared = named.first().filter(|first| !spared.is_empty() || first.standing != Standing::Personal)?;
+    let shared = named.first().filter(|first| !spared.is_empty() || first.rank != Rank::Personal)?;
     Some(String::from_utf8_lossy(shared.name).into_owned())
 }
 

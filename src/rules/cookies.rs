@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderValue, header};
 
 use super::pattern::Patterns;
 use super::roles::{OwnNames, header_spelling};
-use super::{fields, known, secrets};
+use super::{fields, known};
 use crate::time::Millis;
 
 /// Each can become a tag. Browsers keep at most 180 for a site.
@@ -44,12 +44,6 @@ impl CookieRules {
 /// The `name=value` pairs of a `Cookie` line.
 pub fn split(line: &HeaderValue) -> impl Iterator<Item = &[u8]> {
     line.as_bytes().split(|&byte| byte == b';').map(<[u8]>::trim_ascii).filter(|cookie| !cookie.is_empty())
-}
-
-/// Whether a cookie's name leaves no doubt that it is one caller's own.
-pub fn is_session(name: &[u8]) -> bool {
-    let name = header_spelling(&String::from_utf8_lossy(name));
-    secrets::is_secret(&name) || name.contains("sess") || name.ends_with("sid")
 }
 
 /// Whether a cookie could be a session or a token, by its name or its length. One without a name is all value.

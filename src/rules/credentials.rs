@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::cookies::MAX_COOKIES;
 use super::response::{Owner, ResponseRules};
-use super::roles::CredentialRole;
+use super::roles::{CredentialRole, header_spelling};
 use super::{cookies, fields, jwt, secrets};
 use crate::key::{Key, KeyBuilder};
 use crate::tag::TagList;
@@ -32,15 +32,17 @@ struct Line {
 pub struct Credential<'a> {
     pub name: &'a [u8],
     value: &'a [u8],
-    pub standing: Standing,
-    /// A cookie such as `lang=en`.
-    is_preference: bool,
+    pub rank: Rank,
 }
 
 /// How well a credential tells one caller from the others, from the worst to the best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum Rank {
+    /// A token against forged or repeated requests. It differs between one caller's devices or requests.
+    AntiForgery,
     Tenant,
+    /// A cookie such as `lang=en`.
+    Preference,
     /// It may be the same for many callers.
     Uncertain,
     Personal,
@@ -100,8 +102,8 @@ impl Credentials {
     /// Those that say best who calls. A value that many callers share would let one's write end the entries of all.
     pub fn identifying(&self) -> Vec<Credential<'_>> {
         let mut all = Vec::from_iter(self.each());
-        let best = all.iter().map(|credential| credential.standing).max();
-        all.retain(|credential| Some(credential.standing) == best);
+        let best = all.iter().map(|credential| credential.rank).max();
+        all.retain(|credential| Some(credential.rank) == best);
         all
     }
 
@@ -117,11 +119,15 @@ impl Credentials {
 
     /// What a write ends. Each counts by itself, since the author's reads may have carried fewer or more.
     pub fn of_write(&self) -> Secrets {
-        let best = self.each().map(|credential| credential.standing).max();
-        let counts = |credential: &Credential| match credential.standing {
-            Standing::Tenant => best == Some(Standing::Tenant),
-            Standing::Uncertain => !credential.is_preference || best != Some(Standing::Personal),
-            Standing::Personal => true,
+        let best = self.each().map(|credential| credential.rank).max();
+        // Reads carry these too, unlike other headers.
+        let signs_in = |line: &&Line| line.name == header::COOKIE || line.name == header::AUTHORIZATION;
+        let mut sessions = self.lines.iter().filter(signs_in).flat_map(Line::each);
+        let is_signed_in = sessions.any(|credential| credential.rank == Rank::Personal);
+        let counts = |credential: &Credential| match credential.rank {
+            Rank::Tenant => best == Some(Rank::Tenant),
+            Rank::Preference => !is_signed_in,
+            Rank::AntiForgery | Rank::Uncertain | Rank::Personal => true,
         };
         self.each().filter(counts).collect()
     }
@@ -129,7 +135,7 @@ impl Credentials {
     /// Anyone can send a write that is refused, so it takes all that identifies a caller to end that caller's entries.
     pub fn of_refused_write(&self, in_query: Secrets) -> Secrets {
         let identifying = self.identifying();
-        if in_query.is_empty() && identifying.iter().all(|credential| credential.is_preference) {
+        if in_query.is_empty() && identifying.iter().all(|credential| credential.rank == Rank::Preference) {
             return Secrets::default();
         }
         Secrets::from_iter(identifying).and(in_query).as_one()
@@ -146,15 +152,13 @@ impl Credentials {
                 _ => is_replaced,
             })
         });
-        let mut ended = Vec::from_iter(ended);
-        // Entries do not carry an uncertain credential beside a personal one, but it may be the session.
-        if ended
-            .iter()
-            .any(|credential| credential.standing != Standing::Personal && !credential.is_preference)
-        {
-            ended.extend(self.identifying());
-        }
-        ended.into_iter().collect()
+        let ended = Vec::from_iter(ended);
+        // Entries do not carry a lesser credential beside a better one, but it may be the session.
+        let may_be_session =
+            ended.iter().any(|credential| matches!(credential.rank, Rank::Preference | Rank::Uncertain));
+        let caller =
+            if may_be_session { Secrets::from_iter(self.identifying()).as_one() } else { Secrets::default() };
+        Secrets::from_iter(ended).and(caller)
     }
 
     fn each(&self) -> impl Iterator<Item = Credential<'_>> {
@@ -173,14 +177,10 @@ impl Line {
 impl<'a> Credential<'a> {
     fn cookie(cookie: &'a [u8]) -> Self {
         let (name, value) = fields::split_pair(cookie, b'=');
-        let is_personal = cookies::is_session(name) || secrets::looks_like_token(value.unwrap_or(name));
-        Self {
-            // One without a name is all value, which must not be shown.
-            name: if value.is_some() { name } else { b"cookie" },
-            value: cookie,
-            standing: if is_personal { Standing::Personal } else { Standing::Uncertain },
-            is_preference: !is_personal && !cookies::may_be_secret(cookie),
-        }
+        let otherwise = if cookies::may_be_secret(cookie) { Rank::Uncertain } else { Rank::Preference };
+        let rank = Rank::if_evident(name, value.unwrap_or(name)).unwrap_or(otherwise);
+        // One without a name is all value, which must not be shown.
+        Self { name: if value.is_some() { name } else { b"cookie" }, value: cookie, rank }
     }
 
     fn header(line: &'a Line) -> Self {
@@ -189,15 +189,30 @@ impl<'a> Credential<'a> {
             (_, Some(token)) if line.name == header::AUTHORIZATION => token,
             _ => line.value.as_bytes(),
         };
-        let standing = match line.role {
-            CredentialRole::Tenant => Standing::Tenant,
-            CredentialRole::Secret | CredentialRole::Routing => Standing::Personal,
-            CredentialRole::Doubtful | CredentialRole::Keyed if secrets::looks_like_token(value) => {
-                Standing::Personal
+        let name = line.name.as_ref();
+        let rank = match line.role {
+            CredentialRole::Tenant => Rank::Tenant,
+            CredentialRole::Secret | CredentialRole::Routing => {
+                Rank::if_evident(name, value).unwrap_or(Rank::Personal)
             }
-            CredentialRole::Doubtful | CredentialRole::Keyed => Standing::Uncertain,
+            CredentialRole::Doubtful | CredentialRole::Keyed => {
+                Rank::if_evident(name, value).unwrap_or(Rank::Uncertain)
+            }
         };
-        Self { name: line.name.as_ref(), value, standing, is_preference: false }
+        Self { name, value, rank }
+    }
+}
+
+impl Rank {
+    fn if_evident(name: &[u8], value: &[u8]) -> Option<Self> {
+        let name = header_spelling(&String::from_utf8_lossy(name));
+        let has_any = |words: &[&str]| words.iter().any(|word| name.contains(word));
+        if has_any(&["csrf", "xsrf", "nonce", "captcha", "idempotency"]) {
+            return Some(Self::AntiForgery);
+        }
+        let names_a_caller = has_any(&["sess", "user", "uid", "login", "email"]) || name.ends_with("sid");
+        (names_a_caller || secrets::is_secret(&name) || secrets::looks_like_token(value))
+            .then_some(Self::Personal)
     }
 }
 

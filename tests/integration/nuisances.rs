@@ -32,7 +32,7 @@ async fn a_value_that_many_callers_share_does_not_join_them() {
         ("bob", &[("cookie", "lang=en; i_like_gitea=c81e728d9d4c2f63; tz=Europe/Amsterdam")]),
         ("carol", &[("authorization", "Bearer carol"), ("x-client-build", "2"), ("cookie", "lang=en")]),
         ("dave", &[("authorization", "Bearer dave"), ("apikey", "public")]),
-        ("erin", &[("cookie", "lang=en; uid=5")]),
+        ("erin", &[("cookie", "lang=en; logged_in=yes; k=5")]),
         ("anonymous", &[("cookie", "lang=en")]),
     ];
     let writes: [(u16, Headers<'_>, &[&str]); 10] = [
@@ -45,8 +45,8 @@ async fn a_value_that_many_callers_share_does_not_join_them() {
         (200, &[("cookie", "tz=Europe/Amsterdam; sid=another")], &[]),
         (200, &[("authorization", "Bearer frank"), ("x-client-build", "2"), ("cookie", "lang=en")], &[]),
         // A short value may still be what names the caller.
-        (200, &[("cookie", "lang=en; uid=5; csrftoken=new")], &["erin"]),
-        (200, &[("cookie", "lang=en")], &["erin", "anonymous"]),
+        (200, &[("cookie", "logged_in=yes; k=5; csrftoken=new")], &["erin"]),
+        (200, &[("cookie", "lang=en")], &["anonymous"]),
     ];
     for (status, headers, expected) in writes {
         for (_, reader) in readers {
@@ -58,6 +58,60 @@ async fn a_value_that_many_callers_share_does_not_join_them() {
             ended.extend((!proxy.get_with("/me", reader).await.is_hit()).then_some(name));
         }
         assert_eq!(ended, expected, "{status} {headers:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_callers_write_ends_their_entries_whatever_else_either_request_carries() {
+    let origin = Origin::new(|seen| match &*seen.url {
+        "/me" => respond(200, &[("cache-tags", "me")], ""),
+        "/out" => respond(200, &[("set-cookie", "u=")], ""),
+        "/refused" => respond(401, &[], ""),
+        _ => respond(200, &[], ""),
+    })
+    .await;
+    let proxy = Proxy::start(&origin, &format!("{NO_SETTLE}{PARTITIONED}")).await;
+    let (forgery, token) = (("cookie", "csrftoken=3f9a1c5e7b2d4086"), "c81e728d9d4c2f63");
+    let tracked = ("cookie", "u=bob; t=3f9a1c5e7b2d4086");
+    let cases: [(Headers<'_>, &str, &str, Headers<'_>, &str); 9] = [
+        (&[("x-user-id", "1"), forgery], "POST", "/a", &[("x-user-id", "1")], "invalidated"),
+        (
+            &[("cookie", "uid=2; XSRF-TOKEN=a")],
+            "POST",
+            "/a",
+            &[("cookie", "uid=2; XSRF-TOKEN=b")],
+            "invalidated",
+        ),
+        (&[("cookie", "cart=3")], "POST", "/a", &[("cookie", "cart=3"), ("x-otp", token)], "invalidated"),
+        (
+            &[("cookie", "u=al; csrftoken=a")],
+            "GET",
+            "/out",
+            &[("cookie", "u=al; csrftoken=a")],
+            "invalidated",
+        ),
+        (&[tracked], "GET", "/out", &[tracked], "invalidated"),
+        (&[("authorization", "4"), forgery], "POST", "/refused", &[("authorization", "4")], "invalidated"),
+        (&[("x-user-id", "5"), ("cookie", "lang=en")], "POST", "/a", &[("cookie", "lang=en")], "hit"),
+        (
+            &[("cookie", "sid=6; tz=America%2FNew_York")],
+            "POST",
+            "/a",
+            &[("cookie", "tz=America%2FNew_York")],
+            "hit",
+        ),
+        (
+            &[("apikey", "app"), ("authorization", "7")],
+            "GET",
+            "/out",
+            &[("apikey", "app"), ("cookie", "u=x")],
+            "hit",
+        ),
+    ];
+    for (read, method, url, headers, expected) in cases {
+        proxy.warm(&["/me"], read).await;
+        proxy.send(method, url, headers).await;
+        assert_eq!(proxy.get_with("/me", read).await.reason(), expected, "{read:?}");
     }
 }
 
