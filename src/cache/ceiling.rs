@@ -15,7 +15,7 @@ const SLACK_SHARE: u64 = 12;
 const BASE: u64 = 24 << 20;
 const PAUSE: Duration = Duration::from_millis(10);
 /// It shrinks by this fraction at a time, since freed memory takes a while to show.
-const STEPS: u64 = 64;
+const STEPS: u64 = 32;
 const SMALLEST_SHARE: u64 = 4;
 
 pub struct Ceiling {
@@ -60,7 +60,7 @@ mod tests {
             |weight: u64, resident: u64| Ceiling::new(192 << 20).room_at(weight << 20, resident << 20) >> 20;
         assert_eq!(room(192, 232), 192);
         assert_eq!(room(192, 233), 191);
-        assert_eq!(room(192, 400), 189);
+        assert_eq!(room(192, 400), 186);
         assert_eq!(room(100, 222), 110);
         assert_eq!(room(48, 400), 48);
         assert_eq!(room(0, 0), 192);

@@ -29,7 +29,10 @@ WORK = "Nuisances"
 URLS_OF_EACH_KIND = 100
 READS_PER_SECOND = 500
 QUIET_SECONDS = 5
-ROUTES = [{"path": "/comments", "invalidates": ["comments:{$.book_id}"]}]
+ROUTES = [
+    {"path": "/comments", "invalidates": ["comments:{$.book_id}"]},
+    {"path": "/shelves/{id}", "credentials": "partition"},
+]
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ def run(lab: Lab) -> None:
             connection.ask(request)
 
     quiet = _read_beside(proxy, reads, [partial(time.sleep, QUIET_SECONDS)], ())
+    require(quiet.hit_ratio > 0.99, f"alone, the readers' hit ratio is only {quiet.hit_ratio:.0%}")
     loads: list[Callable[[], object]] = [
         partial(churn.new_urls_twice, lab, proxy, MEMORY, {"Accept-Encoding": "gzip"}),
         *(partial(load, proxy) for load in (churn.long_lists, churn.shadow_comparisons)),
@@ -92,7 +96,7 @@ def _ordinary_reads() -> list[bytes]:
     """Anonymous reads, reads with a session, GraphQL queries, and one URL that everyone reads."""
     kinds: list[Callable[[int], bytes]] = [
         lambda number: get(book(number)),
-        lambda number: get(book(number), {"Cookie": f"lang=en; i_like_gitea={number:016x}"}),
+        lambda number: get(f"/shelves/{number}", {"Cookie": f"lang=en; i_like_gitea={number:016x}"}),
         graphql_query,
         lambda _: get("/timeless/0"),
     ]
