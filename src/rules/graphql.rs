@@ -66,9 +66,11 @@ impl Analysis {
         let extensions =
             values(query, &["extensions"]).pop_first().and_then(|text| serde_json::from_str(&text).ok());
         let mut documents = values(query, &["query"]);
+        documents.retain(|document| !document.trim().is_empty());
+        let names_another = values(query, &STORED_OPERATION) != values(query, &["id"]);
         match documents.pop_first() {
             None => Self { only_reads: true, ..Self::default() },
-            Some(document) if documents.is_empty() => {
+            Some(document) if documents.is_empty() && !names_another => {
                 let call = Call {
                     query: Some(document),
                     operation_name: names.first().cloned(),
@@ -177,7 +179,7 @@ fn queries_in(document: &str) -> BTreeSet<String> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Contents {
     Data,
-    /// It has only errors, which is how servers report an outage.
+    /// It has only errors, none of which blames the request. That is how servers report an outage.
     Failure,
     /// The server does not know the hash, and ran nothing.
     UnknownHash,
@@ -205,6 +207,23 @@ struct ErrorExtensions {
     code: Option<Box<RawValue>>,
 }
 
+impl Error<'_> {
+    /// A caller who has been refused must not be given an expired entry. Many servers give every error the code of
+    /// an internal one, or none, so the message counts too.
+    fn may_be_outage(&self) -> bool {
+        const FAULTS: &str =
+            "internal unavailable unexpected timeout timed database postgres subrequest 500 502 503 504";
+        const REFUSALS: &str = "authenticat authoriz authoris forbidden denied permi allow access jwt token credential session expired \
+            login logged log_in sign_in signed not_found cannot_query syntax";
+        let code = self.extensions.as_ref().and_then(|extensions| extensions.code.as_deref());
+        let has_any = |text: &str, words: &str| {
+            let text = text.to_lowercase().replace([' ', '-'], "_");
+            words.split_whitespace().any(|word| text.contains(word))
+        };
+        code.is_none_or(|code| has_any(code.get(), FAULTS)) && !has_any(&self.message, REFUSALS)
+    }
+}
+
 impl Contents {
     pub fn of(body: &[u8]) -> Self {
         let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
@@ -218,8 +237,7 @@ impl Contents {
 
     fn of_one(response: &Response<'_>) -> Self {
         const MAX_READ: usize = 64 << 10;
-        const REFUSALS: [&str; 7] =
-            ["authenticat", "authoriz", "authoris", "forbidden", "denied", "jwt", "permission"];
+
         let Some(errors) = response.errors else { return Self::Data };
         let errors = Some(errors.get()).filter(|text| text.len() <= MAX_READ);
         let Some(errors) = errors.and_then(|text| serde_json::from_str::<Vec<Error<'_>>>(text).ok()) else {
@@ -228,16 +246,12 @@ impl Contents {
         let is_unknown_hash = |error: &Error<'_>| {
             ["PersistedQueryNotFound", "PersistedQueryNotSupported"].contains(&&*error.message)
         };
-        let is_refusal = |error: &Error<'_>| {
-            let code = error.extensions.as_ref().and_then(|extensions| extensions.code.as_deref());
-            let words = format!("{} {}", code.map_or("", RawValue::get), error.message).to_lowercase();
-            REFUSALS.iter().any(|word| words.contains(word))
-        };
         match errors[..] {
             [] => Self::Data,
-            _ if response.data.is_some() || errors.iter().any(is_refusal) => Self::Errors,
+            _ if response.data.is_some() => Self::Errors,
             _ if errors.iter().all(is_unknown_hash) => Self::UnknownHash,
-            _ => Self::Failure,
+            _ if errors.iter().all(Error::may_be_outage) => Self::Failure,
+            _ => Self::Errors,
         }
     }
 }

@@ -69,9 +69,15 @@ async fn what_runs_nothing_ends_nothing() {
         proxy.get_with("/graphql", &[("reply-body", "<p>Playground</p>")]).await.reason(),
         "graphql-errors"
     );
-    assert_eq!(proxy.get_with("/graphql", &[("x-http-method-override", "get")]).await.reason(), "method");
+    for url in ["/graphql", "/graphql?x", "/graphql?query=%7Ba%7D"] {
+        assert_eq!(proxy.get_with(url, &[("x-http-method-override", "get")]).await.reason(), "method");
+    }
+    let page = [("reply-content-type", "text/html"), ("reply-body", "<p>Playground</p>")];
+    assert_eq!(proxy.get_with("/graphql?query=", &page).await.reason(), "graphql-errors");
+    assert_eq!(proxy.get_with("/graphql?query=mutation%7Ba", &page).await.reason(), "write-refused");
     assert_eq!(proxy.hits_among(&by_get, &[("reply-body", DATA)]).await, by_get);
 
+    assert_eq!(proxy.get("/graphql?query=%7Ba%7D&documentId=1").await.reason(), WRITE);
     for answer in [r#"{"errors":[{"message":"timed out"}]}"#, &format!("[{NOT_FOUND},{DATA}]")] {
         assert_eq!(post(&proxy, &unknown, answer).await.reason(), WRITE, "{answer}");
     }
@@ -110,6 +116,23 @@ async fn an_answer_with_only_errors_is_a_failure_that_an_expired_entry_covers() 
     }
     eventually("the failure is counted", async || proxy.metric("tagcache_server_errors_total").await == 1.0)
         .await;
+}
+
+#[test]
+fn only_an_error_that_does_not_blame_the_request_is_a_failure() {
+    use tagcache::rules::graphql::Contents;
+    for (message, code, expected) in [
+        ("connect ECONNREFUSED", json!("INTERNAL_SERVER_ERROR"), Contents::Failure),
+        ("upstream", json!(503), Contents::Failure),
+        ("You must be logged in", json!("INTERNAL_SERVER_ERROR"), Contents::Errors),
+        ("Session expired", json!(null), Contents::Errors),
+        ("No", json!(401), Contents::Errors),
+        ("No", json!("NOT_FOUND"), Contents::Errors),
+    ] {
+        let body =
+            json!({ "data": null, "errors": [{ "message": message, "extensions": { "code": code } }] });
+        assert_eq!(Contents::of(body.to_string().as_bytes()), expected, "{body}");
+    }
 }
 
 #[tokio::test]

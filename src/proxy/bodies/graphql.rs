@@ -18,8 +18,7 @@ const PATIENCE: Duration = Duration::from_millis(250);
 /// `None` for a response that is large, slow or no JSON. The response stays whole.
 pub async fn peek(cache: &'static Cache, response: &mut Response<Body>) -> Option<Contents> {
     let is_json = fields::media_type(response.headers()).ends_with(b"json");
-    if !response.status().is_success() || !is_json || response.body().size_hint().lower() > body::SMALL as u64
-    {
+    if !is_json || response.body().size_hint().lower() > body::SMALL as u64 {
         return None;
     }
     let bytes = buffer::tee_response(cache, response, PATIENCE).await.ok()?;

@@ -143,7 +143,7 @@ impl Fill {
                 self.policy.form == Form::AsAsked && Admitted::is_promised_by(read, &mut fetched);
             return (Answer::origin(Reason::Uncacheable, fetched.response), Ending::Part { promises_whole });
         }
-        if read.exchange.is_graphql() {
+        if read.exchange.is_graphql() && status.is_success() {
             // Neither of these says that the stored entry is out of date.
             let ending = match off_hit_path(graphql::peek(&read.storage.cache, &mut fetched.response)).await {
                 Some(Contents::Failure) => {

@@ -8,6 +8,7 @@ use super::graphql::{GraphQlRequests, Operations};
 use super::query_body::{self, Gathered};
 use crate::body::{self, Body};
 use crate::config::Posts;
+use crate::rules::graphql::Analysis;
 use crate::rules::range::ByteRange;
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::{fields, write};
@@ -40,8 +41,8 @@ impl Intent {
             Self::Refuse(reason)
         } else if let Some(overriding) = &scan.method_override {
             // The origin may go by either method.
-            let may_mutate =
-                may_be_graphql(exchange) && (exchange.uri.query().is_some() || !body.is_end_stream());
+            let may_mutate = may_be_graphql(exchange)
+                && (!body.is_end_stream() || !Analysis::of_url(exchange.uri.query()).only_reads);
             let may_write = write::is_write(method) || write::is_write(overriding) || may_mutate;
             if may_write { Self::Write(body) } else { Self::Pass(body, Reason::Method.into()) }
         } else if is_get(exchange) && exchange.on_upgrade.is_some() {

@@ -5,6 +5,7 @@ mod invalidates;
 
 use std::sync::Arc;
 
+use http::{Method, Response};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
@@ -19,6 +20,7 @@ use super::storage::Storage;
 use crate::body::Body;
 use crate::coherence::Pending;
 use crate::origin::{OriginError, OriginReply, Patience};
+use crate::rules::fields;
 use crate::rules::graphql::Contents;
 use crate::rules::reason::Reason;
 use crate::rules::write::Reach;
@@ -64,8 +66,8 @@ async fn invalidate(
     mut reply: OriginReply,
 ) -> Answer {
     let storage = &services.storage;
-    if let (true, Ok(response)) = (exchange.has_unknown_hash, &mut reply)
-        && off_hit_path(graphql::peek(&storage.cache, response)).await == Some(Contents::UnknownHash)
+    if let Ok(response) = &mut reply
+        && ran_no_operation(storage, exchange, response).await
     {
         return Answer::forwarded(Reason::Refused, reply);
     }
@@ -82,6 +84,22 @@ async fn invalidate(
     services.observer.on_write(exchange, &reply, &effect.tags);
     let reason = if effect.tags.is_empty() { Reason::Refused } else { Reason::Acknowledged };
     hold_until_invalidated(storage, Answer::forwarded(reason, reply), effect).await
+}
+
+/// Whether a GraphQL server has answered with its playground, or has turned down a hash.
+async fn ran_no_operation(
+    storage: &'static Storage,
+    exchange: &Exchange,
+    response: &mut Response<Body>,
+) -> bool {
+    if exchange.has_unknown_hash {
+        return off_hit_path(graphql::peek(&storage.cache, response)).await == Some(Contents::UnknownHash);
+    }
+    exchange.is_graphql()
+        && exchange.method == Method::GET
+        && exchange.scan.method_override.is_none()
+        && response.status().is_success()
+        && fields::media_type(response.headers())[..] == *b"text/html"
 }
 
 pub async fn hold_until_invalidated(storage: &Storage, answer: Answer, effect: Effect) -> Answer {
