@@ -23,6 +23,7 @@ pub mod key;
 pub mod lifetime;
 pub mod origin;
 pub mod path;
+pub mod postgres;
 pub mod proxy;
 pub mod rules;
 pub mod server;

@@ -10,8 +10,10 @@ use http::{HeaderMap, Method, StatusCode, header};
 use http_body::Body;
 
 use super::error::ApiError;
+use super::payload::{MAX_BODY, Payload, too_large};
 use super::signature::Signed;
-use super::{MAX_BODY, Payload, Shared, dashboard, peer};
+use super::state::Shared;
+use super::{dashboard, peer};
 use crate::config::Secret;
 use crate::host::is_loopback;
 use crate::rules::fields;
@@ -37,7 +39,7 @@ pub async fn guard(State(state): Shared, mut request: Request, next: Next) -> Re
         return Err(ApiError::new(StatusCode::UNAUTHORIZED, "send the admin token as Authorization: Bearer"));
     }
     if request.body().size_hint().lower() > MAX_BODY as u64 {
-        return Err(ApiError::too_large());
+        return Err(too_large());
     }
     Ok(next.run(request).await)
 }

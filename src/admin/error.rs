@@ -5,7 +5,6 @@ use axum::extract::rejection::QueryRejection;
 use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, StatusCode, header};
 
-use super::MAX_BODY;
 use crate::coherence::Pending;
 use crate::invalidation::BadCall;
 
@@ -21,13 +20,6 @@ impl ApiError {
 
     pub fn bad_request(message: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
-    }
-
-    pub fn too_large() -> Self {
-        Self::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format_args!("one call takes at most {} MiB", MAX_BODY >> 20),
-        )
     }
 
     /// The response with another body, for clients that expect their own shape.

@@ -6,8 +6,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::Deserialize;
 
+use super::Peers;
 use super::error::ApiError;
-use super::{Payload, Peers, Shared};
+use super::payload::Payload;
+use super::state::Shared;
 use crate::insight::{self, Explanation};
 
 const MAX_HEADERS: usize = 100;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::error::ApiError;
-use super::{Parameters, Shared};
+use super::state::{Parameters, Shared};
 use crate::path::Spellings;
 use crate::store::{Force, LogRecord};
 use crate::tag::{EVERYTHING, TagList};

@@ -7,8 +7,9 @@ use http::{StatusCode, header};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+use super::Peers;
 use super::error::ApiError;
-use super::{Parameters, Peers, Shared};
+use super::state::{Parameters, Shared};
 use crate::insight::{Advice, EntryFilter, list_entries};
 use crate::telemetry::catalogue::{self, SERVER_UP};
 use crate::telemetry::latency;

@@ -7,7 +7,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::error::ApiError;
-use super::{Payload, Shared};
+use super::payload::Payload;
+use super::state::Shared;
 use crate::invalidation::{Source, webhook};
 use crate::store::{Force, Switch};
 use crate::tag::EVERYTHING;

@@ -11,42 +11,28 @@ mod payload;
 mod peer;
 mod purge;
 mod signature;
+mod state;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use axum::Router;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post};
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
-use metrics_exporter_prometheus::PrometheusHandle;
 use tower_http::set_header::SetResponseHeaderLayer;
 use tower_service::Service;
 
 use self::error::ApiError;
 pub use self::invalidate::SOURCE_HEADER;
-use self::payload::{MAX_BODY, Payload};
 pub use self::peer::Peers;
+pub use self::state::AdminState;
+use self::state::Shared;
 use crate::body::{self, Body};
 use crate::config::ProxySettings;
-use crate::insight::Insight;
-use crate::proxy::Proxy;
 use crate::server::{Client, Handler};
-
-pub struct AdminState {
-    pub proxy: &'static Proxy,
-    pub insight: &'static Insight,
-    /// This replica's.
-    pub name: String,
-    pub metrics: PrometheusHandle,
-    pub draining: &'static AtomicBool,
-}
-
-type Shared = State<&'static AdminState>;
-type Parameters<T> = Result<Query<T>, QueryRejection>;
 
 pub struct Admin {
     router: Router,

@@ -55,7 +55,7 @@ impl Payload {
             turn = turns.acquire().await.ok();
             bytes.reserve_exact((body.size_hint().lower() as usize).min(MAX_BODY));
             if !timeout(PATIENCE, read_up_to(MAX_BODY, body, &mut bytes)).await.map_err(late)?? {
-                return Err(ApiError::too_large());
+                return Err(too_large());
             }
         }
         Ok(Self(Bytes::from_owner(InTurn { bytes, _turn: turn })))
@@ -86,4 +86,11 @@ impl<S: Sync> FromRequest<S> for Payload {
             None => Self::read(&mut request, &TURN).await,
         }
     }
+}
+
+pub fn too_large() -> ApiError {
+    ApiError::new(
+        StatusCode::PAYLOAD_TOO_LARGE,
+        format_args!("one call takes at most {} MiB", MAX_BODY >> 20),
+    )
 }

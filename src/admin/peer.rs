@@ -20,7 +20,9 @@ use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
 use super::error::ApiError;
-use super::{MAX_BODY, Payload, Shared, signature};
+use super::payload::{MAX_BODY, Payload};
+use super::signature;
+use super::state::Shared;
 use crate::body;
 use crate::coherence::Courier;
 use crate::config::{MAX_SETTLE, MAX_WINDOW};

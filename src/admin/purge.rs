@@ -8,7 +8,8 @@ use http::{HeaderMap, StatusCode, Uri};
 use serde_json::{Value, json};
 
 use super::error::ApiError;
-use super::{AdminState, Payload, Shared};
+use super::payload::Payload;
+use super::state::{AdminState, Shared};
 use crate::coherence::Pending;
 use crate::invalidation::{Source, purge};
 use crate::store::Force;

@@ -17,11 +17,11 @@ use tokio_util::sync::CancellationToken;
 use self::files::Connections;
 use self::reload::Reloader;
 use crate::admin::{Admin, AdminState, Peers};
-use crate::coherence::{Coherence, Shutdown};
+use crate::coherence::{Coherence, Follower, Shutdown};
 use crate::config::{Config, Settings, Sources};
 use crate::insight::Insight;
 use crate::invalidation::Invalidator;
-use crate::invalidation::outbox::Drain;
+use crate::postgres::Outbox;
 use crate::proxy::{Connect, Proxy};
 use crate::server::{self, Server};
 use crate::store::SharedStore;
@@ -73,7 +73,7 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
     // Nothing is accepted before the shared log and the outbox have been read, or found out of reach.
     let (stop_follower, follower_stopped) = oneshot::channel();
     let mut following = None;
-    if let Some(mut follower) = coherence.follower(Arc::new(Peers(proxy))) {
+    if let Some(mut follower) = Follower::of(coherence, Arc::new(Peers(proxy))) {
         follower.catch_up().await;
         following = Some(tokio::spawn(
             follower.run(follower_stopped.map(|shutdown| shutdown.unwrap_or(Shutdown::CutShort))),
@@ -82,9 +82,8 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
     let mut outbox = None;
     if let Some(url) = &settings.postgres.url {
         let mappings = Box::new(|| proxy.live().config.tables.clone());
-        let started = Drain::start(&settings.postgres, invalidator, mappings).await;
-        let (fleet, drain) = started.with_context(|| format!("postgres.url: cannot use {url}"))?;
-        outbox = Some((fleet, tokio::spawn(drain)));
+        let started = Outbox::start(&settings.postgres, invalidator, mappings).await;
+        outbox = Some(started.with_context(|| format!("postgres.url: cannot use {url}"))?);
     }
     tokio::spawn(reloader.run());
     let dropped_logs = logs.dropped.clone();
@@ -126,7 +125,7 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
             let _ = proxy_server.await;
             proxy.writes.close();
             proxy.writes.wait().await;
-            proxy.storage.cache.finish_sharing().await;
+            proxy.storage.cache.shared.finish_offers().await;
             stop_admin.cancel();
             let _ = admin_server.await;
         })
@@ -134,9 +133,8 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
     };
     // A second signal cuts the wait short.
     tokio::select! { () = finish_requests => {}, () = stop_signal() => {} }
-    if let Some((fleet, drain)) = outbox {
-        drain.abort();
-        fleet.resign().await;
+    if let Some(outbox) = outbox {
+        outbox.stop().await;
     }
     let _ = stop_follower.send(if proxy.writes.is_empty() { Shutdown::Clean } else { Shutdown::CutShort });
     if let Some(following) = following {

@@ -10,18 +10,17 @@ mod status;
 
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use self::budget::Budget;
 pub use self::claim::{Claim, Turn};
 use self::memory::Memory;
-use self::shared::MAX_UNSENT_BYTES;
+use self::shared::SharedCache;
 pub use self::shared::{Bidding, Loaded, MAX_SHARED_BODY, Seeker};
 pub use self::status::Status;
 use crate::coherence::{Coherence, LEDGER_SHARE, Stamp, Unsettled, Validity};
 use crate::config::CacheSettings;
-use crate::entry::{Content, Entry};
+use crate::entry::{Clock, Content, Entry};
 use crate::key::Key;
 use crate::store::Force;
 use crate::tag::TagList;
@@ -50,7 +49,7 @@ pub struct Cache {
     coherence: &'static Coherence,
     pub budget: Budget,
     memory: Memory,
-    unsent: Semaphore,
+    pub shared: SharedCache,
     memory_limit: u64,
     max_body: usize,
 }
@@ -64,8 +63,8 @@ impl Cache {
         Ok(Self {
             coherence,
             memory: Memory::new(capacity, settings.max_variants, budget.clone())?,
+            shared: SharedCache::new(coherence, budget.clone()),
             budget,
-            unsent: Semaphore::new(MAX_UNSENT_BYTES as usize),
             memory_limit,
             max_body: max_body as usize,
         })
@@ -86,6 +85,39 @@ impl Cache {
             (entry, validity)
         });
         Found { address, entry }
+    }
+
+    /// Looks in the shared store for an entry from `not_before` on, and keeps a valid one in memory. The answer
+    /// holds for the requests that had been admitted before this call.
+    pub async fn load(
+        &self,
+        mut address: Address,
+        not_before: Clock,
+        seeker: &impl Seeker,
+        bidding: Bidding,
+    ) -> Loaded {
+        let (mut entry, mut turn) = self.shared.read(address, not_before, seeker, bidding).await;
+        let is_selected = |entry: &Arc<Entry>| {
+            seeker.selection(&entry.content.variant.vary) == entry.content.variant.selection
+        };
+        if let Some(other) = entry.take_if(|entry| !is_selected(entry)) {
+            turn.forgo();
+            // In memory it tells later requests which headers select.
+            if self.coherence.check(&other) == Validity::Valid {
+                self.memory.insert(address.primary, &other);
+            }
+            address.selection = seeker.selection(&other.content.variant.vary);
+            (entry, turn) = self.shared.read(address, not_before, seeker, bidding).await;
+        }
+        let Some(entry) = entry.filter(is_selected) else { return Loaded { address, entry: None, turn } };
+        let validity = match self.coherence.check(&entry) {
+            Validity::Unknown if self.coherence.verify(&entry).await => Validity::Valid,
+            validity => validity,
+        };
+        if validity == Validity::Valid {
+            self.memory.insert(address.primary, &entry);
+        }
+        Loaded { address: entry.address(address.primary), entry: Some((entry, validity)), turn }
     }
 
     /// How a new variant must be selected to stand beside the fresh ones of its URL. An origin may send
@@ -139,11 +171,11 @@ impl Cache {
             }
             Validity::Valid => {
                 let displaced = self.memory.insert(primary, entry);
-                self.share_later(primary, entry, claim).await;
+                self.shared.offer_later(primary, entry, claim).await;
                 displaced
             }
             Validity::Unknown => {
-                if !self.share(primary, entry, claim).await {
+                if !self.shared.offer(primary, entry, claim).await {
                     return Insertion::Overtaken;
                 }
                 self.memory.insert(primary, entry)

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use super::Cache;
+use tokio::sync::Semaphore;
+
+use super::budget::Budget;
 use super::claim::{Claim, Turn};
-use crate::coherence::{SharedTier, Validity};
+use crate::coherence::{Coherence, SharedTier, Validity};
 use crate::entry::{Clock, Entry};
 use crate::key::Key;
 use crate::store::{Bid, Finding, Lookup, Offer};
@@ -13,7 +15,7 @@ use crate::variant::{Address, Vary};
 /// Larger bodies stay in the replica's own memory.
 pub const MAX_SHARED_BODY: usize = 1 << 20;
 /// The bytes of entries that may be on their way to the store after their clients were answered.
-pub(super) const MAX_UNSENT_BYTES: u32 = 8 << 20;
+const MAX_UNSENT_BYTES: u32 = 8 << 20;
 
 /// A request, as the shared tier needs to know it.
 pub trait Seeker {
@@ -37,41 +39,18 @@ pub struct Loaded {
     pub turn: Turn,
 }
 
-impl Cache {
-    /// Looks in the shared store for an entry from `not_before` on, and keeps a valid one in memory. The answer
-    /// holds for the requests that had been admitted before this call.
-    pub async fn load(
-        &self,
-        mut address: Address,
-        not_before: Clock,
-        seeker: &impl Seeker,
-        bidding: Bidding,
-    ) -> Loaded {
-        let (mut entry, mut turn) = self.read_shared(address, not_before, seeker, bidding).await;
-        let is_selected = |entry: &Arc<Entry>| {
-            seeker.selection(&entry.content.variant.vary) == entry.content.variant.selection
-        };
-        if let Some(other) = entry.take_if(|entry| !is_selected(entry)) {
-            turn.forgo();
-            // In memory it tells later requests which headers select.
-            if self.coherence.check(&other) == Validity::Valid {
-                self.memory.insert(address.primary, &other);
-            }
-            address.selection = seeker.selection(&other.content.variant.vary);
-            (entry, turn) = self.read_shared(address, not_before, seeker, bidding).await;
-        }
-        let Some(entry) = entry.filter(is_selected) else { return Loaded { address, entry: None, turn } };
-        let validity = match self.coherence.check(&entry) {
-            Validity::Unknown if self.coherence.verify(&entry).await => Validity::Valid,
-            validity => validity,
-        };
-        if validity == Validity::Valid {
-            self.memory.insert(address.primary, &entry);
-        }
-        Loaded { address: entry.address(address.primary), entry: Some((entry, validity)), turn }
+pub struct SharedCache {
+    coherence: &'static Coherence,
+    budget: Budget,
+    unsent: Semaphore,
+}
+
+impl SharedCache {
+    pub(super) fn new(coherence: &'static Coherence, budget: Budget) -> Self {
+        Self { coherence, budget, unsent: Semaphore::new(MAX_UNSENT_BYTES as usize) }
     }
 
-    async fn read_shared(
+    pub(super) async fn read(
         &self,
         address: Address,
         not_before: Clock,
@@ -105,7 +84,7 @@ impl Cache {
     }
 
     /// Offers an entry that is known to be valid, without keeping its client waiting unless many are on their way.
-    pub(super) async fn share_later(&'static self, primary: Key, entry: &Arc<Entry>, claim: Option<Claim>) {
+    pub(super) async fn offer_later(&'static self, primary: Key, entry: &Arc<Entry>, claim: Option<Claim>) {
         if self.coherence.shared_tier().is_none() {
             return;
         }
@@ -113,18 +92,18 @@ impl Cache {
         let room = self.unsent.acquire_many(bytes).await;
         let entry = entry.clone();
         tokio::spawn(async move {
-            self.share(primary, &entry, claim).await;
+            self.offer(primary, &entry, claim).await;
             drop(room);
         });
     }
 
     /// Returns once every entry so far has been offered.
-    pub async fn finish_sharing(&self) {
+    pub async fn finish_offers(&self) {
         let _ = self.unsent.acquire_many(MAX_UNSENT_BYTES).await;
     }
 
     /// Offers an entry to the shared store, and returns whether that found it valid.
-    pub(super) async fn share(&self, primary: Key, entry: &Entry, claim: Option<Claim>) -> bool {
+    pub(super) async fn offer(&self, primary: Key, entry: &Entry, claim: Option<Claim>) -> bool {
         let Some(SharedTier { store, at, is_full: false }) = self.coherence.shared_tier() else {
             return false;
         };

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 
 use crate::config::Config;
-use crate::invalidation::outbox;
+use crate::postgres;
 use crate::store::redis::RedisStore;
 use crate::upstream::Upstream;
 
@@ -25,7 +25,7 @@ pub async fn try_servers(config: &Config) -> anyhow::Result<()> {
         outcomes.push((format!("Redis at {url}"), outcome.map(|()| None).map_err(Into::into)));
     }
     if let Some(url) = &settings.postgres.url {
-        let outcome = outbox::try_out(&settings.postgres, &config.tables).await;
+        let outcome = postgres::try_out(&settings.postgres, &config.tables).await;
         outcomes.push((format!("Postgres at {url}, and its triggers"), outcome));
     }
     for (server, outcome) in &outcomes {

@@ -15,7 +15,7 @@ use serde::Serialize;
 use self::client::AdminClient;
 use crate::config::{Config, Sources};
 use crate::insight::EntryFilter;
-use crate::invalidation::outbox::sql;
+use crate::postgres;
 use crate::{allocator, app};
 
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -259,7 +259,7 @@ async fn execute(command: Command) -> anyhow::Result<String> {
             if tables.is_empty() && !remove {
                 eprintln!("note: there are no [[tables]], so this SQL leaves no triggers");
             }
-            Ok(if remove { sql::remove(&schema) } else { sql::install(&schema, &tables) })
+            Ok(if remove { postgres::remove_sql(&schema) } else { postgres::install_sql(&schema, &tables) })
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -25,13 +25,15 @@ pub struct Follower<'a> {
 }
 
 impl<'a> Follower<'a> {
-    pub(super) fn new(coherence: &'a Coherence, replica: &'a Replica, courier: Arc<dyn Courier>) -> Self {
-        Self {
+    /// There must be one at a time. `None` on the embedded store, which needs none.
+    pub fn of(coherence: &'a Coherence, courier: Arc<dyn Courier>) -> Option<Self> {
+        let replica = coherence.replica.as_ref()?;
+        Some(Self {
             coherence,
             replica,
             syncer: Syncer::new(coherence, replica),
             sender: Sender::new(replica, courier),
-        }
+        })
     }
 
     /// Reads the log so far, or finds the store down.

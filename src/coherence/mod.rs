@@ -2,6 +2,7 @@
 //!
 //! `docs/consistency.md` explains why this keeps the promise.
 
+mod feed;
 mod follower;
 mod history;
 mod lease;
@@ -11,7 +12,6 @@ mod replica;
 mod rollout;
 mod sender;
 mod settling;
-mod source;
 mod syncer;
 mod window;
 
@@ -22,17 +22,17 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use self::feed::FeedLease;
 pub use self::follower::{Follower, Shutdown};
 use self::history::History;
 use self::ledger::Ledger;
 pub use self::ledger::Validity;
 use self::replica::Replica;
-pub use self::replica::ReplicaStatus;
+pub use self::replica::{Pending, ReplicaStatus};
 use self::rollout::Rollout;
 pub use self::sender::Courier;
 use self::settling::Settling;
 pub use self::settling::Unsettled;
-use self::source::SourceWatch;
 use crate::config::{MAX_SETTLE, Settings};
 use crate::entry::{Clock, Entry};
 use crate::store::{Force, Invalidation, LogRecord, Position, SharedStore, StoreError, Switch};
@@ -43,10 +43,6 @@ use crate::time::{millis, steady_time, wall_time};
 /// The ledger takes this fraction of `cache.memory`.
 pub const LEDGER_SHARE: u64 = 32;
 const MIN_LEDGER_TAGS: u64 = 16_384;
-
-/// The invalidation has reached neither the shared store nor a peer. It is retried for as long as this replica lives.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Pending;
 
 /// Taken before the origin is asked. Whatever is invalidated later beats the response.
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +59,7 @@ pub struct SharedTier<'a> {
 }
 
 pub struct Coherence {
-    pub source: SourceWatch,
+    pub feed: FeedLease,
     pub rollout: Rollout,
     ledger: Ledger,
     settling: Settling,
@@ -76,7 +72,7 @@ pub struct Coherence {
 }
 
 impl Coherence {
-    /// With a shared store it vouches for nothing until its [`Coherence::follower`] runs.
+    /// With a shared store it vouches for nothing until its [`Follower`] runs.
     pub fn new(settings: &Settings, shared: Option<Arc<dyn SharedStore>>) -> Self {
         let ledger_bytes = settings.cache.memory.as_u64() / LEDGER_SHARE;
         let ledger_tags = (ledger_bytes / ledger::BYTES_PER_TAG).max(MIN_LEDGER_TAGS);
@@ -84,11 +80,7 @@ impl Coherence {
         // every value that a lost one issued.
         let cursor = if shared.is_some() { 0 } else { wall_time() * 1000 };
         Self {
-            source: if settings.postgres.url.is_some() {
-                SourceWatch::needed()
-            } else {
-                SourceWatch::unneeded()
-            },
+            feed: FeedLease::new(settings.has_change_feed()),
             rollout: Rollout::default(),
             ledger: Ledger::new(cursor, ledger_tags as usize),
             settling: Settling::new(settings.invalidation.settle),
@@ -97,11 +89,6 @@ impl Coherence {
             bypass: false.into(),
             default_settle: settings.invalidation.settle,
         }
-    }
-
-    /// The task that keeps a replica in step. There must be one at a time; the embedded store has none.
-    pub fn follower(&self, courier: Arc<dyn Courier>) -> Option<Follower<'_>> {
-        self.replica.as_ref().map(|replica| Follower::new(self, replica, courier))
     }
 
     /// Must be told before any request is handled under these rules.

@@ -8,13 +8,16 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
-use super::Pending;
 use super::lease::Lease;
 use super::queue::Queue;
 use crate::config::RedisSettings;
 use crate::store::{Invalidation, Member, Position, SharedStore};
 
 pub const RETRY_AFTER: Duration = Duration::from_millis(100);
+
+/// The invalidation has reached neither the shared store nor a peer. It is retried for as long as this replica lives.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pending;
 
 pub struct Replica {
     pub store: Arc<dyn SharedStore>,

@@ -2,6 +2,7 @@
 
 mod fingerprint;
 mod identity;
+mod invalid;
 mod layers;
 mod postgres;
 mod replica;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use http::HeaderName;
 
 pub use self::identity::{Identity, PartitionSource};
+use self::invalid::Invalid;
 pub use self::layers::Sources;
 pub use self::postgres::PostgresConnection;
 pub use self::route::{NO_ROUTE, Posts, Route, UpstreamUrl};
@@ -32,19 +34,6 @@ use crate::rules::response::ResponseRules;
 use crate::rules::roles::OwnNames;
 use crate::rules::tags::GROUP_INVALIDATION;
 use crate::tag_rules::TagRules;
-
-/// A setting that cannot be used, by its key.
-#[derive(Debug)]
-struct Invalid {
-    key: String,
-    problem: String,
-}
-
-impl Invalid {
-    fn new(key: impl Into<String>, problem: impl std::fmt::Display) -> Self {
-        Self { key: key.into(), problem: format!("{problem:#}") }
-    }
-}
 
 #[derive(Debug)]
 pub struct Config {
@@ -110,7 +99,7 @@ impl Config {
             (None, Some(_)) => return Err(Invalid::new("proxy.tls_key_file", "needs proxy.tls_cert_file")),
             (None, None) => None,
         };
-        let tokens = secret::admin_tokens(&settings.admin)?;
+        let tokens = validate::admin_tokens(&settings.admin)?;
         Ok(Self {
             settings,
             tag_rules: Arc::new(tag_rules::of(&routes, &tables)),

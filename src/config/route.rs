@@ -163,7 +163,7 @@ fn write_reach(key: &str, route: &RouteSettings, settings: &Settings) -> Result<
         return Ok(if route.exact_writes { Reach::Exact } else { Reach::Relatives });
     }
     validate::require(key, route.exact_writes, "needs exact_writes")?;
-    let names_tags = !route.invalidates.is_empty() || settings.postgres.url.is_some();
+    let names_tags = !route.invalidates.is_empty() || settings.has_change_feed();
     validate::require(key, names_tags, "needs invalidates or postgres.url, or a write could end nothing")?;
     Ok(Reach::TagsOnly)
 }

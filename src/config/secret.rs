@@ -6,8 +6,6 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::{AdminSettings, Invalid};
-
 /// A token, or a URL that may hold a password. Printing or serialising it hides the secret.
 #[derive(Clone, PartialEq)]
 pub struct Secret(String);
@@ -69,31 +67,4 @@ impl<'de> Deserialize<'de> for Secret {
             String::deserialize(deserializer).map_err(|_| de::Error::custom("must be a quoted string"))?;
         Ok(Self::from(text.trim()))
     }
-}
-
-pub(super) fn admin_tokens(admin: &AdminSettings) -> Result<Vec<Secret>, Invalid> {
-    let (key, tokens) = match (&admin.token, &admin.token_file) {
-        (Some(_), Some(_)) => {
-            return Err(Invalid::new("admin.token_file", "cannot be set beside admin.token"));
-        }
-        (Some(token), None) => ("admin.token", Ok(vec![token.clone()])),
-        (None, Some(file)) => ("admin.token_file", Secret::read_lines(file)),
-        (None, None) if admin.listen.ip().is_loopback() => return Ok(Vec::new()),
-        (None, None) => {
-            return Err(Invalid::new(
-                "admin.listen",
-                "is beyond loopback, so admin.token or admin.token_file must be set",
-            ));
-        }
-    };
-    let tokens = tokens.map_err(|error| Invalid::new(key, error))?;
-    let is_usable =
-        |token: &Secret| !token.0.is_empty() && token.0.bytes().all(|byte| byte.is_ascii_graphic());
-    if tokens.len() > 2 || !tokens.iter().all(is_usable) {
-        return Err(Invalid::new(
-            key,
-            "must be one token of printable ASCII without spaces, or in a file, two on separate lines",
-        ));
-    }
-    Ok(tokens)
 }

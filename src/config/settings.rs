@@ -249,3 +249,10 @@ pub enum LogFormat {
     Plain,
     Json,
 }
+
+impl Settings {
+    /// Whether a database reports its changes. Postgres is the only kind so far.
+    pub fn has_change_feed(&self) -> bool {
+        self.postgres.url.is_some()
+    }
+}

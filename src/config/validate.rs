@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use http::HeaderName;
 use http::uri::Authority;
 
-use super::{Invalid, RedisSettings, Settings};
+use super::{AdminSettings, Invalid, RedisSettings, Secret, Settings};
 
 pub const MAX_SETTLE: Duration = Duration::from_secs(3600);
 /// The scripts wait this long for a replica whose window they do not know.
@@ -185,7 +185,7 @@ fn check_redis(redis: &RedisSettings) -> Result<(), Invalid> {
         "needs a hash tag on a Cluster, such as \"{tagcache}\"",
     )?;
     if let Some(file) = &redis.password_file {
-        super::Secret::read_lines(file).map_err(|error| Invalid::new("redis.password_file", error))?;
+        Secret::read_lines(file).map_err(|error| Invalid::new("redis.password_file", error))?;
     }
     Ok(())
 }
@@ -196,4 +196,32 @@ fn servers(key: &str, servers: &[String]) -> Result<(), Invalid> {
         server.is_ok_and(|server| server.port_u16().is_some() && !server.as_str().contains('@'))
     };
     require(key, servers.iter().all(is_server), "must each be host:port, without a scheme")
+}
+
+pub(super) fn admin_tokens(admin: &AdminSettings) -> Result<Vec<Secret>, Invalid> {
+    let (key, tokens) = match (&admin.token, &admin.token_file) {
+        (Some(_), Some(_)) => {
+            return Err(Invalid::new("admin.token_file", "cannot be set beside admin.token"));
+        }
+        (Some(token), None) => ("admin.token", Ok(vec![token.clone()])),
+        (None, Some(file)) => ("admin.token_file", Secret::read_lines(file)),
+        (None, None) if admin.listen.ip().is_loopback() => return Ok(Vec::new()),
+        (None, None) => {
+            return Err(Invalid::new(
+                "admin.listen",
+                "is beyond loopback, so admin.token or admin.token_file must be set",
+            ));
+        }
+    };
+    let tokens = tokens.map_err(|error| Invalid::new(key, error))?;
+    let is_usable = |token: &Secret| {
+        !token.expose().is_empty() && token.expose().bytes().all(|byte| byte.is_ascii_graphic())
+    };
+    if tokens.len() > 2 || !tokens.iter().all(is_usable) {
+        return Err(Invalid::new(
+            key,
+            "must be one token of printable ASCII without spaces, or in a file, two on separate lines",
+        ));
+    }
+    Ok(tokens)
 }

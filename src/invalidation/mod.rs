@@ -1,7 +1,7 @@
 //! The one entry point for invalidations, and a parser for each way in which they arrive.
 
+mod barrier;
 mod json;
-pub mod outbox;
 pub mod purge;
 mod rows;
 pub mod webhook;
@@ -12,7 +12,7 @@ use std::time::Duration;
 use metrics::{Histogram, counter, histogram};
 use tokio::time::Instant;
 
-use self::outbox::Barrier;
+pub use self::barrier::{Barrier, Waiters};
 use crate::coherence::{Coherence, Pending};
 use crate::config::Settings;
 use crate::path::Spellings;
@@ -145,9 +145,9 @@ fn path_of(url: &str) -> Result<Spellings, BadCall> {
 }
 
 pub struct Invalidator {
-    coherence: &'static Coherence,
-    /// With `postgres.url`, what a write waits for beside its own invalidation.
-    outbox: Option<Barrier>,
+    pub coherence: &'static Coherence,
+    /// With a change feed, what a write waits for beside its own invalidation.
+    pub barrier: Option<Barrier>,
     durations: Histogram,
 }
 
@@ -155,7 +155,7 @@ impl Invalidator {
     pub fn new(coherence: &'static Coherence, settings: &Settings) -> Self {
         Self {
             coherence,
-            outbox: settings.postgres.url.as_ref().map(|_| Barrier::default()),
+            barrier: settings.has_change_feed().then(Barrier::default),
             durations: histogram!(INVALIDATION_DURATION),
         }
     }
@@ -163,14 +163,14 @@ impl Invalidator {
     /// Invalidates what a write names, and what the database has reported by now.
     pub async fn after_write(&self, tags: TagList, settle: Option<Duration>) -> Result<(), Pending> {
         let (named, reported) =
-            tokio::join!(self.invalidate(Source::Write, tags, settle), self.drain_outbox());
+            tokio::join!(self.invalidate(Source::Write, tags, settle), self.wait_for_feed());
         named.and(reported)
     }
 
     /// Returns once every change that the database has reported by now holds on every replica.
-    pub async fn drain_outbox(&self) -> Result<(), Pending> {
-        match &self.outbox {
-            Some(outbox) => outbox.pass().await,
+    pub async fn wait_for_feed(&self) -> Result<(), Pending> {
+        match &self.barrier {
+            Some(barrier) => barrier.pass().await,
             None => Ok(()),
         }
     }

@@ -137,7 +137,7 @@ async fn passes_waiter_check(read: &Read, entry: &Arc<Entry>, as_of: Instant) ->
         return true;
     }
     let coherence = read.storage.coherence;
-    coherence.source.holds_for(arrived)
+    coherence.feed.holds_for(arrived)
         && coherence.is_valid_for(entry, arrived).await
         && matches!(read.plan(Stored::Valid(entry.clone())), Plan::Serve(_))
 }

@@ -18,10 +18,10 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::framing::Framing;
+use super::handler::{Client, Handler};
 use super::stop::Stop;
-use super::stream::ClientStream;
+use super::stream::{ClientStream, Slot};
 use super::watch::Downloads;
-use super::{Client, Handler, Slot};
 use crate::body::{self, Body};
 use crate::config::ProxySettings;
 use crate::rules::fields;

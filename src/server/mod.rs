@@ -2,64 +2,30 @@
 
 mod connection;
 mod framing;
+mod handler;
 mod stop;
 mod stream;
 mod watch;
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use http::{Request, Response};
-use hyper::body::Incoming;
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::connection::Connection;
+pub use self::handler::{Client, Handler};
 use self::stop::Stop;
+use self::stream::Slot;
 use crate::allocator::Allowance;
-use crate::body::Body;
-use crate::config::ProxySettings;
 
 const BACKLOG: u32 = 4096;
-
-/// What the connection knows about a request.
-#[derive(Clone, Copy, Debug)]
-pub struct Client {
-    pub ip: IpAddr,
-    pub tls: bool,
-    /// Whether another server might disagree on where its body ends.
-    pub is_ambiguous: bool,
-}
-
-pub trait Handler: Send + Sync + 'static {
-    /// The limits and the certificate for a new connection.
-    fn terms(&self) -> (ProxySettings, Option<Arc<rustls::ServerConfig>>);
-
-    fn handle(
-        &'static self,
-        request: Request<Incoming>,
-        client: Client,
-    ) -> impl Future<Output = Response<Body>> + Send + 'static;
-}
-
-/// A place among the open connections.
-struct Slot {
-    _permit: OwnedSemaphorePermit,
-    _memory: Allowance,
-    open: metrics::Gauge,
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        self.open.decrement(1);
-    }
-}
 
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;

@@ -12,8 +12,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::yield_now;
 use tokio::time::Instant;
 
-use super::Slot;
 use super::framing::Framing;
+use crate::allocator::Allowance;
 use crate::stall::Stall;
 use crate::transport::{self, Transport};
 
@@ -191,5 +191,18 @@ impl<S: Transport> AsyncWrite for ClientStream<S> {
             self.stall = Stall::new(LINGER_PAUSE);
         }
         self.lingering_since.map_or(Poll::Ready(()), |since| self.poll_linger(cx, since)).map(Ok)
+    }
+}
+
+/// Counts one open connection.
+pub struct Slot {
+    pub _permit: tokio::sync::OwnedSemaphorePermit,
+    pub _memory: Allowance,
+    pub open: metrics::Gauge,
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.open.decrement(1);
     }
 }

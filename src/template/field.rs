@@ -1,5 +1,6 @@
 //! The parts of a route's template, and the values that a request and its response give each.
 
+use super::input::Input;
 use super::json::Document;
 use super::selector::{self, Selector};
 use super::{Piece, TemplateError};
@@ -13,39 +14,6 @@ pub struct Values<'a> {
     pub query: Option<&'a str>,
     pub body: Input<&'a Document>,
     pub identity: Input<&'a str>,
-}
-
-/// Something that had to be read or looked up.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Input<T> {
-    Known(T),
-    /// There is none, as for a caller without credentials.
-    Absent,
-    /// There may be one, and it could not be found out.
-    #[default]
-    Unknown,
-}
-
-impl<T> Input<T> {
-    pub fn as_ref(&self) -> Input<&T> {
-        match self {
-            Self::Known(value) => Input::Known(value),
-            Self::Absent => Input::Absent,
-            Self::Unknown => Input::Unknown,
-        }
-    }
-
-    pub fn known(self) -> Option<T> {
-        if let Self::Known(value) = self { Some(value) } else { None }
-    }
-
-    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Input<U> {
-        match self {
-            Self::Known(value) => Input::Known(change(value)),
-            Self::Absent => Input::Absent,
-            Self::Unknown => Input::Unknown,
-        }
-    }
 }
 
 /// How far a field's values can be trusted to be those that changes name, from the most to the least.

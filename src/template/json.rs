@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-use super::Input;
+use super::input::Input;
 
 /// The most memory that a parsed body may take, by the two estimates below and the length of its text.
 pub const MAX_PARSED_BYTES: usize = 20 << 20;

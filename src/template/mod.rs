@@ -1,12 +1,14 @@
 //! Tag templates such as `book:{id}`, filled in from a row, or from a request and its response.
 
 mod field;
+mod input;
 mod json;
 mod matched;
 mod route;
 mod selector;
 
-pub use self::field::{Input, Values};
+pub use self::field::Values;
+pub use self::input::Input;
 pub use self::json::{Document, MAX_PARSED_BYTES, Outline};
 pub use self::matched::Templates;
 pub use self::route::{Partition, RouteTemplate};

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use http::{Request, Response, header};
 use http_body::Body as _;
 use hyper::body::Incoming;
@@ -18,7 +19,7 @@ use super::servers::Chosen;
 use super::upload::{Progress, Upload};
 use crate::allocator::Allowance;
 use crate::body::{self, Body, BoxError};
-use crate::origin::{OriginError, OriginReply, OriginRequest, Patience};
+use crate::origin::{Origin, OriginError, OriginReply, OriginRequest, Patience};
 use crate::rules::{fields, write};
 use crate::stall::Stall;
 use crate::telemetry::{Counted, RouteMetrics};
@@ -28,7 +29,17 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// For a request that the origin keeps turning away unprocessed.
 const MAX_ATTEMPTS: usize = 5;
 
-pub struct Call<'a> {
+impl Origin for Upstream {
+    fn send<'a>(&'a self, request: OriginRequest<'a>) -> BoxFuture<'a, OriginReply> {
+        Box::pin(Call::new(self, request).run())
+    }
+
+    fn servers(&self) -> Vec<(SocketAddr, bool)> {
+        self.pool.servers.all().iter().map(|server| (server.address, !server.is_left_out())).collect()
+    }
+}
+
+struct Call<'a> {
     upstream: &'a Upstream,
     head: Box<dyn Fn() -> Request<()> + Send + Sync + 'a>,
     upload: Upload,
@@ -55,7 +66,7 @@ struct Answered {
 }
 
 impl<'a> Call<'a> {
-    pub fn new(upstream: &'a Upstream, request: OriginRequest<'a>) -> Self {
+    fn new(upstream: &'a Upstream, request: OriginRequest<'a>) -> Self {
         let OriginRequest { head, body, patience, route, pattern, limits, client_left } = request;
         Self {
             upstream,
@@ -69,7 +80,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    pub async fn run(mut self) -> OriginReply {
+    async fn run(mut self) -> OriginReply {
         let head = (self.head)();
         let kind = Kind {
             // A POST that the settings call a read may be repeated only if it is cached, and so known whole.

@@ -9,21 +9,18 @@ mod servers;
 mod upload;
 mod wire;
 
-use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::Context;
-use futures_util::future::{BoxFuture, select_ok};
+use futures_util::future::select_ok;
 use parking_lot::Mutex;
 
-use self::call::Call;
 use self::connection::Protocols;
 use self::gate::Gate;
 use self::pool::Pool;
 use crate::config::{UpstreamSettings, UpstreamUrl};
-use crate::origin::{Origin, OriginReply, OriginRequest};
 use crate::telemetry::catalogue::ORIGIN_REQUESTS;
 use crate::time::wall_time;
 
@@ -45,16 +42,6 @@ impl OncePerSecond {
     fn is_due(&self) -> bool {
         let second = wall_time() / 1000;
         self.0.swap(second, Relaxed) != second
-    }
-}
-
-impl Origin for Upstream {
-    fn send<'a>(&'a self, request: OriginRequest<'a>) -> BoxFuture<'a, OriginReply> {
-        Box::pin(Call::new(self, request).run())
-    }
-
-    fn servers(&self) -> Vec<(SocketAddr, bool)> {
-        self.pool.servers.all().iter().map(|server| (server.address, !server.is_left_out())).collect()
     }
 }
 

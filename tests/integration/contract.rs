@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, StatusCode};
 use tagcache::cache::{Bidding, Cache, Insertion, Seeker};
+use tagcache::coherence::Follower;
 use tagcache::coherence::{Coherence, Courier, Stamp, Validity};
 use tagcache::config::{Secret, Settings};
 use tagcache::entry::{Content, Entry};
@@ -101,7 +102,7 @@ impl<'a> Store<'a> {
             store = Some(Arc::new(shared(redis).await));
         }
         let coherence: &Coherence = Box::leak(Box::new(Coherence::new(&settings(), store)));
-        if let Some(mut follower) = coherence.follower(Arc::new(NoPeers)) {
+        if let Some(mut follower) = Follower::of(coherence, Arc::new(NoPeers)) {
             follower.catch_up().await;
             tokio::spawn(follower.run(std::future::pending().boxed()));
         }
@@ -120,7 +121,7 @@ impl<'a> Store<'a> {
     async fn write(&self, key: &str, fill: Stamp, content: Content, tags: &[&str]) -> bool {
         let entry = self.cache.new_entry(fill, content, &tag_list(tags), steady_time());
         let stored = self.cache.insert(Key::of(key), &entry, None).await == Insertion::Stored;
-        self.cache.finish_sharing().await;
+        self.cache.shared.finish_offers().await;
         // Whatever the replica decided, the script must refuse by itself.
         if let Some(redis) = self.redis.filter(|_| !stored) {
             let store = shared(redis).await;

@@ -79,7 +79,7 @@ impl Read {
     pub fn look_in_memory(&self) -> (Plan, Address) {
         // Read first: what the cache finds holds only for requests that a sync had already admitted.
         let is_synced = self.storage.coherence.is_synced(self.exchange.arrived);
-        let is_vouched = self.storage.coherence.source.holds_for(self.exchange.arrived);
+        let is_vouched = self.storage.coherence.feed.holds_for(self.exchange.arrived);
         let is_valid = |(_, validity): &(_, Validity)| *validity == Validity::Valid;
         let found = self.storage.cache.find(self.key.digest, |vary| self.selection(vary));
         let stored = match found.entry.filter(|(entry, _)| self.may_use(entry)) {

@@ -189,25 +189,21 @@ async fn an_update_names_only_the_mappings_whose_columns_it_changed() {
 }
 
 #[tokio::test]
-async fn the_released_triggers_go_on_working_with_advice() {
+async fn rows_from_the_first_releases_triggers_are_drained_and_reinstalling_replaces_those() {
     let (database, origin) = (Postgres::start().await, Origin::tagged_by_url().await);
     let owner = database.connect("owner").await;
     let released = std::fs::read_to_string(in_repository("tests/integration/outbox/released.sql")).unwrap();
     owner.batch_execute(&[SCHEMA, &released].concat()).await.unwrap();
-    let proxy = Proxy::start(&origin, &(draining(&database) + TABLES)).await;
-    assert!(proxy.log().contains("reinstall"), "{}", proxy.log());
-    proxy.warm(&URLS, &[]).await;
     owner.batch_execute("UPDATE books SET version = 1 WHERE id = 1").await.unwrap();
+    let proxy = Proxy::start(&origin, &(draining(&database) + TABLES)).await;
     drained(&owner).await;
-    assert_eq!(proxy.hits_among(&URLS, &[]).await, ["/book:2", "/author:bo", "/other"]);
-
-    let with_another_tag =
-        Proxy::start(&origin, &(draining(&database) + &TABLES.replace("book:", "b:"))).await;
-    assert_eq!(with_another_tag.get("/other").await.reason(), "outbox-lagging");
+    assert!(proxy.admin_json("/history").await.to_string().contains("book:1"));
+    assert!(proxy.log().contains("tagcache pg sql"), "{}", proxy.log());
+    assert_eq!(proxy.get("/other").await.reason(), "outbox-lagging");
 
     owner.batch_execute(&sql_for(TABLES, &[]).await).await.unwrap();
     drained(&owner).await;
-    assert_eq!(proxy.get("/other").await.reason(), "invalidated");
+    eventually("it is used again", async || proxy.get("/other").await.is_hit()).await;
     assert_eq!(count(&owner, "pg_proc WHERE prosrc ~ 'PERFORM pg_notify'").await, 0);
 }
 

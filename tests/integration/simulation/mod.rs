@@ -16,6 +16,7 @@ use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tagcache::body;
 use tagcache::coherence::Coherence;
+use tagcache::coherence::Follower;
 use tagcache::config::{Config, Settings};
 use tagcache::insight::Insight;
 use tagcache::invalidation::{Invalidator, Source};
@@ -82,7 +83,7 @@ impl World {
         let store =
             Model { server: self.server.clone(), dice: self.dice.clone(), replica, id: replica.to_string() };
         let coherence: &Coherence = forever(Coherence::new(&settings, Some(Arc::new(store))));
-        let mut follower = coherence.follower(self.peers.clone()).unwrap();
+        let mut follower = Follower::of(coherence, self.peers.clone()).unwrap();
         self.peers.replicas.lock().push(coherence);
         follower.catch_up().await;
         tokio::spawn(follower.run(std::future::pending()));

@@ -64,14 +64,11 @@ impl Fleet {
         self.is_poller.load(Relaxed)
     }
 
-    pub fn note_drained(&self) {
-        *self.last_drained.lock() = Some(Instant::now());
-    }
-
     /// Says that every change to these tables from before `as_of` has been applied.
     pub fn vouch(&self, mappings: &[Table], as_of: Instant) {
+        *self.last_drained.lock() = Some(Instant::now());
         let until = as_of + self.max_lag;
-        self.coherence.source.vouch_until(until);
+        self.coherence.feed.vouch_until(until);
         *self.vouch.lock() = Some((self.subject(mappings), until));
     }
 
@@ -105,7 +102,7 @@ impl Fleet {
         };
         let state = shared.store.report_drain(report).await?;
         self.is_poller.store(state.is_poller, Relaxed);
-        self.coherence.source.vouch_until(sent + state.vouched_for.min(self.max_lag));
+        self.coherence.feed.vouch_until(sent + state.vouched_for.min(self.max_lag));
         Ok(Some(state))
     }
 

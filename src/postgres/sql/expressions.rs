@@ -1,6 +1,6 @@
 //! A mapping's tags and its test for a change, as SQL expressions over rows.
 
-use super::{identifier, literal, relation};
+use super::quoting::{identifier, literal, relation};
 use crate::config::{Lookup, Table, Watched};
 use crate::template::{Piece, Template};
 
@@ -79,4 +79,32 @@ pub fn tags_of_update(mappings: &[&Table], old: &str, new: &str) -> String {
         )
     };
     mappings.iter().map(case).collect::<Vec<_>>().join("\n                || ")
+}
+
+/// Selects the `oid` of each table that a wildcard among `all` stands for, and whether it `can_be_watched`.
+/// `named` selects the tables that mappings with tags name.
+pub fn other_tables(schema_name: &str, wildcard: &Table, all: &[Table], named: &str) -> String {
+    let is_in_schema = |table: &Table| {
+        table.schema.as_deref().map_or("true".to_owned(), |schema| format!("n.nspname = {}", literal(schema)))
+    };
+    let left_out = all.iter().filter(|table| table.tags.is_empty());
+    let left_out = left_out
+        .map(|table| format!(" AND NOT (c.relname = {} AND {})", literal(&table.name), is_in_schema(table)));
+    format!(
+        "SELECT c.oid, pg_has_role((
+                SELECT o.relowner FROM pg_class o JOIN pg_namespace s ON s.oid = o.relnamespace
+                WHERE o.relname = 'outbox' AND s.nspname = {schema}
+            ), c.relowner, 'USAGE') AS can_be_watched
+            FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+            WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
+                AND {is_in_schema}{left_out}
+                AND NOT EXISTS (SELECT FROM ({named}) named (id) WHERE id = c.oid)
+                AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)
+                AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+                AND NOT (c.relname = 'outbox'
+                    AND EXISTS (SELECT FROM pg_proc WHERE pronamespace = n.oid AND proname = 'invalidate_all'))",
+        schema = literal(schema_name),
+        is_in_schema = is_in_schema(wildcard),
+        left_out = String::from_iter(left_out),
+    )
 }

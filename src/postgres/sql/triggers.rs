@@ -1,7 +1,7 @@
 //! The triggers of the mapped tables: one function for each table, whatever its number of mappings.
 
-use super::expressions::{has_changed, tags, tags_of_update};
-use super::{code, identifier, literal, other_tables, relation};
+use super::expressions::{has_changed, other_tables, tags, tags_of_update};
+use super::quoting::{code, identifier, literal, relation};
 use crate::config::{Table, Watched};
 use crate::key::Key;
 

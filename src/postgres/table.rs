@@ -1,7 +1,7 @@
 //! The statements on the outbox table. No position is kept, so the order in which writers commit does not matter.
 
 use super::session::Session;
-use super::sql::identifier;
+use super::sql::quoting::identifier;
 use crate::tag::TagList;
 
 pub const BATCH_ROWS: u64 = 100_000;

@@ -3,37 +3,34 @@
 //! Every replica checks the triggers and drains once a round, and whenever one of its writes waits for that.
 //! One replica in the fleet, the poller, also looks for rows every few milliseconds.
 
-mod barrier;
-mod check;
-mod fleet;
-mod health;
-mod session;
-pub mod sql;
-mod table;
-
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 
-pub use self::barrier::Barrier;
-use self::barrier::Waiters;
-use self::check::Installation;
-use self::fleet::{Fleet, Mappings};
-use self::health::Health;
-use self::session::{ConnectError, Connector, Session};
-use self::table::{BATCH_ROWS, OutboxTable, Reach};
-use super::{Invalidator, Source};
-use crate::config::{PostgresSettings, Table};
-use crate::key::Key;
+use super::check;
+use super::fleet::{Fleet, Mappings};
+use super::health::Health;
+use super::round::{Round, RoundEvent, Task};
+use super::session::{ConnectError, Connector, Session};
+use super::table::{BATCH_ROWS, OutboxTable, Reach};
+use crate::config::PostgresSettings;
+use crate::invalidation::{Barrier, Invalidator, Source, Waiters};
 use crate::tag::TagList;
 
 const POLL_EVERY: Duration = Duration::from_millis(10);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 const VACUUM_AFTER_ROWS: u64 = 5000;
 
-pub struct Drain {
+/// This replica's draining, while it runs.
+pub struct Outbox {
+    fleet: Arc<Fleet>,
+    task: JoinHandle<()>,
+}
+
+struct Drain {
     invalidator: &'static Invalidator,
     barrier: &'static Barrier,
     fleet: Arc<Fleet>,
@@ -41,36 +38,26 @@ pub struct Drain {
     schema: String,
     table: OutboxTable,
     health: Health,
-    /// The state of the catalog that this replica saw last.
-    catalog: Option<Key>,
+    decisions: Round,
     rows_since_vacuum: u64,
 }
 
-/// Connects and checks the triggers, as a replica would. Returns advice, if there is any.
-pub async fn try_out(settings: &PostgresSettings, tables: &[Table]) -> anyhow::Result<Option<String>> {
-    let session = Connector::new(settings.connection()?)?.connect().await?;
-    match check::inspect(&session, &settings.schema, tables).await? {
-        Installation::Complete { advice, .. } => Ok(advice),
-        Installation::Unusable(problem) | Installation::Incomplete(problem) => bail!(problem),
-    }
-}
-
-impl Drain {
+impl Outbox {
     /// Applies the backlog, or logs why it cannot. Fails only on a set-up that would never work.
     pub async fn start(
         settings: &PostgresSettings,
         invalidator: &'static Invalidator,
         mappings: Mappings,
-    ) -> anyhow::Result<(Arc<Fleet>, impl Future<Output = ()> + use<>)> {
-        let mut drain = Self {
+    ) -> anyhow::Result<Self> {
+        let mut drain = Drain {
             invalidator,
-            barrier: invalidator.outbox.as_ref().context("postgres.url is not set")?,
+            barrier: invalidator.barrier.as_ref().context("postgres.url is not set")?,
             fleet: Arc::new(Fleet::new(settings, invalidator.coherence, mappings)),
             connector: Connector::new(settings.connection()?)?,
             schema: settings.schema.clone(),
             table: OutboxTable::in_schema(&settings.schema),
             health: Health::default(),
-            catalog: None,
+            decisions: Round::default(),
             rows_since_vacuum: 0,
         };
         let session = match drain.connector.connect().await {
@@ -83,9 +70,16 @@ impl Drain {
             let fleet = drain.fleet.clone();
             tokio::join!(drain.run(session), fleet.keep_reporting());
         };
-        Ok((fleet, work))
+        Ok(Self { fleet, task: tokio::spawn(work) })
     }
 
+    pub async fn stop(self) {
+        self.task.abort();
+        self.fleet.resign().await;
+    }
+}
+
+impl Drain {
     async fn run(mut self, mut session: Option<Session>) {
         loop {
             if let Some(session) = session {
@@ -140,68 +134,52 @@ impl Drain {
         }
     }
 
-    /// Checks the installation, applies what is due, and if all is well vouches for it.
+    /// Carries out what [`Round`] decides. Fails only with the session.
     async fn round(&mut self, session: &Session) -> anyhow::Result<()> {
         let began = Instant::now();
         let mappings = self.fleet.mappings();
-        let verdict = match check::inspect(session, &self.schema, &mappings).await? {
-            Installation::Complete { catalog, advice } => Ok((catalog, advice)),
-            Installation::Incomplete(problem) => Err(problem),
-            Installation::Unusable(problem) => {
-                self.note_gap(&mappings).await;
-                self.fail(problem);
-                return Ok(());
-            }
-        };
-        let backlog = self.table.backlog(session).await?;
-        let is_drained =
-            backlog.rows == 0.0 || self.drain(session, Reach::Committed, Waiters::none()).await?;
-        self.health.measured(&if is_drained { Default::default() } else { backlog });
-        match verdict {
-            Err(problem) => {
-                self.note_gap(&mappings).await;
-                self.fail(problem);
-            }
-            Ok((catalog, advice)) => match self.act_on(catalog, &mappings).await {
-                Ok(()) if is_drained => {
+        let done_if = |is_done| if is_done { RoundEvent::Done } else { RoundEvent::StoreDown };
+        let mut event = RoundEvent::Inspected(check::inspect(session, &self.schema, &mappings).await?);
+        loop {
+            event = match self.decisions.next(event) {
+                Task::Drain => {
+                    let backlog = self.table.backlog(session).await?;
+                    let is_drained =
+                        backlog.rows == 0.0 || self.drain(session, Reach::Committed, Waiters::none()).await?;
+                    self.health.measured(&if is_drained { Default::default() } else { backlog });
+                    done_if(is_drained)
+                }
+                Task::ReadCatalog => match self.fleet.report(&mappings, None).await {
+                    Ok(Some(shared)) => RoundEvent::CatalogRead(shared.catalog),
+                    Ok(None) => RoundEvent::IsEmbedded,
+                    Err(_) => RoundEvent::StoreDown,
+                },
+                Task::InvalidateEverything => {
+                    tracing::info!(
+                        "the mapped tables or their triggers are new or have changed, so everything is invalidated"
+                    );
+                    done_if(
+                        self.invalidator
+                            .invalidate(Source::Outbox, TagList::everything(), None)
+                            .await
+                            .is_ok(),
+                    )
+                }
+                Task::RecordCatalog(catalog) => {
+                    done_if(self.fleet.report(&mappings, Some(catalog)).await.is_ok())
+                }
+                Task::Vouch { advice } => {
                     self.fleet.vouch(&mappings, began);
-                    self.fleet.note_drained();
                     self.barrier.open();
                     self.health.good(advice);
+                    return Ok(());
                 }
-                _ => self.fail("rows wait in the outbox, since Redis cannot be used".into()),
-            },
+                Task::Fail(problem) => {
+                    self.fail(problem);
+                    return Ok(());
+                }
+            };
         }
-        Ok(())
-    }
-
-    /// Invalidates everything if the catalog has changed since the fleet last saw it. Rows may have changed
-    /// with it, unseen by any trigger.
-    async fn act_on(&mut self, catalog: Key, mappings: &[Table]) -> anyhow::Result<()> {
-        let shared = self.fleet.report(mappings, None).await?;
-        let is_embedded = shared.is_none();
-        let recorded = shared.and_then(|state| state.catalog);
-        // An embedded replica that has only just started holds nothing.
-        let known = recorded.or(self.catalog).or(is_embedded.then_some(catalog));
-        if known != Some(catalog) {
-            tracing::info!(
-                "the mapped tables or their triggers are new or have changed, so everything is invalidated"
-            );
-            let invalidated = self.invalidator.invalidate(Source::Outbox, TagList::everything(), None).await;
-            invalidated.ok().context("Redis cannot be used")?;
-        }
-        if recorded != Some(catalog) {
-            self.fleet.report(mappings, Some(catalog)).await?;
-        }
-        self.catalog = Some(catalog);
-        Ok(())
-    }
-
-    /// Records a state that no complete catalog equals, so that mending it invalidates everything.
-    async fn note_gap(&mut self, mappings: &[Table]) {
-        let gap = Key::of("incomplete");
-        self.catalog = Some(gap);
-        let _ = self.fleet.report(mappings, Some(gap)).await;
     }
 
     /// Applies rows until none is due, and releases the waiters. False if the store cannot be used.

@@ -1,57 +1,15 @@
 //! The SQL that installs and removes the outbox and its triggers.
 
 pub(super) mod expressions;
+pub(super) mod quoting;
 pub(super) mod triggers;
 
-pub(super) use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
-
+use self::quoting::{code, identifier};
 use crate::config::Table;
 
 /// Functions that only take text run as their owner, so that writers need no rights on the outbox.
 const AS_OWNER: &str = "SECURITY DEFINER SET search_path = pg_catalog, pg_temp";
 const PREAMBLE: &str = "BEGIN;\nSET LOCAL client_min_messages = warning;\n";
-
-/// Quotes code with a dollar tag that does not occur in it.
-fn code(body: &str) -> String {
-    let mut tag = "$code$".to_owned();
-    while body.contains(&tag) {
-        tag.insert(1, '_');
-    }
-    format!("{tag}\n{body}\n{tag}")
-}
-
-/// Quotes `table` or `schema.table`.
-fn relation(name: &str) -> String {
-    name.splitn(2, '.').map(identifier).collect::<Vec<_>>().join(".")
-}
-
-/// Selects the `oid` of each table that a wildcard among `all` stands for, and whether it `can_be_watched`.
-/// `named` selects the tables that mappings with tags name.
-pub(super) fn other_tables(schema_name: &str, wildcard: &Table, all: &[Table], named: &str) -> String {
-    let is_in_schema = |table: &Table| {
-        table.schema.as_deref().map_or("true".to_owned(), |schema| format!("n.nspname = {}", literal(schema)))
-    };
-    let left_out = all.iter().filter(|table| table.tags.is_empty());
-    let left_out = left_out
-        .map(|table| format!(" AND NOT (c.relname = {} AND {})", literal(&table.name), is_in_schema(table)));
-    format!(
-        "SELECT c.oid, pg_has_role((
-                SELECT o.relowner FROM pg_class o JOIN pg_namespace s ON s.oid = o.relnamespace
-                WHERE o.relname = 'outbox' AND s.nspname = {schema}
-            ), c.relowner, 'USAGE') AS can_be_watched
-            FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-            WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
-                AND {is_in_schema}{left_out}
-                AND NOT EXISTS (SELECT FROM ({named}) named (id) WHERE id = c.oid)
-                AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)
-                AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
-                AND NOT (c.relname = 'outbox'
-                    AND EXISTS (SELECT FROM pg_proc WHERE pronamespace = n.oid AND proname = 'invalidate_all'))",
-        schema = literal(schema_name),
-        is_in_schema = is_in_schema(wildcard),
-        left_out = String::from_iter(left_out),
-    )
-}
 
 pub fn install(schema_name: &str, tables: &[Table]) -> String {
     let schema = identifier(schema_name);

@@ -1,4 +1,4 @@
-//! Lets writes wait until the outbox has been applied. Those that wait at one time share one drain.
+//! Lets writes wait until the change feed has been applied. Those that wait at one time share one drain.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -20,10 +20,10 @@ pub struct Barrier {
 }
 
 /// The writes that were waiting when a drain began. Dropping it fails them.
-pub(super) struct Waiters(Vec<oneshot::Sender<()>>);
+pub struct Waiters(Vec<oneshot::Sender<()>>);
 
 impl Barrier {
-    /// Returns once every row that was committed before the call has been applied.
+    /// Returns once every change that was committed before the call has been applied.
     pub async fn pass(&self) -> Result<(), Pending> {
         if !self.is_passable.load(Relaxed) {
             return Err(Pending);
@@ -35,19 +35,19 @@ impl Barrier {
         outcome.inspect_err(|_| self.close()).map_err(|_| Pending)?.map_err(|_| Pending)
     }
 
-    pub(super) async fn wanted(&self) {
+    pub async fn wanted(&self) {
         self.wanted.notified().await;
     }
 
-    pub(super) fn take_waiters(&self) -> Waiters {
+    pub fn take_waiters(&self) -> Waiters {
         Waiters(std::mem::take(&mut self.waiting.lock()))
     }
 
-    pub(super) fn open(&self) {
+    pub fn open(&self) {
         self.is_passable.store(true, Relaxed);
     }
 
-    pub(super) fn close(&self) {
+    pub fn close(&self) {
         self.is_passable.store(false, Relaxed);
         self.take_waiters();
     }

@@ -4,21 +4,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::time::Instant;
 
-/// While it does not hold, an entry may be out of date although nothing has invalidated it.
-pub struct SourceWatch {
+/// While this lease does not hold, an entry may be out of date although nothing has invalidated it.
+pub struct FeedLease {
     /// What the time below counts from, in nanoseconds. `None` where there is no database to watch.
     base: Option<Instant>,
     until: AtomicU64,
 }
 
-impl SourceWatch {
-    pub fn unneeded() -> Self {
-        Self { base: None, until: 0.into() }
-    }
-
-    /// Holds for no request until something vouches for it.
-    pub fn needed() -> Self {
-        Self { base: Some(Instant::now()), until: 0.into() }
+impl FeedLease {
+    /// With a feed, the lease holds for no request until the feed vouches for it.
+    pub fn new(has_feed: bool) -> Self {
+        Self { base: has_feed.then(Instant::now), until: 0.into() }
     }
 
     pub fn vouch_until(&self, until: Instant) {

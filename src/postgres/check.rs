@@ -1,9 +1,10 @@
 //! Compares what is installed in the database with the settings.
 
-use super::session::{Row, Session};
-use super::sql::triggers::{self, MARK};
-use super::sql::{expressions, identifier, literal, other_tables};
-use crate::config::Table;
+use super::session::{Connector, Row, Session};
+use super::sql::expressions::other_tables;
+use super::sql::quoting::{identifier, literal};
+use super::sql::triggers;
+use crate::config::{PostgresSettings, Table};
 use crate::key::Key;
 
 const INSTALL: &str = "run `tagcache pg sql --config FILE | psql -v ON_ERROR_STOP=1 DATABASE`";
@@ -20,6 +21,15 @@ pub enum Installation {
         catalog: Key,
         advice: Option<String>,
     },
+}
+
+/// Connects and checks the triggers, as a replica would. Returns advice, if there is any.
+pub async fn try_out(settings: &PostgresSettings, tables: &[Table]) -> anyhow::Result<Option<String>> {
+    let session = Connector::new(settings.connection()?)?.connect().await?;
+    match inspect(&session, &settings.schema, tables).await? {
+        Installation::Complete { advice, .. } => Ok(advice),
+        Installation::Unusable(problem) | Installation::Incomplete(problem) => anyhow::bail!(problem),
+    }
 }
 
 pub async fn inspect(session: &Session, schema_name: &str, tables: &[Table]) -> anyhow::Result<Installation> {
@@ -41,13 +51,10 @@ pub async fn inspect(session: &Session, schema_name: &str, tables: &[Table]) -> 
     }
     let catalog =
         rows.iter().flat_map(|row| [row.text("outbox"), row.text("signature")]).flatten().collect::<Vec<_>>();
-    let advice = outbox.is("notifies").then(|| {
-        format!("the triggers are from 0.1.0; they work, but make commits take turns, so reinstall them: {INSTALL}")
-    });
-    let unwatched = outbox.text("unwatched").map(|names| {
+    let advice = outbox.text("unwatched").map(|names| {
         format!("name = \"*\" leaves out tables that the outbox's owner does not own: {names:.500}")
     });
-    Ok(Installation::Complete { catalog: Key::of(catalog.join(" ")), advice: advice.or(unwatched) })
+    Ok(Installation::Complete { catalog: Key::of(catalog.join(" ")), advice })
 }
 
 fn with_triggers(tables: &[Table]) -> impl Iterator<Item = &Table> {
@@ -67,18 +74,6 @@ fn gap(table: &Table, row: &Row) -> Option<String> {
     ))
 }
 
-/// Whether the trigger function `p` serves a mapping. Those of 0.1.0 have no mark, but spell its tags out.
-fn serves(mapping: &Table) -> String {
-    let has = |text: &str| format!("strpos(p.prosrc, {}) > 0", literal(text));
-    let has_tag = |template| {
-        let tag = expressions::tag(mapping, template, "changed");
-        let places = [format!("[{tag}]"), format!("[{tag}, "), format!(", {tag}, "), format!(", {tag}]")];
-        format!("({})", places.map(|place| has(&place)).join(" OR "))
-    };
-    let has_tags = mapping.tags.iter().map(has_tag).collect::<Vec<_>>().join(" AND ");
-    format!("{} OR (NOT {} AND {has_tags})", has(&triggers::mark(mapping)), has(MARK))
-}
-
 /// One row for each mapping, in their order and at least one. Each also describes the outbox.
 ///
 /// It reads only the catalog, so it needs no rights on the tables and waits for no lock. A row's `xmin`
@@ -87,7 +82,8 @@ fn query(schema_name: &str, tables: &[Table]) -> String {
     let schema = literal(schema_name);
     let mapping = |(place, table): (usize, &Table)| {
         let table_schema = table.schema.as_deref().map_or("NULL".to_owned(), literal);
-        let functions = format!("ARRAY(SELECT oid FROM ours p WHERE {})", serves(table));
+        let mark = literal(&triggers::mark(table));
+        let functions = format!("ARRAY(SELECT oid FROM ours p WHERE strpos(p.prosrc, {mark}) > 0)");
         format!("({place}, {table_schema}::text, {}::name, {functions})", literal(&table.name))
     };
     let no_mapping = tables.is_empty().then(|| "(0, NULL::text, NULL::name, NULL::oid[])".to_owned());
@@ -136,7 +132,6 @@ fn query(schema_name: &str, tables: &[Table]) -> String {
             (SELECT oid FROM outbox) AS outbox,
             (SELECT has_table_privilege(oid, 'SELECT') AND has_table_privilege(oid, 'UPDATE')
                 AND has_table_privilege(oid, 'DELETE') FROM outbox) AS may_drain,
-            EXISTS (SELECT FROM ours WHERE strpos(prosrc, 'PERFORM pg_notify(') > 0) AS notifies,
             (SELECT string_agg(DISTINCT id::regclass::text, ', ') FROM others WHERE NOT can_be_watched) AS unwatched,
             pg_is_in_recovery() AS is_standby, current_user AS role
         FROM members GROUP BY place ORDER BY place"

@@ -1,0 +1,20 @@
+//! Postgres as a change feed: triggers write tags to an outbox table, and replicas drain it.
+//!
+//! The rest of the program knows only that there may be a change feed. A feed does three things:
+//!
+//! - it gives what has changed to the [`Invalidator`](crate::invalidation::Invalidator);
+//! - it releases the writes that wait at the invalidator's [`Barrier`](crate::invalidation::Barrier);
+//! - it renews the coherence's `feed` lease, without which no entry is served.
+
+mod check;
+mod drain;
+mod fleet;
+mod health;
+mod round;
+mod session;
+mod sql;
+mod table;
+
+pub use self::check::try_out;
+pub use self::drain::Outbox;
+pub use self::sql::{install as install_sql, remove as remove_sql};
