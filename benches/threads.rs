@@ -8,15 +8,15 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{HeaderName, HeaderValue, Request, Response, Uri};
-use tagcache::body;
 use tagcache::coherence::Coherence;
 use tagcache::config::{Config, Settings};
 use tagcache::insight::Insight;
 use tagcache::invalidation::Invalidator;
-use tagcache::origin::{Origin, OriginReply, OriginRequest};
+use tagcache::net::body;
 use tagcache::proxy::Proxy;
 use tagcache::server::Client;
 use tagcache::support::forever;
+use tagcache::upstream::origin::{Origin, OriginReply, OriginRequest};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

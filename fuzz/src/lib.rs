@@ -5,7 +5,9 @@ use std::sync::LazyLock;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use tagcache::config::{Table, Watched};
 use tagcache::invalidation::{purge, webhook};
-use tagcache::path::Spellings;
+use tagcache::model::path::Spellings;
+use tagcache::model::tag::{self, TagList};
+use tagcache::model::variant::Vary;
 use tagcache::rules::freshness::{Limits, Timing};
 use tagcache::rules::graphql::Analysis;
 use tagcache::rules::pattern::Patterns;
@@ -17,9 +19,7 @@ use tagcache::rules::storable::{self, Candidate, Scope};
 use tagcache::rules::vary::Chooser;
 use tagcache::rules::write::{Reach, Write};
 use tagcache::rules::{conditional, encoding, query, tags};
-use tagcache::tag::{self, TagList};
 use tagcache::template::{Document, RouteTemplate, Template, Values};
-use tagcache::variant::Vary;
 
 const NAMES: &str = "cache-control cdn-cache-control surrogate-control age expires date vary etag \
     last-modified content-encoding accept-encoding accept-language if-none-match if-modified-since if-range \

@@ -15,9 +15,9 @@ use super::signature::Signed;
 use super::state::Shared;
 use super::{dashboard, peer};
 use crate::config::Secret;
-use crate::host::is_loopback;
+use crate::net::host::is_loopback;
 use crate::rules::fields;
-use crate::time::wall_time;
+use crate::support::time::wall_time;
 
 pub async fn guard(State(state): Shared, mut request: Request, next: Next) -> Result<Response, ApiError> {
     let path = request.uri().path();

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::error::ApiError;
 use super::state::{Parameters, Shared};
-use crate::path::Spellings;
+use crate::model::path::Spellings;
+use crate::model::tag::{EVERYTHING, TagList};
 use crate::store::{Force, LogRecord};
-use crate::tag::{EVERYTHING, TagList};
-use crate::time::millis;
+use crate::support::time::millis;
 
 const TAGS_SHOWN: usize = 100;
 const USUAL_LIMIT: usize = 100;

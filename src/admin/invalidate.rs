@@ -10,8 +10,8 @@ use super::error::ApiError;
 use super::payload::Payload;
 use super::state::Shared;
 use crate::invalidation::{Source, webhook};
+use crate::model::tag::EVERYTHING;
 use crate::store::{Force, Switch};
-use crate::tag::EVERYTHING;
 
 /// By this the dashboard and the command line set themselves apart in the history.
 pub const SOURCE_HEADER: &str = "tagcache-source";

@@ -30,8 +30,8 @@ pub use self::invalidate::SOURCE_HEADER;
 pub use self::peer::Peers;
 pub use self::state::AdminState;
 use self::state::Shared;
-use crate::body::{self, Body};
 use crate::config::ProxySettings;
+use crate::net::body::{self, Body};
 use crate::server::{Client, Handler};
 
 pub struct Admin {

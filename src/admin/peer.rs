@@ -23,14 +23,14 @@ use super::error::ApiError;
 use super::payload::{MAX_BODY, Payload};
 use super::signature;
 use super::state::Shared;
-use crate::body;
 use crate::coherence::Courier;
 use crate::config::{MAX_SETTLE, MAX_WINDOW};
 use crate::insight::{Report, UsualHeaders};
+use crate::model::tag::TagList;
+use crate::net::body;
 use crate::proxy::Proxy;
 use crate::store::{Force, Invalidation, Member};
-use crate::tag::TagList;
-use crate::time::wall_time;
+use crate::support::time::wall_time;
 
 pub const PATH: &str = "/peer";
 /// A peer gets this many times `redis.timeout`: one to be reached, and one for its own call.

@@ -12,8 +12,8 @@ use super::payload::Payload;
 use super::state::{AdminState, Shared};
 use crate::coherence::Pending;
 use crate::invalidation::{Source, purge};
+use crate::model::tag::TagList;
 use crate::store::Force;
-use crate::tag::TagList;
 
 type Reply = Result<Response, ApiError>;
 

@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use http::HeaderMap;
 
 use crate::config::Secret;
-use crate::time::{Millis, millis};
+use crate::support::time::{Millis, millis};
 
 /// A signature is refused if its time is further than this from ours.
 const TOLERANCE: Duration = Duration::from_secs(300);

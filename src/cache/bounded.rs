@@ -10,8 +10,8 @@ use quick_cache::{OptionsBuilder, Weighter};
 
 use super::budget::{Budget, Charge, UNCOUNTED};
 use super::ceiling::Ceiling;
-use crate::allocator;
-use crate::key::Key;
+use crate::model::key::Key;
+use crate::support::allocator;
 
 const TYPICAL_WEIGHT: u64 = 4096;
 /// It holds the largest head with the most tags, also while large values take their share.

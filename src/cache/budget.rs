@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 
-use crate::body;
+use crate::net::body;
 
 /// A body up to this size takes no more than its connection's own buffers, and is not counted.
 pub const UNCOUNTED: usize = body::SMALL;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::allocator;
+use crate::support::allocator;
 
 /// What the process may take beside its entries: this fraction of the capacity, and a base. The rest of the documented
 /// formula is left for bodies in transit and for parsing.

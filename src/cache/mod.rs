@@ -20,12 +20,12 @@ pub use self::shared::{Bidding, Loaded, MAX_SHARED_BODY, Seeker};
 pub use self::status::Status;
 use crate::coherence::{Coherence, LEDGER_SHARE, Stamp, Unsettled, Validity};
 use crate::config::CacheSettings;
-use crate::entry::{Clock, Content, Entry};
-use crate::key::Key;
+use crate::model::entry::{Clock, Content, Entry};
+use crate::model::key::Key;
+use crate::model::tag::TagList;
+use crate::model::variant::{Address, Variant, Vary};
 use crate::store::Force;
-use crate::tag::TagList;
-use crate::time::{Millis, millis};
-use crate::variant::{Address, Variant, Vary};
+use crate::support::time::{Millis, millis};
 
 /// How long an entry lives if it was fetched while one of its tags was settling.
 const SETTLING_LIFETIME: Millis = 1000;

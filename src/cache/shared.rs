@@ -7,10 +7,10 @@ use tokio::sync::Semaphore;
 use super::budget::Budget;
 use super::claim::{Claim, Turn};
 use crate::coherence::{Coherence, SharedTier, Validity};
-use crate::entry::{Clock, Entry};
-use crate::key::Key;
+use crate::model::entry::{Clock, Entry};
+use crate::model::key::Key;
+use crate::model::variant::{Address, Vary};
 use crate::store::{Bid, Finding, Lookup, Offer};
-use crate::variant::{Address, Vary};
 
 /// Larger bodies stay in the replica's own memory.
 pub const MAX_SHARED_BODY: usize = 1 << 20;

@@ -5,8 +5,8 @@ use serde::Serialize;
 
 use super::Cache;
 use crate::store::Member;
+use crate::support::time::{Millis, millis};
 use crate::telemetry::catalogue;
-use crate::time::{Millis, millis};
 
 #[derive(Debug, Serialize)]
 pub struct Status {

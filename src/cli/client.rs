@@ -11,12 +11,12 @@ use serde_json::{Value, json};
 
 use super::print;
 use crate::admin::SOURCE_HEADER;
-use crate::body;
 use crate::config::{ProxySettings, Secret, Settings, UpstreamSettings, UpstreamUrl};
 use crate::insight::{EntryFilter, EntryList};
-use crate::origin::{Origin, OriginRequest, Patience};
+use crate::net::body;
 use crate::telemetry::RouteMetrics;
 use crate::upstream::Upstream;
+use crate::upstream::origin::{Origin, OriginRequest, Patience};
 
 pub struct AdminClient {
     admin: Upstream,

@@ -13,10 +13,11 @@ use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use serde::Serialize;
 
 use self::client::AdminClient;
+use crate::app;
 use crate::config::{Config, Sources};
 use crate::insight::EntryFilter;
 use crate::postgres;
-use crate::{allocator, app};
+use crate::support::allocator;
 
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// Explain may wait for the origin.
@@ -170,7 +171,7 @@ struct AdminFlags {
     #[arg(long, visible_alias = "admin-listen", value_name = "ADDR")]
     admin: Option<String>,
     /// How long to wait for the answer [default: 10s, and for explain 2m]
-    #[arg(long, value_name = "TIME", value_parser = crate::duration::parse)]
+    #[arg(long, value_name = "TIME", value_parser = crate::support::duration::parse)]
     timeout: Option<Duration>,
     #[command(flatten)]
     file: FileFlag,

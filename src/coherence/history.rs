@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use crate::model::tag::MAX_TAG_BYTES;
 use crate::store::LogRecord;
-use crate::tag::MAX_TAG_BYTES;
 
 const MAX_RECORDS: usize = 10_000;
 const MAX_BYTES: usize = 4 << 20;

@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use foldhash::HashMap;
 use parking_lot::RwLock;
 
-use crate::entry::{Clock, Entry};
-use crate::tag::{TagId, TagList, Wildcard};
-use crate::time::Millis;
+use crate::model::entry::{Clock, Entry};
+use crate::model::tag::{TagId, TagList, Wildcard};
+use crate::support::time::Millis;
 
 const FILTER_SLOTS: usize = 1 << 15;
 const SHARDS: usize = 64;

@@ -34,11 +34,11 @@ pub use self::sender::Courier;
 use self::settling::Settling;
 pub use self::settling::Unsettled;
 use crate::config::{MAX_SETTLE, Settings};
-use crate::entry::{Clock, Entry};
+use crate::model::entry::{Clock, Entry};
+use crate::model::tag::TagList;
+use crate::model::tag_rules::TagRules;
 use crate::store::{Force, Invalidation, LogRecord, Position, SharedStore, StoreError, Switch};
-use crate::tag::TagList;
-use crate::tag_rules::TagRules;
-use crate::time::{millis, steady_time, wall_time};
+use crate::support::time::{millis, steady_time, wall_time};
 
 /// The ledger takes this fraction of `cache.memory`.
 pub const LEDGER_SHARE: u64 = 32;

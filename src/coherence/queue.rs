@@ -6,8 +6,8 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::settling::MAX_SPILL;
+use crate::model::tag::TagList;
 use crate::store::Invalidation;
-use crate::tag::TagList;
 use crate::telemetry::catalogue::SPILLS;
 
 /// One script call must not hold up the other replicas' syncs.

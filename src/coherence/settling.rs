@@ -6,9 +6,9 @@ use foldhash::HashMap;
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
+use crate::model::tag::FleetTagId;
 use crate::rules::write::OPEN_SETTLE;
 use crate::store::Force;
-use crate::tag::FleetTagId;
 use crate::telemetry::catalogue::SPILLS;
 
 /// For each class. It is the most that a map of 4 MiB holds.
@@ -55,7 +55,7 @@ impl Settling {
     }
 
     fn millis(&self, at: Instant) -> u64 {
-        crate::time::millis(at.saturating_duration_since(self.base))
+        crate::support::time::millis(at.saturating_duration_since(self.base))
     }
 
     fn instant(&self, millis: u64) -> Instant {
@@ -67,7 +67,7 @@ impl Settling {
             return;
         }
         let now = self.millis(Instant::now());
-        let until = now + crate::time::millis(left);
+        let until = now + crate::support::time::millis(left);
         let mut state = self.state.write();
         let State { classes, swept_until, .. } = &mut *state;
         let [usual, of_open_writes, long] = classes;
@@ -147,9 +147,9 @@ impl Class {
         if now < self.next_sweep {
             return latest_dropped;
         }
-        self.next_sweep = now + crate::time::millis(SWEEP_AT_MOST_EVERY);
+        self.next_sweep = now + crate::support::time::millis(SWEEP_AT_MOST_EVERY);
         for keep in KEEP_AFTER_END {
-            let cutoff = now.saturating_sub(crate::time::millis(keep));
+            let cutoff = now.saturating_sub(crate::support::time::millis(keep));
             let dropped = self.deadlines.extract_if(|_, until| *until <= cutoff);
             latest_dropped = dropped.map(|(_, until)| until).fold(latest_dropped, u64::max);
             if self.deadlines.len() <= MAX_TAGS / 2 {

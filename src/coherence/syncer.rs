@@ -13,11 +13,11 @@ use super::Coherence;
 use super::replica::{RETRY_AFTER, Replica};
 use super::window::Sizer;
 use crate::config::MAX_SETTLE;
-use crate::entry::Clock;
+use crate::model::entry::Clock;
+use crate::model::tag_rules::TagRules;
 use crate::store::{Deadline, Invalidation, LogRecord, Member, Position, StoreError, SyncKind, SyncReply};
-use crate::tag_rules::TagRules;
+use crate::support::time::Millis;
 use crate::telemetry::catalogue::{EPOCHS, GAPS, SYNCS};
-use crate::time::Millis;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// While this many leases are used within this time, the lease is renewed unasked for as long, so that the next request

@@ -5,8 +5,8 @@
 //! that is unset, so a new one leaves existing keys as they are.
 
 use super::{CredentialMode, IdentitySettings, RouteSettings, Settings};
-use crate::key::{Key, KeyBuilder};
-use crate::time::millis;
+use crate::model::key::{Key, KeyBuilder};
+use crate::support::time::millis;
 
 /// Raised when the built-in rules change so that serving existing entries could be wrong.
 const KEY_FORMAT: &str = "2";

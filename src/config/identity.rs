@@ -5,9 +5,9 @@ use std::time::Duration;
 use http::{HeaderName, Uri};
 
 use super::{IdentitySettings, Invalid, RouteSettings, fingerprint, validate};
-use crate::key::Key;
+use crate::model::key::Key;
+use crate::support::time::{Millis, millis};
 use crate::template::RouteTemplate;
-use crate::time::{Millis, millis};
 
 #[derive(Debug)]
 pub struct Identity {

@@ -29,11 +29,11 @@ pub use self::secret::Secret;
 pub use self::settings::*;
 pub use self::tables::{Table, Watched};
 pub use self::validate::{MAX_SETTLE, MAX_WINDOW};
+use crate::model::tag_rules::TagRules;
 use crate::rules::request::RequestRules;
 use crate::rules::response::ResponseRules;
 use crate::rules::roles::OwnNames;
 use crate::rules::tags::GROUP_INVALIDATION;
-use crate::tag_rules::TagRules;
 
 #[derive(Debug)]
 pub struct Config {
@@ -93,7 +93,8 @@ impl Config {
 
         let tls = match (&settings.proxy.tls_cert_file, &settings.proxy.tls_key_file) {
             (Some(cert), Some(key)) => Some(
-                crate::tls::server(cert, key).map_err(|error| Invalid::new("proxy.tls_cert_file", error))?,
+                crate::net::tls::server(cert, key)
+                    .map_err(|error| Invalid::new("proxy.tls_cert_file", error))?,
             ),
             (Some(_), None) => return Err(Invalid::new("proxy.tls_cert_file", "needs proxy.tls_key_file")),
             (None, Some(_)) => return Err(Invalid::new("proxy.tls_key_file", "needs proxy.tls_cert_file")),

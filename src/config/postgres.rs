@@ -7,8 +7,8 @@ use percent_encoding::percent_decode_str;
 use tokio_postgres::config::{Config, Host, SslMode};
 
 use super::PostgresSettings;
-use crate::host::is_loopback;
-use crate::tls::Check;
+use crate::net::host::is_loopback;
+use crate::net::tls::Check;
 
 /// Providers add these for other clients, and they mean nothing here.
 const FOREIGN_PARAMETERS: [&str; 5] = ["pgbouncer", "supa", "schema", "connection_limit", "pool_timeout"];

@@ -8,14 +8,14 @@ use http::{HeaderValue, StatusCode, Uri};
 use super::{
     CredentialMode, Identity, Invalid, RouteSettings, Settings, UpstreamSettings, fingerprint, validate,
 };
-use crate::key::Key;
+use crate::model::key::Key;
 use crate::rules::freshness::Limits;
 use crate::rules::pattern::Patterns;
 use crate::rules::query::{AllowedQuery, Order};
 use crate::rules::storable::Obstacle;
 use crate::rules::write::Reach;
+use crate::support::time::{Millis, millis};
 use crate::template::RouteTemplate;
-use crate::time::{Millis, millis};
 
 /// The pattern shown for requests that match no route.
 pub const NO_ROUTE: &str = "none";

@@ -9,8 +9,8 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::Secret;
-use crate::duration;
 use crate::rules::storable::Obstacle;
+use crate::support::duration;
 
 /// Declares a section whose keys all have defaults and which refuses unknown keys.
 macro_rules! section {

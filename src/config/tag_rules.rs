@@ -3,10 +3,10 @@
 use std::cmp::Ordering;
 
 use super::{Route, Routes, Table};
-use crate::key::{Key, KeyBuilder};
+use crate::model::key::{Key, KeyBuilder};
+use crate::model::tag::TagList;
+use crate::model::tag_rules::TagRules;
 use crate::rules::write::Reach;
-use crate::tag::TagList;
-use crate::tag_rules::TagRules;
 
 pub(super) fn of(routes: &Routes, tables: &[Table]) -> TagRules {
     let mut rules = TagRules::default();

@@ -94,7 +94,7 @@ pub(super) fn check(settings: &Settings) -> Result<(), Invalid> {
         ("postgres.ca_file", &postgres.ca_file),
     ] {
         if let Some(file) = file {
-            crate::tls::client(Some(file)).map_err(|error| Invalid::new(key, error))?;
+            crate::net::tls::client(Some(file)).map_err(|error| Invalid::new(key, error))?;
         }
     }
     servers("upstream.servers", &upstream.servers)?;
@@ -128,7 +128,7 @@ pub(super) fn check(settings: &Settings) -> Result<(), Invalid> {
     if postgres.url.is_some() {
         let blame = |error| Invalid::new("postgres.url", error);
         if let Some(file) = postgres.connection().map_err(blame)?.ca_file {
-            crate::tls::client(Some(&file)).map_err(blame)?;
+            crate::net::tls::client(Some(&file)).map_err(blame)?;
         }
     }
     settings.replica.check()?;

@@ -6,15 +6,15 @@ use tokio::sync::Semaphore;
 
 use super::compare::{Comparer, judge};
 use super::observations::{Observations, Verdict};
-use crate::entry::Entry;
 use crate::invalidation::Source;
-use crate::path::Spellings;
+use crate::model::entry::Entry;
+use crate::model::path::Spellings;
+use crate::model::tag::TagList;
 use crate::proxy::bodies::buffer;
 use crate::proxy::lookup::Read;
 use crate::proxy::request::Rewrite;
-use crate::tag::TagList;
+use crate::support::time::steady_time;
 use crate::telemetry::catalogue::AUDITS;
-use crate::time::steady_time;
 
 static RUNNING: Semaphore = Semaphore::const_new(16);
 

@@ -13,15 +13,15 @@ use tokio::time::Instant;
 use super::findings::{Evidence, Finding};
 use super::observations::{Observations, Verdict};
 use super::{TAGS_SHOWN, json_diff};
-use crate::body;
-use crate::entry::Entry;
-use crate::key::KeyBuilder;
+use crate::model::entry::Entry;
+use crate::model::key::KeyBuilder;
+use crate::net::body;
 use crate::proxy::bodies::parsing::{self, CodedBody};
 use crate::proxy::lookup::Read;
 use crate::rules::pattern::Patterns;
 use crate::rules::storable::Scope;
 use crate::rules::{known, query, range, storable};
-use crate::time::Millis;
+use crate::support::time::Millis;
 
 /// The least time that the invalidation for a change gets to arrive.
 const MIN_GRACE: Duration = Duration::from_secs(2);

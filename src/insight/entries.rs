@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::TAGS_SHOWN;
 use crate::cache::Cache;
-use crate::entry::Entry;
-use crate::path::Spellings;
-use crate::tag::{self, TagId, TagList};
-use crate::time::{Millis, steady_time};
+use crate::model::entry::Entry;
+use crate::model::path::Spellings;
+use crate::model::tag::{self, TagId, TagList};
+use crate::support::time::{Millis, steady_time};
 
 const USUAL_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;

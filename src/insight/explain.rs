@@ -7,8 +7,9 @@ use foldhash::HashMap;
 use http::{HeaderMap, HeaderName, Uri, header};
 
 use super::explanation::{Explanation, LastInvalidation, TagReport};
-use crate::body;
-use crate::entry::Entry;
+use crate::model::entry::Entry;
+use crate::model::tag::TagList;
+use crate::net::body;
 use crate::proxy::Proxy;
 use crate::proxy::answer::Provenance;
 use crate::proxy::bodies::buffer;
@@ -17,7 +18,6 @@ use crate::proxy::lookup::{Action, Miss, Plan, Read, Search, Stored};
 use crate::proxy::request::{ByHead, Exchange, Intent};
 use crate::rules::reason::{Cause, Reason};
 use crate::server::Client;
-use crate::tag::TagList;
 
 /// If nothing can be served, it asks the origin once and does not store the answer.
 pub async fn explain(proxy: &'static Proxy, uri: Uri, mut headers: HeaderMap) -> Explanation {

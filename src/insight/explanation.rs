@@ -8,14 +8,14 @@ use tokio::time::Instant;
 
 use super::fix::{self, Circumstances};
 use crate::coherence::Unsettled;
-use crate::entry::Entry;
-use crate::key::Key;
+use crate::model::entry::Entry;
+use crate::model::key::Key;
 use crate::proxy::lookup::Read;
 use crate::proxy::request::Exchange;
 use crate::rules::query;
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::Scope;
-use crate::time::steady_time;
+use crate::support::time::steady_time;
 
 /// The keyed headers whose values cannot be secrets.
 const SHOWN_HEADERS: [&str; 4] = ["origin", "x-forwarded-host", "x-forwarded-proto", "x-forwarded-port"];

@@ -9,12 +9,12 @@ use super::observations::Observations;
 use super::report::Report;
 use super::usual::UsualRequest;
 use super::{audit, compare, shadow};
-use crate::entry::Entry;
-use crate::origin::OriginReply;
+use crate::model::entry::Entry;
+use crate::model::tag::TagList;
 use crate::proxy::lookup::{Miss, Read};
 use crate::proxy::request::Exchange;
 use crate::proxy::{Live, Observer};
-use crate::tag::TagList;
+use crate::upstream::origin::OriginReply;
 
 #[derive(Default)]
 pub struct Insight {

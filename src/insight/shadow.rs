@@ -7,15 +7,15 @@ use tokio::time::timeout;
 
 use super::compare::{Comparer, judge};
 use super::observations::{Observations, Verdict};
-use crate::body;
-use crate::entry::Entry;
-use crate::origin::OriginReply;
+use crate::model::entry::Entry;
+use crate::net::body;
 use crate::proxy::bodies::buffer;
 use crate::proxy::fill::HOLD_BACK;
 use crate::proxy::lookup::Read;
 use crate::proxy::request::Rewrite;
 use crate::rules::fields;
-use crate::time::steady_time;
+use crate::support::time::steady_time;
+use crate::upstream::origin::OriginReply;
 
 pub async fn forward_and_compare(seen: Arc<Observations>, read: &Read, entry: Arc<Entry>) -> OriginReply {
     let exchange = &read.exchange;

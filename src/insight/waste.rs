@@ -13,14 +13,14 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::coherence::Validity;
-use crate::entry::Entry;
-use crate::key::Key;
+use crate::model::entry::Entry;
+use crate::model::key::Key;
+use crate::model::tag::{self, EVERYTHING, TagList, Wildcard};
+use crate::model::variant::Variant;
 use crate::proxy::lookup::{Miss, Read};
 use crate::rules::credentials::{Credential, Rank, Secrets};
 use crate::rules::storable::Scope;
 use crate::rules::{cookies, fields};
-use crate::tag::{self, EVERYTHING, TagList, Wildcard};
-use crate::variant::Variant;
 
 /// Past this, the rarest cause makes room.
 const MAX_CAUSES: usize = 512;

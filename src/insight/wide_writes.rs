@@ -4,10 +4,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::waste::{Blame, Kind, MAX_SUBJECT, cause_of_tag};
-use crate::origin::OriginReply;
+use crate::model::tag::TagList;
 use crate::proxy::request::Exchange;
 use crate::rules::write;
-use crate::tag::TagList;
+use crate::upstream::origin::OriginReply;
 
 /// Past this, the rarest makes room.
 const MAX_KEPT: usize = 64;
@@ -32,7 +32,8 @@ impl WideWrites {
         let is_doubtful = !write::is_write(&exchange.method)
             || status.is_none_or(|status| !status.is_success() && !write::is_refused(status));
         let is_wide = |(kind, _): &(Kind, _)| matches!(kind, Kind::Everything | Kind::UnknownValue);
-        let wide = tags.iter().filter(|tag| crate::tag::is_built_in(tag)).map(cause_of_tag).find(is_wide);
+        let wide =
+            tags.iter().filter(|tag| crate::model::tag::is_built_in(tag)).map(cause_of_tag).find(is_wide);
         let nearby = (is_doubtful && !tags.is_empty()).then_some((Kind::NearbyWrite, None));
         let Some((kind, subject)) = wide.or(nearby) else { return };
 

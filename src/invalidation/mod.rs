@@ -15,9 +15,9 @@ use tokio::time::Instant;
 pub use self::barrier::{Barrier, Waiters};
 use crate::coherence::{Coherence, Pending};
 use crate::config::Settings;
-use crate::path::Spellings;
+use crate::model::path::Spellings;
+use crate::model::tag::{self, MAX_TAG_BYTES, TagList};
 use crate::store::{Force, Invalidation};
-use crate::tag::{self, MAX_TAG_BYTES, TagList};
 use crate::telemetry::catalogue::{INVALIDATION_DURATION, INVALIDATIONS};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

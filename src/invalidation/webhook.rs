@@ -12,8 +12,8 @@ use super::json::scalar_text;
 use super::rows::{FieldNames, Sender};
 use super::{BadCall, Call, MAX_TAGS_PER_CALL, Named, Source, malformed, rows};
 use crate::config::{MAX_SETTLE, Table};
+use crate::model::tag::{self, TagList};
 use crate::store::Force;
-use crate::tag::{self, TagList};
 
 const MAX_WARNINGS: usize = 5;
 
@@ -130,7 +130,7 @@ fn each_text(
 }
 
 fn settle(value: &RawValue) -> Result<Duration, BadCall> {
-    let settle = scalar_text(value).and_then(|text| crate::duration::parse(text.trim()).ok());
+    let settle = scalar_text(value).and_then(|text| crate::support::duration::parse(text.trim()).ok());
     let settle = settle.filter(|settle| *settle <= MAX_SETTLE);
     settle.ok_or_else(|| malformed("settle must be a time with its unit, such as \"2s\", of at most 1h"))
 }

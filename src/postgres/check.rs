@@ -5,7 +5,7 @@ use super::sql::expressions::other_tables;
 use super::sql::quoting::{identifier, literal};
 use super::sql::triggers;
 use crate::config::{PostgresSettings, Table};
-use crate::key::Key;
+use crate::model::key::Key;
 
 const INSTALL: &str = "run `tagcache pg sql --config FILE | psql -v ON_ERROR_STOP=1 DATABASE`";
 /// The bits of `pg_trigger.tgtype` for INSERT, DELETE, UPDATE and TRUNCATE.

@@ -18,7 +18,7 @@ use super::session::{ConnectError, Connector, Session};
 use super::table::{BATCH_ROWS, OutboxTable, Reach};
 use crate::config::PostgresSettings;
 use crate::invalidation::{Barrier, Invalidator, Source, Waiters};
-use crate::tag::TagList;
+use crate::model::tag::TagList;
 
 const POLL_EVERY: Duration = Duration::from_millis(10);
 const RETRY_AFTER: Duration = Duration::from_millis(250);

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::coherence::Coherence;
 use crate::config::{PostgresSettings, Table};
-use crate::key::{Key, KeyBuilder};
+use crate::model::key::{Key, KeyBuilder};
 use crate::store::{DrainReport, DrainState};
 
 /// A poller that misses this many reports has lost its turn.

@@ -30,7 +30,7 @@ pub struct Connector {
 
 impl Connector {
     pub fn new(connection: PostgresConnection) -> anyhow::Result<Self> {
-        let tls = crate::tls::client_checking(connection.ca_file.as_deref(), connection.check)?;
+        let tls = crate::net::tls::client_checking(connection.ca_file.as_deref(), connection.check)?;
         let mut config = connection.config;
         config.application_name("tagcache");
         Ok(Self { config, tls: MakeRustlsConnect::new(tls) })

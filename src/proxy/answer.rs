@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use http::{HeaderMap, Response, StatusCode};
 
-use crate::body::Body;
-use crate::entry::Entry;
-use crate::key::Key;
-use crate::origin::{OriginError, OriginReply};
+use crate::model::entry::Entry;
+use crate::model::key::Key;
+use crate::net::body::Body;
 use crate::rules::reason::{Cause, Reason};
+use crate::upstream::origin::{OriginError, OriginReply};
 
 pub struct Answer {
     pub cause: Cause,

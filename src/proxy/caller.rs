@@ -8,12 +8,12 @@ use tokio::time::Instant;
 use super::request::Exchange;
 use super::storage::Storage;
 use crate::config::{Identity, PartitionSource};
-use crate::entry::{Content, Entry};
-use crate::key::Key;
+use crate::model::entry::{Content, Entry};
+use crate::model::key::Key;
+use crate::model::tag::EVERYTHING;
+use crate::model::variant::Address;
 use crate::rules::reason::{Cause, Reason};
-use crate::tag::EVERYTHING;
 use crate::template::Partition;
-use crate::variant::Address;
 
 #[derive(Clone)]
 pub struct Caller {

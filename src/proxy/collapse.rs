@@ -9,11 +9,11 @@ use super::answer::{Answer, Provenance};
 use super::fill::{Fill, FillOutcome, Filled, FlightRole, Leader, Mode, Services, Waiter, Waiters};
 use super::lookup::{self, Miss, Outage, Plan, Read, Search, Stored, Wanted};
 use crate::cache::Seeker;
-use crate::entry::Entry;
-use crate::origin::OriginError;
+use crate::model::entry::Entry;
+use crate::model::variant::Address;
 use crate::rules::reason::Reason;
 use crate::support::off_hit_path;
-use crate::variant::Address;
+use crate::upstream::origin::OriginError;
 
 /// A waiter's first flight may bring the wrong variant, and its second an invalidated entry. The third fits.
 const MAX_FLIGHTS: usize = 3;

@@ -12,9 +12,9 @@ use http::HeaderValue;
 use super::circuit_breaker::CircuitBreaker;
 use super::tally::Tally;
 use crate::config::{Config, Route, UpstreamSettings, UpstreamUrl};
-use crate::origin::Origin;
-use crate::striped::Striped;
+use crate::support::striped::Striped;
 use crate::telemetry::RouteMetrics;
+use crate::upstream::origin::Origin;
 
 /// Makes the client for an upstream.
 pub type Connect =

@@ -6,9 +6,9 @@ use futures_util::future::BoxFuture;
 
 use super::lookup::{Miss, Read};
 use super::request::Exchange;
-use crate::entry::Entry;
-use crate::origin::OriginReply;
-use crate::tag::TagList;
+use crate::model::entry::Entry;
+use crate::model::tag::TagList;
+use crate::upstream::origin::OriginReply;
 
 pub trait Observer: Send + Sync {
     /// A read is served this entry from memory.

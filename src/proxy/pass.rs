@@ -6,9 +6,9 @@ use tokio::io::AsyncWriteExt;
 
 use super::answer::Answer;
 use super::request::{Exchange, Rewrite, announce_websocket};
-use crate::body::Body;
-use crate::origin::Patience;
+use crate::net::body::Body;
 use crate::rules::reason::{Cause, Reason};
+use crate::upstream::origin::Patience;
 
 pub async fn answer(exchange: &Exchange, body: Body, cause: impl Into<Cause>) -> Answer {
     Answer::forwarded(cause, exchange.forward(body, Rewrite::None, Patience::GiveUp).await)

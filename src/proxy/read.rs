@@ -7,9 +7,9 @@ use super::fill::Services;
 use super::lookup::{Action, Outage, Plan, Read, Search, Wanted};
 use super::request::Exchange;
 use super::{collapse, identity, pass, shadow};
-use crate::origin::OriginError;
 use crate::rules::reason::Reason;
 use crate::support::off_hit_path;
+use crate::upstream::origin::OriginError;
 
 pub async fn answer(services: &'static Services, exchange: &Arc<Exchange>) -> Answer {
     let read = match identity::caller(services, exchange).await {

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderValue, header};
 use super::pattern::Patterns;
 use super::roles::{OwnNames, header_spelling};
 use super::{fields, known};
-use crate::time::Millis;
+use crate::support::time::Millis;
 
 /// Each can become a tag. Browsers keep at most 180 for a site.
 pub const MAX_COOKIES: usize = 500;

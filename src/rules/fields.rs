@@ -6,7 +6,7 @@ use http::header::{self, AsHeaderName};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use smallvec::SmallVec;
 
-use crate::time::{Millis, millis};
+use crate::support::time::{Millis, millis};
 
 pub const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 pub const CDN_CACHE_CONTROL: HeaderName = HeaderName::from_static("cdn-cache-control");

@@ -7,8 +7,8 @@ use http::{HeaderMap, HeaderValue, StatusCode, header};
 use super::directives::{Directives, Governing, MAX_SECONDS};
 use super::fields;
 use super::reason::Reason;
-use crate::lifetime::{Grace, Lifetime};
-use crate::time::Millis;
+use crate::model::lifetime::{Grace, Lifetime};
+use crate::support::time::Millis;
 
 /// The lifetimes that the settings give.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 use super::fields;
-use crate::time::Millis;
+use crate::support::time::Millis;
 
 /// Only this claim is parsed, so the rest cannot nest without limit.
 #[derive(serde::Deserialize)]

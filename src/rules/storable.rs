@@ -9,9 +9,9 @@ use super::freshness::{self, Limits, Timing};
 use super::reason::{Cause, Reason};
 use super::response::ResponseRules;
 use super::{encoding, fields, range, vary};
-use crate::entry::Content;
-use crate::lifetime::{Grace, Lifetime};
-use crate::variant::Vary;
+use crate::model::entry::Content;
+use crate::model::lifetime::{Grace, Lifetime};
+use crate::model::variant::Vary;
 
 /// Whose entries a request reads and writes.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -7,8 +7,8 @@ use url::Url;
 
 use super::credentials::Secrets;
 use super::tags::{self, GROUP_INVALIDATION};
-use crate::path::{self, Spellings};
-use crate::tag::TagList;
+use crate::model::path::{self, Spellings};
+use crate::model::tag::TagList;
 
 /// How long the origin may still be applying a write whose outcome is open.
 pub const OPEN_SETTLE: Duration = Duration::from_secs(30);

@@ -22,10 +22,10 @@ use super::handler::{Client, Handler};
 use super::stop::Stop;
 use super::stream::{ClientStream, Slot};
 use super::watch::Downloads;
-use crate::body::{self, Body};
 use crate::config::ProxySettings;
+use crate::net::body::{self, Body};
+use crate::net::transport::Transport;
 use crate::rules::fields;
-use crate::transport::Transport;
 
 /// At shutdown, a request that is already on the wire gets this long to arrive.
 const LAST_CALL: Duration = Duration::from_millis(250);

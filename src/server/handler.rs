@@ -6,8 +6,8 @@ use std::sync::Arc;
 use http::{Request, Response};
 use hyper::body::Incoming;
 
-use crate::body::Body;
 use crate::config::ProxySettings;
+use crate::net::body::Body;
 
 /// What the connection knows about a request.
 #[derive(Clone, Copy, Debug)]

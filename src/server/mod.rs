@@ -23,7 +23,7 @@ use self::connection::Connection;
 pub use self::handler::{Client, Handler};
 use self::stop::Stop;
 use self::stream::Slot;
-use crate::allocator::Allowance;
+use crate::support::allocator::Allowance;
 
 const BACKLOG: u32 = 4096;
 

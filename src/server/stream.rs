@@ -13,9 +13,9 @@ use tokio::task::yield_now;
 use tokio::time::Instant;
 
 use super::framing::Framing;
-use crate::allocator::Allowance;
-use crate::stall::Stall;
-use crate::transport::{self, Transport};
+use crate::net::stall::Stall;
+use crate::net::transport::{self, Transport};
+use crate::support::allocator::Allowance;
 
 /// After an early answer, what a client still sends is read for this long, or until it pauses for the second.
 const LINGER: Duration = Duration::from_secs(30);

@@ -10,7 +10,7 @@ use http_body::{Body as _, Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::body::{self, Body, BoxError, SMALL};
+use crate::net::body::{self, Body, BoxError, SMALL};
 
 const PART: usize = 32 << 10;
 

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::entry::{Clock, Entry};
-use crate::key::Key;
-use crate::variant::Address;
+use crate::model::entry::{Clock, Entry};
+use crate::model::key::Key;
+use crate::model::variant::Address;
 
 /// A claim ends this long after its holder last renewed it.
 pub const CLAIM_LIFETIME: Duration = Duration::from_millis(750);

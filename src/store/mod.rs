@@ -8,12 +8,12 @@ use std::time::{Duration, SystemTime};
 use futures_util::future::BoxFuture;
 
 pub use self::entries::{Award, Bid, CLAIM_LIFETIME, ClaimId, ClaimUpdate, Finding, Lookup, Offer};
-use crate::entry::{Clock, Entry};
-use crate::key::Key;
-use crate::tag::{FleetTagId, TagList};
-use crate::tag_rules::TagRules;
-use crate::time::Millis;
-use crate::variant::Address;
+use crate::model::entry::{Clock, Entry};
+use crate::model::key::Key;
+use crate::model::tag::{FleetTagId, TagList};
+use crate::model::tag_rules::TagRules;
+use crate::model::variant::Address;
+use crate::support::time::Millis;
 
 /// How far a replica has followed the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

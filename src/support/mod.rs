@@ -1,5 +1,10 @@
 //! Small helpers that know nothing about caching.
 
+pub mod allocator;
+pub mod duration;
+pub mod striped;
+pub mod time;
+
 use std::pin::Pin;
 
 /// A future is as large as its largest branch, and is moved whole. Boxing the rarer branches keeps a hit's small.

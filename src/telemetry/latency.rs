@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::catalogue::{self, REQUEST_DURATION};
 use crate::rules::reason::Outcome;
-use crate::striped::Striped;
+use crate::support::striped::Striped;
 
 /// Upper bounds, in seconds.
 pub const BUCKETS: [f64; 34] = [

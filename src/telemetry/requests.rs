@@ -9,7 +9,7 @@ use metrics::{Counter, Gauge, counter, gauge};
 use super::catalogue::{HITS, ORIGIN_IN_FLIGHT, ORIGIN_QUEUED, REQUESTS, SERVER_ERRORS};
 use super::latency;
 use crate::rules::reason::Reason;
-use crate::striped::Striped;
+use crate::support::striped::Striped;
 
 /// Where a hit was found.
 #[derive(Clone, Copy)]

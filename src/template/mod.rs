@@ -13,7 +13,7 @@ pub use self::json::{Document, MAX_PARSED_BYTES, Outline};
 pub use self::matched::Templates;
 pub use self::route::{Partition, RouteTemplate};
 use self::selector::Selector;
-use crate::tag::{self, TagList};
+use crate::model::tag::{self, TagList};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Piece {

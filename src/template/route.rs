@@ -4,8 +4,8 @@ use super::field::{Certainty, Part, Values};
 use super::json::{Document, Outline};
 use super::selector;
 use super::{Template, TemplateError};
-use crate::key::{Key, KeyBuilder};
-use crate::tag::TagList;
+use crate::model::key::{Key, KeyBuilder};
+use crate::model::tag::TagList;
 
 const OR: &str = " | ";
 /// A template with several fields gives a tag for each combination of their values, up to this many.

@@ -17,12 +17,12 @@ use super::gate::{self, Place};
 use super::pool::Reuse;
 use super::servers::Chosen;
 use super::upload::{Progress, Upload};
-use crate::allocator::Allowance;
-use crate::body::{self, Body, BoxError};
-use crate::origin::{Origin, OriginError, OriginReply, OriginRequest, Patience};
+use crate::net::body::{self, Body, BoxError};
+use crate::net::stall::Stall;
 use crate::rules::{fields, write};
-use crate::stall::Stall;
+use crate::support::allocator::Allowance;
 use crate::telemetry::{Counted, RouteMetrics};
+use crate::upstream::origin::{Origin, OriginError, OriginReply, OriginRequest, Patience};
 
 /// How often a request that waits looks whether its client is still there.
 const LOOK_EVERY: Duration = Duration::from_millis(500);

@@ -19,11 +19,11 @@ use tokio_rustls::TlsConnector;
 
 use super::upload;
 use super::wire::Wire;
-use crate::body::{Body, BoxError};
 use crate::config::{UpstreamSettings, UpstreamUrl};
-use crate::host::without_brackets;
+use crate::net::body::{Body, BoxError};
+use crate::net::host::without_brackets;
+use crate::net::transport::Transport;
 use crate::rules::fields::MAX_HEADER_LINES;
-use crate::transport::Transport;
 
 /// Fewer than any server allows, so that long streams cannot make other requests queue behind them.
 const STREAMS_PER_CONNECTION: usize = 64;
@@ -167,7 +167,7 @@ impl Connector {
     pub fn new(url: &UpstreamUrl, settings: &UpstreamSettings) -> anyhow::Result<Self> {
         let mut tls = None;
         if url.tls {
-            let config = crate::tls::client(settings.ca_file.as_deref())?;
+            let config = crate::net::tls::client(settings.ca_file.as_deref())?;
             let offering = |protocols: &[&[u8]]| {
                 let mut config = config.clone();
                 config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();

@@ -10,9 +10,9 @@ use hyper::body::Incoming;
 
 use super::connection::Connection;
 use super::pool::Pool;
-use crate::allocator::Allowance;
-use crate::body::BoxError;
-use crate::stall::Stall;
+use crate::net::body::BoxError;
+use crate::net::stall::Stall;
+use crate::support::allocator::Allowance;
 
 /// Fails when the origin stalls, and gives the connection back when it is dropped.
 pub struct Download {

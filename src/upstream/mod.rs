@@ -4,6 +4,7 @@ mod call;
 mod connection;
 mod download;
 mod gate;
+pub mod origin;
 mod pool;
 mod servers;
 mod upload;
@@ -21,8 +22,8 @@ use self::connection::Protocols;
 use self::gate::Gate;
 use self::pool::Pool;
 use crate::config::{UpstreamSettings, UpstreamUrl};
+use crate::support::time::wall_time;
 use crate::telemetry::catalogue::ORIGIN_REQUESTS;
-use crate::time::wall_time;
 
 pub struct Upstream {
     url: UpstreamUrl,

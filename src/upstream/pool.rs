@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::connection::{Connection, Connector, Protocols};
 use super::servers::{Chosen, Server, Servers};
-use crate::body::BoxError;
 use crate::config::{UpstreamSettings, UpstreamUrl};
+use crate::net::body::BoxError;
 
 /// Behind one address there may be a balancer of connections, which needs new ones to spread the load.
 const MAX_AGE: Duration = Duration::from_secs(30);

@@ -15,11 +15,11 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::allocator::Allowance;
-use crate::body::{self, Body, BoxError};
 use crate::config::ProxySettings;
-use crate::origin::OriginError;
-use crate::stall::Stall;
+use crate::net::body::{self, Body, BoxError};
+use crate::net::stall::Stall;
+use crate::support::allocator::Allowance;
+use crate::upstream::origin::OriginError;
 
 /// How long an origin gets to answer `Expect` before the body is sent anyway (RFC 9110, section 10.1.1).
 const CONTINUE_WAIT: Duration = Duration::from_secs(1);

@@ -10,7 +10,7 @@ use std::task::{Context, Poll, ready};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::transport::Transport;
+use crate::net::transport::Transport;
 
 /// hyper doubles its buffer whenever a read fills it, up to the size of the largest head. A slow client then holds
 /// several such buffers, so reads stop one byte short of filling one of this size.

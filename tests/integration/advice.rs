@@ -13,7 +13,7 @@ async fn unchanging() -> Origin {
         "/me" => respond(200, &[("x-team", "red"), ("cache-control", "max-age=60")], ""),
         _ if !seen.is_read() => respond(200, &[], ""),
         _ => {
-            let mut response = seen.obey().map(|_| tagcache::body::full("same"));
+            let mut response = seen.obey().map(|_| tagcache::net::body::full("same"));
             response.headers_mut().entry("cache-tags").or_insert("book:7 shelf".parse().unwrap());
             response
         }

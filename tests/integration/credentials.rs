@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use futures_util::future::join_all;
-use tagcache::time::wall_time;
+use tagcache::support::time::wall_time;
 
 use crate::support::proxy::NO_SETTLE;
 use crate::support::{Headers, Origin, Proxy, Redis, respond};

@@ -69,7 +69,9 @@ const CASES: &[Case<'static>] = &[
 async fn each_fix_ends_with_the_url_cached_or_says_that_it_should_not_be() {
     let origin = Origin::new(|seen| match &*seen.url {
         "/me" => respond(200, &[("x-team", "red")], ""),
-        _ if seen.header("reply-large").is_some() => seen.obey().map(|_| tagcache::body::full(vec![0; 9000])),
+        _ if seen.header("reply-large").is_some() => {
+            seen.obey().map(|_| tagcache::net::body::full(vec![0; 9000]))
+        }
         _ => seen.obey(),
     })
     .await;

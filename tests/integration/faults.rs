@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tagcache::body::BoxError;
+use tagcache::net::body::BoxError;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 

@@ -3,12 +3,12 @@
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
-use tagcache::entry::Content;
-use tagcache::headers::Headers;
-use tagcache::key::Key;
-use tagcache::lifetime::{Grace, Lifetime};
+use tagcache::model::entry::Content;
+use tagcache::model::headers::Headers;
+use tagcache::model::key::Key;
+use tagcache::model::lifetime::{Grace, Lifetime};
+use tagcache::model::variant::{Variant, Vary};
 use tagcache::store::redis::codec;
-use tagcache::variant::{Variant, Vary};
 
 use crate::support::{Origin, Proxy, Redis, respond};
 

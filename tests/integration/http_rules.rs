@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 
-use tagcache::body;
+use tagcache::net::body;
 
 use crate::support::origin::raw_origin;
 use crate::support::{Origin, Proxy, Reply, eventually, respond};

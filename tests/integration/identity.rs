@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use http::Response;
 use parking_lot::Mutex;
-use tagcache::body::Body;
+use tagcache::net::body::Body;
 
 use crate::support::origin::Seen;
 use crate::support::proxy::NO_SETTLE;

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use futures_util::future::join_all;
-use tagcache::body;
+use tagcache::net::body;
 use tokio::net::TcpStream;
 
 use crate::support::client::http2_sender;

@@ -4,12 +4,12 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tagcache::invalidation::{purge, webhook};
-use tagcache::key::KeyBuilder;
-use tagcache::path::CanonicalPath;
+use tagcache::model::key::KeyBuilder;
+use tagcache::model::path::CanonicalPath;
+use tagcache::model::tag::{self, TagList};
 use tagcache::rules::directives::Directives;
 use tagcache::rules::encoding::{self, Coding};
 use tagcache::rules::range::{self, Selection};
-use tagcache::tag::{self, TagList};
 use tagcache::template::Template;
 
 #[path = "../../fuzz/src/lib.rs"]

@@ -7,7 +7,7 @@ use futures_util::stream;
 use http_body::Frame;
 use http_body_util::StreamBody;
 use serde_json::json;
-use tagcache::body::{self, BoxError};
+use tagcache::net::body::{self, BoxError};
 
 use crate::support::proxy::NO_SETTLE;
 use crate::support::{Origin, Proxy, Redis, eventually};

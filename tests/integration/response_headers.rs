@@ -10,7 +10,7 @@ crate::on_both_stores!(
 );
 
 /// Answers `/name` with the header `name`.
-fn named_by_url(seen: &Seen) -> http::Response<tagcache::body::Body> {
+fn named_by_url(seen: &Seen) -> http::Response<tagcache::net::body::Body> {
     respond(200, &[("cache-control", "public, max-age=60"), (&seen.url[1..], "value")], seen.number)
 }
 

@@ -131,7 +131,7 @@ async fn a_wildcard_ends_everything_while_a_replica_that_knows_none_is_registere
         proxy.warm(&["/film:1", "/actor:1"], &[]).await;
         if spared.is_empty() {
             // As 0.2.0 registers.
-            let now = tagcache::time::wall_time();
+            let now = tagcache::support::time::wall_time();
             redis.call::<()>(&["HSET", "tagcache:r", "released", &format!("{now} 5000")]).await;
             redis.call::<()>(&["HSET", "tagcache:a", "released", "0 127.0.0.1:1 released"]).await;
         }

@@ -231,7 +231,7 @@ async fn a_signed_call_opens_the_webhook_and_nothing_else() {
     let token = "a-token-of-twenty-four-bytes";
     let proxy =
         Proxy::start(&Origin::tagged_by_url().await, &format!("{NO_SETTLE}admin.token = '{token}'")).await;
-    let (body, now) = (r#"{"tags": ["other"]}"#, tagcache::time::wall_time() / 1000);
+    let (body, now) = (r#"{"tags": ["other"]}"#, tagcache::support::time::wall_time() / 1000);
     for (request, key, time, sent, outcome) in [
         ("POST /invalidate", token, now, body, (200, vec![4])),
         ("POST /invalidate", "another", now, body, (401, vec![])),

@@ -9,7 +9,7 @@ use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use parking_lot::Mutex;
 use serde_json::json;
-use tagcache::body;
+use tagcache::net::body;
 use tokio::sync::mpsc;
 
 use crate::support::proxy::NO_SETTLE;

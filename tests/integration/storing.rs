@@ -253,7 +253,7 @@ async fn bodies_that_slow_clients_hold_count_against_the_memory() {
     for n in 0..8 {
         let mut connection = proxy.connect().await;
         stalled.push((
-            connection.start("GET", &format!("/{n}"), &[], tagcache::body::empty()).await.unwrap(),
+            connection.start("GET", &format!("/{n}"), &[], tagcache::net::body::empty()).await.unwrap(),
             connection,
         ));
     }

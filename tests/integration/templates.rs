@@ -6,7 +6,7 @@ use bytes::Bytes;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
-use tagcache::body;
+use tagcache::net::body;
 
 use crate::support::proxy::NO_SETTLE;
 use crate::support::{Origin, Proxy, Redis, Reply, eventually, respond};

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use tagcache::body;
+use tagcache::net::body;
 
 use crate::support::{Origin, Proxy, respond};
 

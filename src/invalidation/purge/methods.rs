@@ -4,10 +4,10 @@ use http::{HeaderMap, HeaderName, Method, Uri};
 
 use super::{fastly_force, lines, non_empty};
 use crate::invalidation::{BadCall, Named, malformed};
+use crate::model::tag::TagList;
 use crate::rules::roles::header_spelling;
 use crate::rules::secrets;
 use crate::store::Force;
-use crate::tag::TagList;
 
 /// These hold lists of tags, as do the headers in `cache.tag_headers`.
 const LIST_HEADERS: [&str; 8] = [

@@ -7,8 +7,8 @@ use serde::Deserialize;
 
 pub use self::methods::{by_method, force_by_method, is_purge};
 use super::{BadCall, Named, malformed};
+use crate::model::tag::TagList;
 use crate::store::Force;
-use crate::tag::TagList;
 
 pub const FASTLY_SOFT: &str = "fastly-soft-purge";
 

@@ -12,8 +12,8 @@ use serde_json::value::RawValue;
 use self::change::{Change, Operation, Row};
 use super::{BadCall, Call, MAX_TAGS_PER_CALL, Source, malformed};
 use crate::config::Table;
+use crate::model::tag::TagList;
 use crate::store::Force;
-use crate::tag::TagList;
 use crate::telemetry::catalogue::{SKIPPED_EVENTS, UNMAPPED_ROWS};
 
 const MAX_UNMAPPED_NAMES: usize = 20;

@@ -11,12 +11,12 @@ use http_body_util::{BodyExt, BodyStream, LengthLimitError, Limited, StreamBody}
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::body::{self, Body, BoxError};
 use crate::cache::Cache;
 use crate::cache::budget::UNCOUNTED;
-use crate::origin::OriginError;
+use crate::net::body::{self, Body, BoxError};
+use crate::net::stall::Stalled;
 use crate::rules::reason::Reason;
-use crate::stall::Stalled;
+use crate::upstream::origin::OriginError;
 
 /// Why a body was not read to its end.
 #[derive(Clone, Copy)]
@@ -56,7 +56,7 @@ pub fn tee_response(
     time_limit: Duration,
 ) -> BoxFuture<'static, Result<Bytes, Unbuffered>> {
     let (buffering, copy) =
-        tee(cache, std::mem::replace(response.body_mut(), crate::body::empty()), time_limit);
+        tee(cache, std::mem::replace(response.body_mut(), crate::net::body::empty()), time_limit);
     *response.body_mut() = copy;
     buffering
 }

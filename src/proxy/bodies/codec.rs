@@ -10,7 +10,7 @@ use http_body_util::{BodyExt, StreamBody};
 use tokio::io::AsyncRead;
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use crate::body::{self, Body};
+use crate::net::body::{self, Body};
 use crate::rules::encoding::{self, Coding};
 
 const CHUNK: usize = 32 << 10;

@@ -7,8 +7,8 @@ use http_body::Body as _;
 
 use super::buffer;
 use super::parsing::CodedBody;
-use crate::body::{self, Body};
 use crate::cache::Cache;
+use crate::net::body::{self, Body};
 use crate::rules::fields;
 use crate::rules::graphql::Contents;
 

@@ -5,8 +5,8 @@ use http::{HeaderMap, header};
 use tokio::sync::Semaphore;
 
 use super::codec;
-use crate::allocator;
 use crate::rules::encoding::Coding;
+use crate::support::allocator;
 
 /// More JSON than this is parsed on another thread.
 const PARSE_IN_PLACE: usize = 128 << 10;

@@ -8,12 +8,14 @@ use http_body::Body as _;
 
 use super::fetch::Fetched;
 use super::tags::{self, Tagging};
-use crate::body::Body;
 use crate::coherence::Stamp;
 use crate::config::{Config, Identity};
-use crate::entry::{Content, Entry};
-use crate::headers::Headers;
-use crate::path::Spellings;
+use crate::model::entry::{Content, Entry};
+use crate::model::headers::Headers;
+use crate::model::path::Spellings;
+use crate::model::tag::TagList;
+use crate::model::tag_rules::TagRules;
+use crate::net::body::Body;
 use crate::proxy::bodies::codec;
 use crate::proxy::lookup::Read;
 use crate::rules::encoding::{self, Coding};
@@ -21,10 +23,8 @@ use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::{self, Candidate, Terms};
 use crate::rules::{freshness, range};
 use crate::support::off_hit_path;
-use crate::tag::TagList;
-use crate::tag_rules::TagRules;
+use crate::support::time::steady_time;
 use crate::template::Input;
-use crate::time::steady_time;
 
 /// The verdict that a response may be stored.
 pub struct Admitted {

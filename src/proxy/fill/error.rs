@@ -9,13 +9,13 @@ use super::admit::divide_headers;
 use super::fetch::Fetched;
 use super::outcome::Filled;
 use crate::cache::budget::UNCOUNTED;
-use crate::entry::{Content, Entry};
-use crate::lifetime::Lifetime;
+use crate::model::entry::{Content, Entry};
+use crate::model::lifetime::Lifetime;
+use crate::model::tag::TagList;
 use crate::proxy::bodies::buffer;
 use crate::proxy::lookup::Read;
 use crate::rules::reason::Cause;
 use crate::rules::storable;
-use crate::tag::TagList;
 
 const BODY_PATIENCE: Duration = Duration::from_millis(250);
 

@@ -6,17 +6,17 @@ use http::{Method, Response, StatusCode};
 use tokio::time::Instant;
 
 use super::policy::Form;
-use crate::body::{self, Body};
 use crate::coherence::Stamp;
-use crate::entry::Entry;
-use crate::origin::OriginError;
+use crate::model::entry::Entry;
+use crate::model::tag_rules::TagRules;
+use crate::net::body::{self, Body};
 use crate::proxy::lookup::Read;
 use crate::proxy::request::Rewrite;
 use crate::rules::conditional;
 use crate::rules::freshness::{self, Timing};
 use crate::support::off_hit_path;
-use crate::tag_rules::TagRules;
-use crate::time::{steady_time, wall_time};
+use crate::support::time::{steady_time, wall_time};
+use crate::upstream::origin::OriginError;
 
 pub struct Fetched {
     pub response: Response<Body>,

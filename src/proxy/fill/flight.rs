@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::outcome::FillOutcome;
-use crate::key::Key;
+use crate::model::key::Key;
 
 /// Longer than any response takes by default, so that a slow URL stays marked from one response to the next.
 const HIT_FOR_MISS_LIFETIME: Duration = Duration::from_secs(180);

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use http::StatusCode;
 use tokio::time::Instant;
 
-use crate::entry::Entry;
-use crate::origin::OriginError;
+use crate::model::entry::Entry;
 use crate::proxy::bodies::buffer::Unbuffered;
 use crate::rules::reason::Cause;
+use crate::upstream::origin::OriginError;
 
 #[derive(Clone)]
 pub enum FillOutcome {

@@ -4,15 +4,15 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode, response};
 
 use crate::config::Identity;
-use crate::entry::Entry;
-use crate::path::Spellings;
+use crate::model::entry::Entry;
+use crate::model::path::Spellings;
+use crate::model::tag::TagList;
 use crate::proxy::bodies::parsing::CodedBody;
 use crate::proxy::lookup::Read;
 use crate::rules::graphql::Contents;
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::Scope;
 use crate::rules::{fields, tags};
-use crate::tag::TagList;
 use crate::template::{Document, Input, RouteTemplate, Templates, Values};
 
 /// An ETag can miss a change that a tag caught, so after a 304 the old tags stay.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use http::{HeaderMap, StatusCode};
 
 use crate::coherence::Validity;
-use crate::entry::{Clock, Entry};
+use crate::model::entry::{Clock, Entry};
 use crate::rules::directives::Directives;
 use crate::rules::freshness;
 use crate::rules::reason::Reason;
-use crate::time::Millis;
+use crate::support::time::Millis;
 
 /// What the cache holds for a request.
 pub enum Stored {

@@ -8,16 +8,16 @@ use tokio::time::Instant;
 use super::plan::{Demands, Miss, Outage, Plan, Stored, plan};
 use crate::cache::{Bidding, Loaded, MAX_SHARED_BODY, Seeker, Turn};
 use crate::coherence::Validity;
-use crate::entry::{Content, Entry};
-use crate::key::Key;
+use crate::model::entry::{Content, Entry};
+use crate::model::key::Key;
+use crate::model::variant::{Address, Variant, Vary};
 use crate::proxy::answer::{Answer, Payload, Provenance};
 use crate::proxy::caller::Caller;
 use crate::proxy::request::{Exchange, PrimaryKey};
 use crate::proxy::storage::Storage;
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::Scope;
-use crate::time::steady_time;
-use crate::variant::{Address, Variant, Vary};
+use crate::support::time::steady_time;
 
 /// A request that the cache may answer, and the key of its entries.
 #[derive(Clone)]

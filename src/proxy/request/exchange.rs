@@ -10,9 +10,9 @@ use http::{HeaderMap, HeaderValue, Method, Request, Uri, Version, header, reques
 use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
 
-use crate::body::{self, Body};
 use crate::config::{Config, Posts, Route, RouteIndexes};
-use crate::key::Key;
+use crate::model::key::Key;
+use crate::net::body::{self, Body};
 use crate::proxy::live::{Live, LiveHandle, Target};
 use crate::rules::credentials::Secrets;
 use crate::rules::request::Scan;

@@ -7,10 +7,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Uri, Version, he
 use smallvec::SmallVec;
 
 use super::exchange::Exchange;
-use crate::body::Body;
-use crate::origin::{OriginReply, OriginRequest, Patience};
+use crate::net::body::Body;
 use crate::rules::conditional::{self, Validator};
 use crate::rules::{cookies, encoding};
+use crate::upstream::origin::{OriginReply, OriginRequest, Patience};
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 pub const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");

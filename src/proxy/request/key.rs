@@ -4,7 +4,7 @@ use http::header;
 
 use super::exchange::Exchange;
 use crate::config::Identity;
-use crate::key::{Key, KeyBuilder};
+use crate::model::key::{Key, KeyBuilder};
 use crate::rules::storable::Scope;
 use crate::rules::{query, request};
 use crate::template::Partition;

@@ -7,9 +7,9 @@ use http_body_util::{BodyExt, BodyStream, StreamBody};
 use tokio::time::{Instant, timeout_at};
 
 use super::exchange::{Exchange, QueryBody};
-use crate::body::{self, Body};
-use crate::key::{Key, KeyBuilder};
-use crate::origin::OriginError;
+use crate::model::key::{Key, KeyBuilder};
+use crate::net::body::{self, Body};
+use crate::upstream::origin::OriginError;
 
 pub enum Gathered {
     Whole(QueryBody),

@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
-use crate::allocator;
 use crate::cache::Cache;
-use crate::entry::Entry;
-use crate::key::Key;
+use crate::model::entry::Entry;
+use crate::model::key::Key;
 use crate::proxy::bodies::codec;
 use crate::rules::encoding::Coding;
+use crate::support::allocator;
 
 /// Waiting work keeps its bodies in memory, even evicted ones, so the queue is measured in bytes.
 const QUEUE_PLACES: usize = 2048;

@@ -2,7 +2,7 @@
 
 use http::{HeaderValue, Method, Response, StatusCode, header};
 
-use crate::body::{self, Body};
+use crate::net::body::{self, Body};
 use crate::proxy::request::Exchange;
 use crate::rules::conditional;
 use crate::rules::range::{self, ByteRange, Selection};

@@ -15,13 +15,13 @@ pub use self::compress::Compressor;
 pub use self::report::Departure;
 use super::answer::Answer;
 use super::request::Exchange;
-use crate::body::{self, Body};
+use crate::net::body::{self, Body};
 use crate::rules::credentials::Credentials;
 use crate::rules::directives::Directives;
 use crate::rules::downstream;
 use crate::rules::fields::CACHE_STATUS;
 use crate::rules::reason::Outcome;
-use crate::time::steady_time;
+use crate::support::time::steady_time;
 
 pub fn response(
     compressor: &'static Compressor,

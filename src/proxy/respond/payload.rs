@@ -5,15 +5,15 @@ use std::sync::Arc;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
 
 use super::compress::Compressor;
-use crate::body::{self, Body};
-use crate::entry::Entry;
+use crate::model::entry::Entry;
+use crate::net::body::{self, Body};
 use crate::proxy::answer::{Answer, Payload, Provenance};
 use crate::proxy::bodies::codec;
 use crate::proxy::request::Exchange;
 use crate::rules::directives::Directives;
 use crate::rules::encoding::{self, Accepted, Coding};
 use crate::rules::reason::{Outcome, Reason};
-use crate::time::Millis;
+use crate::support::time::Millis;
 
 /// A smaller body is compressed only once it has been asked for twice.
 const COMPRESS_AT_ONCE: usize = 16 << 10;

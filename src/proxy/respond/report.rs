@@ -9,8 +9,8 @@ use crate::proxy::request::Exchange;
 use crate::rules::ids::Ids;
 use crate::rules::query;
 use crate::rules::reason::{Cause, Outcome, Reason};
+use crate::support::time::Millis;
 use crate::telemetry::Tier;
-use crate::time::Millis;
 
 /// How many headers a `detail` names.
 const MAX_BLAMED: usize = 4;

@@ -5,14 +5,14 @@ use std::time::Duration;
 use http::Method;
 
 use crate::config::Route;
-use crate::origin::{Delivery, OriginReply};
+use crate::model::tag::TagList;
+use crate::model::tag_rules::TagRules;
 use crate::proxy::answer::Answer;
 use crate::proxy::request::Exchange;
 use crate::rules::credentials::Secrets;
 use crate::rules::write::{self, OPEN_SETTLE, Reach, Write};
-use crate::tag::TagList;
-use crate::tag_rules::TagRules;
-use crate::time::wall_time;
+use crate::support::time::wall_time;
+use crate::upstream::origin::{Delivery, OriginReply};
 
 pub struct Effect {
     pub tags: TagList,

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use http::Response;
 
-use crate::body::Body;
-use crate::origin::OriginReply;
+use crate::model::tag::TagList;
+use crate::net::body::Body;
 use crate::proxy::bodies::buffer;
 use crate::proxy::bodies::parsing::CodedBody;
 use crate::proxy::caller::Caller;
@@ -16,8 +16,8 @@ use crate::proxy::request::Exchange;
 use crate::proxy::storage::Storage;
 use crate::rules::{fields, write};
 use crate::support::off_hit_path;
-use crate::tag::TagList;
 use crate::template::{Document, Input, RouteTemplate, Templates, Values};
+use crate::upstream::origin::OriginReply;
 
 /// Old entries are served until the body has been read, so a slow one is not waited for.
 const BODY_PATIENCE: Duration = Duration::from_secs(2);

@@ -17,14 +17,14 @@ use super::bodies::graphql;
 use super::fill::Services;
 use super::request::{Exchange, Rewrite};
 use super::storage::Storage;
-use crate::body::Body;
 use crate::coherence::Pending;
-use crate::origin::{OriginError, OriginReply, Patience};
+use crate::net::body::Body;
 use crate::rules::fields;
 use crate::rules::graphql::Contents;
 use crate::rules::reason::Reason;
 use crate::rules::write::Reach;
 use crate::support::off_hit_path;
+use crate::upstream::origin::{OriginError, OriginReply, Patience};
 
 /// The work is a task of its own, so that a client that leaves cannot cancel the invalidation.
 pub async fn answer(

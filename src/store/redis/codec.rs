@@ -6,10 +6,10 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
 
-use crate::entry::Content;
-use crate::headers::Headers;
-use crate::lifetime::{Grace, Lifetime};
-use crate::variant::{Variant, Vary};
+use crate::model::entry::Content;
+use crate::model::headers::Headers;
+use crate::model::lifetime::{Grace, Lifetime};
+use crate::model::variant::{Variant, Vary};
 
 /// Earlier versions are not read: 1 was stored under rules that shared too much, and 2 was never released.
 const FORMAT_VERSION: u8 = 3;

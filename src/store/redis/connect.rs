@@ -13,7 +13,7 @@ use redis::{
 
 use super::script::Script;
 use crate::config::{RedisSettings, Secret};
-use crate::host::without_brackets;
+use crate::net::host::without_brackets;
 use crate::store::StoreError;
 
 pub type Address = (String, u16);

@@ -6,13 +6,13 @@ use http::HeaderName;
 
 use super::script::{CLAIM, READ, REMOVE, WRITE};
 use super::{RedisStore, codec};
-use crate::entry::{Clock, Entry};
-use crate::key::Key;
+use crate::model::entry::{Clock, Entry};
+use crate::model::key::Key;
+use crate::model::variant::{Address, Vary};
 use crate::store::{
     Award, CLAIM_LIFETIME, ClaimId, ClaimUpdate, Finding, Lookup, Offer, Position, StoreError,
 };
-use crate::time::{Millis, millis, steady_time};
-use crate::variant::{Address, Vary};
+use crate::support::time::{Millis, millis, steady_time};
 
 /// Its stamp, its tags as JSON, its value, and its time to live.
 type StoredEntry = (Clock, Vec<u8>, Vec<u8>, i64);

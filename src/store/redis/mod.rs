@@ -22,12 +22,12 @@ use super::{
     Position, Reply, SharedStore, StoreError, Switch, SyncKind, SyncReply, Window,
 };
 use crate::config::{Secret, Settings};
-use crate::entry::{Clock, Entry};
-use crate::key::Key;
-use crate::tag::{EVERYTHING, FleetTagId, TagList};
-use crate::tag_rules::TagRules;
-use crate::time::{Millis, millis, wall_time};
-use crate::variant::Address;
+use crate::model::entry::{Clock, Entry};
+use crate::model::key::Key;
+use crate::model::tag::{EVERYTHING, FleetTagId, TagList};
+use crate::model::tag_rules::TagRules;
+use crate::model::variant::Address;
+use crate::support::time::{Millis, millis, wall_time};
 
 const DEADLINES_PER_PAGE: usize = 2000;
 

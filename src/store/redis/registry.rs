@@ -9,10 +9,10 @@ use tokio::net::{UdpSocket, lookup_host};
 use tokio::sync::OnceCell;
 
 use crate::config::Settings;
-use crate::host::without_brackets;
+use crate::model::tag_rules::TagRules;
+use crate::net::host::without_brackets;
 use crate::store::{Member, Window};
-use crate::tag_rules::TagRules;
-use crate::time::Millis;
+use crate::support::time::Millis;
 
 const REDIS_PORT: u16 = 6379;
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 use redis::{FromRedisValue, ParsingError, Value};
 
 use super::registry::Presence;
+use crate::model::tag::TagList;
+use crate::model::tag_rules::TagRules;
 use crate::store::{Fleet, Force, Invalidation, LogRecord, SyncReply};
-use crate::tag::TagList;
-use crate::tag_rules::TagRules;
 
 /// The items of an array, read in their order.
 struct Fields(std::vec::IntoIter<Value>);

@@ -7,7 +7,7 @@ use futures_util::stream;
 use http::Response;
 use http_body::Frame;
 use http_body_util::StreamBody;
-use tagcache::body::{self, Body};
+use tagcache::net::body::{self, Body};
 
 use crate::support::origin::Seen;
 use crate::support::{Headers, respond};

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use futures_util::stream;
 use http_body::Frame;
 use http_body_util::StreamBody;
-use tagcache::body::{self, Body};
+use tagcache::net::body::{self, Body};
 
 use super::api::{ETAG, MODIFIED};
 

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use http::Response;
 use parking_lot::Mutex;
 use serde_json::json;
-use tagcache::body::Body;
+use tagcache::net::body::Body;
 use tokio_postgres::Client;
 
 use super::{draining, sql_for};

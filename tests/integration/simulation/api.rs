@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::Method;
-use tagcache::origin::{Origin, OriginError, OriginReply, OriginRequest};
+use tagcache::upstream::origin::{Origin, OriginError, OriginReply, OriginRequest};
 
 use super::Dice;
 use crate::support::respond;

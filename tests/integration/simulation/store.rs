@@ -7,15 +7,15 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tagcache::entry::{Clock, Entry};
-use tagcache::key::Key;
+use tagcache::model::entry::{Clock, Entry};
+use tagcache::model::key::Key;
+use tagcache::model::tag::EVERYTHING;
+use tagcache::model::variant::Address;
 use tagcache::store::{
     Award, Bid, CLAIM_LIFETIME, ClaimId, ClaimUpdate, Deadline, DrainReport, DrainState, Finding, Fleet,
     Invalidation, LogRecord, Lookup, Member, Offer, Position, Reply, SharedStore, StoreError, Switch,
     SyncKind, SyncReply, Window,
 };
-use tagcache::tag::EVERYTHING;
-use tagcache::variant::Address;
 use tokio::time::{Instant, sleep};
 
 use super::{Dice, REPLICAS};

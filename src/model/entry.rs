@@ -6,13 +6,13 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use http::StatusCode;
 
-use crate::headers::Headers;
-use crate::key::Key;
-use crate::lifetime::Lifetime;
-use crate::tag::{TagId, TagList};
+use crate::model::headers::Headers;
+use crate::model::key::Key;
+use crate::model::lifetime::Lifetime;
+use crate::model::tag::{TagId, TagList};
+use crate::model::variant::{Address, Variant};
+use crate::support::time::Millis;
 use crate::template::Partition;
-use crate::time::Millis;
-use crate::variant::{Address, Variant};
 
 /// A reading of the logical clock, which moves by one with each invalidation.
 pub type Clock = u64;

@@ -1,8 +1,8 @@
 //! For how long an entry may be used.
 
-use crate::time::Millis;
+use crate::support::time::Millis;
 
-/// Its moments are in [steady time](crate::time::steady_time).
+/// Its moments are in [steady time](crate::support::time::steady_time).
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Lifetime {
     /// When the origin made the response, which is where its age counts from.

@@ -7,8 +7,8 @@ use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use tokio::sync::Notify;
 
-use crate::body::Body;
 use crate::config::ProxySettings;
+use crate::net::body::Body;
 use crate::rules::reason::Reason;
 use crate::telemetry::RouteMetrics;
 
