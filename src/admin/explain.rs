@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::Peers;
 use super::error::ApiError;
-use super::payload::Payload;
+use super::payload::RequestBody;
 use super::state::Shared;
 use crate::insight::{self, Explanation};
 
@@ -40,7 +40,10 @@ pub async fn explain_query(state: Shared, RawQuery(query): RawQuery) -> Result<J
     explain(state, question).await
 }
 
-pub async fn explain_body(state: Shared, Payload(body): Payload) -> Result<Json<Explanation>, ApiError> {
+pub async fn explain_body(
+    state: Shared,
+    RequestBody(body): RequestBody,
+) -> Result<Json<Explanation>, ApiError> {
     // The parser's message could quote a header, and so a credential.
     let malformed = |_| ApiError::bad_request(r#"the body must be {"url": "…", "headers": ["Name: value"]}"#);
     explain(state, serde_json::from_slice(&body).map_err(malformed)?).await

@@ -18,7 +18,7 @@ const MAX_LIMIT: usize = 1000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Search {
+pub struct HistoryFilter {
     /// Exactly this tag.
     tag: Option<String>,
     /// Part of a tag, or a path.
@@ -26,8 +26,11 @@ pub struct Search {
     limit: Option<usize>,
 }
 
-pub async fn history(State(state): Shared, parameters: Parameters<Search>) -> Result<Json<Value>, ApiError> {
-    let Search { tag, search, limit } = parameters?.0;
+pub async fn history(
+    State(state): Shared,
+    parameters: Parameters<HistoryFilter>,
+) -> Result<Json<Value>, ApiError> {
+    let HistoryFilter { tag, search, limit } = parameters?.0;
     let [exact, part] =
         [&tag, &search].map(|text| text.as_deref().map(str::trim).filter(|text| !text.is_empty()));
     // These are the tags by which an invalidation would end that path's entries.

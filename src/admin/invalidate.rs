@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::error::ApiError;
-use super::payload::Payload;
+use super::payload::RequestBody;
 use super::state::Shared;
 use crate::invalidation::{Source, webhook};
 use crate::model::tag::EVERYTHING;
@@ -16,9 +16,9 @@ use crate::store::{Force, Switch};
 /// By this the dashboard and the command line set themselves apart in the history.
 pub const SOURCE_HEADER: &str = "tagcache-source";
 
-type Reply = Result<Json<Value>, ApiError>;
+type JsonReply = Result<Json<Value>, ApiError>;
 
-pub async fn webhook(State(state): Shared, headers: HeaderMap, payload: Payload) -> Reply {
+pub async fn webhook(State(state): Shared, headers: HeaderMap, payload: RequestBody) -> JsonReply {
     let live = state.proxy.live();
     let body = payload.0.clone();
     let parse = move || webhook::parse(&body, &live.config.tables);
@@ -52,13 +52,13 @@ pub async fn webhook(State(state): Shared, headers: HeaderMap, payload: Payload)
     })
 }
 
-pub async fn bypass(State(state): Shared, Payload(body): Payload) -> Reply {
+pub async fn bypass(State(state): Shared, RequestBody(body): RequestBody) -> JsonReply {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
-    struct Call {
+    struct BypassRequest {
         enabled: bool,
     }
-    let Call { enabled } = serde_json::from_slice(&body).map_err(ApiError::bad_request)?;
+    let BypassRequest { enabled } = serde_json::from_slice(&body).map_err(ApiError::bad_request)?;
     let unavailable = |error| {
         ApiError::new(
             StatusCode::SERVICE_UNAVAILABLE,

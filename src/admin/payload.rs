@@ -24,7 +24,7 @@ static STRANGERS_TURN: Semaphore = Semaphore::const_new(1);
 
 /// Its turn lasts for as long as any clone of these bytes.
 #[derive(Clone)]
-pub struct Payload(pub Bytes);
+pub struct RequestBody(pub Bytes);
 
 struct InTurn {
     bytes: Vec<u8>,
@@ -37,7 +37,7 @@ impl AsRef<[u8]> for InTurn {
     }
 }
 
-impl Payload {
+impl RequestBody {
     pub fn is_large(&self) -> bool {
         self.0.len() > SMALL_BODY
     }
@@ -77,7 +77,7 @@ async fn read_up_to(
     Ok(false)
 }
 
-impl<S: Sync> FromRequest<S> for Payload {
+impl<S: Sync> FromRequest<S> for RequestBody {
     type Rejection = ApiError;
 
     async fn from_request(mut request: Request, _: &S) -> Result<Self, ApiError> {

@@ -20,10 +20,10 @@ use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
 use super::error::ApiError;
-use super::payload::{MAX_BODY, Payload};
+use super::payload::{MAX_BODY, RequestBody};
 use super::signature;
 use super::state::Shared;
-use crate::coherence::Courier;
+use crate::coherence::PeerClient;
 use crate::config::{MAX_SETTLE, MAX_WINDOW};
 use crate::insight::{Report, UsualHeaders};
 use crate::model::tag::TagList;
@@ -38,14 +38,16 @@ const TIMEOUTS: u32 = 2;
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-struct Call {
+struct PeerCall {
     replica: String,
-    errand: Errand,
+    /// Replicas of 0.2.0 know it by this name.
+    #[serde(rename = "errand")]
+    request: PeerRequest,
 }
 
 #[derive(Clone, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
-enum Errand {
+enum PeerRequest {
     /// `rules` is the digest of the sender's tag rules, which 0.2.0 does not send.
     HandOver {
         lines: String,
@@ -63,16 +65,16 @@ struct HandedOver {
     wait: Duration,
 }
 
-pub async fn answer(State(state): Shared, Payload(body): Payload) -> Result<Json<Value>, ApiError> {
-    let Call { replica, errand } = serde_json::from_slice(&body).map_err(ApiError::bad_request)?;
+pub async fn answer(State(state): Shared, RequestBody(body): RequestBody) -> Result<Json<Value>, ApiError> {
+    let PeerCall { replica, request } = serde_json::from_slice(&body).map_err(ApiError::bad_request)?;
     let coherence = state.proxy.storage.coherence;
     if coherence.replica_id() != Some(&replica) {
         return Err(ApiError::new(StatusCode::MISDIRECTED_REQUEST, "another replica has this address now"));
     }
-    match errand {
-        Errand::Report => Ok(Json(json!(state.insight.report(&state.proxy.live())))),
-        Errand::UsualHeaders => Ok(Json(json!(state.insight.usual_request.headers()))),
-        Errand::HandOver { lines, is_soft, settle, source, rules } => {
+    match request {
+        PeerRequest::Report => Ok(Json(json!(state.insight.report(&state.proxy.live())))),
+        PeerRequest::UsualHeaders => Ok(Json(json!(state.insight.usual_request.headers()))),
+        PeerRequest::HandOver { lines, is_soft, settle, source, rules } => {
             // A replica without Redis cannot know that the others' settings have changed.
             let has_other_rules = rules.is_some_and(|rules| rules != coherence.rollout.own().digest());
             let invalidation = Invalidation {
@@ -95,26 +97,26 @@ pub struct Peers(pub &'static Proxy);
 impl Peers {
     /// Each other replica's name, and its report if it gives one.
     pub async fn reports(&self) -> Vec<(String, Option<Report>)> {
-        self.ask_all(Errand::Report).await
+        self.ask_all(PeerRequest::Report).await
     }
 
     pub async fn usual_headers(&self) -> Option<UsualHeaders> {
-        self.ask_all(Errand::UsualHeaders).await.into_iter().find_map(|(_, usual)| usual?)
+        self.ask_all(PeerRequest::UsualHeaders).await.into_iter().find_map(|(_, usual)| usual?)
     }
 
-    async fn ask_all<T: DeserializeOwned>(&self, errand: Errand) -> Vec<(String, Option<T>)> {
+    async fn ask_all<T: DeserializeOwned>(&self, request: PeerRequest) -> Vec<(String, Option<T>)> {
         let members = self.0.storage.coherence.replica_status().progress.members;
         let ask = async |peer: Member| {
-            let answer = self.call(&peer, errand.clone()).await.ok();
+            let answer = self.call(&peer, request.clone()).await.ok();
             (peer.name, answer)
         };
         join_all(members.into_iter().filter(|member| !member.this).map(ask)).await
     }
 
-    async fn call<T: DeserializeOwned>(&self, peer: &Member, errand: Errand) -> anyhow::Result<T> {
+    async fn call<T: DeserializeOwned>(&self, peer: &Member, request: PeerRequest) -> anyhow::Result<T> {
         let address = peer.address.as_deref().context("it has no address")?;
         let config = &self.0.live().config;
-        let payload = serde_json::to_vec(&Call { replica: peer.id.clone(), errand })?;
+        let payload = serde_json::to_vec(&PeerCall { replica: peer.id.clone(), request })?;
         let mut request = Request::post(PATH).header(header::HOST, address);
         for (name, value) in signature::sign(&config.tokens, &payload, wall_time()) {
             request = request.header(name, value);
@@ -139,13 +141,13 @@ async fn exchange(address: &str, request: Request<body::Body>) -> anyhow::Result
     tokio::join!(reply, driver).0
 }
 
-impl Courier for Peers {
+impl PeerClient for Peers {
     fn hand_over<'a>(
         &'a self,
         peer: &'a Member,
         invalidation: &'a Invalidation,
     ) -> BoxFuture<'a, anyhow::Result<Duration>> {
-        let errand = Errand::HandOver {
+        let request = PeerRequest::HandOver {
             lines: invalidation.tags.as_lines().to_owned(),
             is_soft: invalidation.force == Force::Soft,
             settle: invalidation.settle,
@@ -153,7 +155,7 @@ impl Courier for Peers {
             rules: Some(self.0.storage.coherence.rollout.own().digest()),
         };
         async move {
-            let HandedOver { wait } = self.call(peer, errand).await?;
+            let HandedOver { wait } = self.call(peer, request).await?;
             ensure!(wait <= MAX_WINDOW, "it asks for a wait of {wait:?}");
             Ok(wait)
         }

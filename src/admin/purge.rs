@@ -8,7 +8,7 @@ use http::{HeaderMap, StatusCode, Uri};
 use serde_json::{Value, json};
 
 use super::error::ApiError;
-use super::payload::Payload;
+use super::payload::RequestBody;
 use super::state::{AdminState, Shared};
 use crate::coherence::Pending;
 use crate::invalidation::{Source, purge};
@@ -67,7 +67,7 @@ pub async fn fastly_key(
     apply_and_confirm(state, purge::fastly_force(&headers), purge::fastly(Some(&key), &headers, b"")?).await
 }
 
-pub async fn fastly_keys(State(state): Shared, headers: HeaderMap, Payload(body): Payload) -> Reply {
+pub async fn fastly_keys(State(state): Shared, headers: HeaderMap, RequestBody(body): RequestBody) -> Reply {
     let keys = purge::fastly(None, &headers, &body)?;
     let purged = Purged::apply(state, purge::fastly_force(&headers), keys.clone()).await;
     Ok(purged.with_body(keys.iter().map(|key| (key, purged.id.as_str())).collect()))
@@ -83,8 +83,8 @@ pub async fn fastly_url(State(state): Shared, uri: Uri, headers: HeaderMap) -> R
     apply_and_confirm(state, purge::fastly_force(&headers), tags).await
 }
 
-pub async fn cloudflare(State(state): Shared, body: Result<Payload, ApiError>) -> Response {
-    match body.and_then(|Payload(body)| Ok(purge::cloudflare(&body)?)) {
+pub async fn cloudflare(State(state): Shared, body: Result<RequestBody, ApiError>) -> Response {
+    match body.and_then(|RequestBody(body)| Ok(purge::cloudflare(&body)?)) {
         Ok(tags) => {
             let purged = Purged::apply(state, Force::Hard, tags).await;
             purged.with_body(

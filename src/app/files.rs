@@ -10,13 +10,13 @@ const RESERVED: usize = 48;
 const ORIGIN_CONNECTIONS_PER_PLACE: usize = 8;
 
 /// How many may be open on each listener, and to the origin.
-pub struct Connections {
+pub struct ConnectionLimits {
     pub clients: usize,
     pub admin: usize,
     pub origin: usize,
 }
 
-impl Connections {
+impl ConnectionLimits {
     /// First raises the soft limit, which is often 1,024.
     pub fn within_file_limit(settings: &Settings) -> Self {
         let limit = rlimit::increase_nofile_limit(u64::MAX).map_or(usize::MAX, |limit| limit as usize);

@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use self::files::Connections;
+use self::files::ConnectionLimits;
 use self::reload::Reloader;
 use crate::admin::{Admin, AdminState, Peers};
 use crate::coherence::{Coherence, Follower, Shutdown};
@@ -46,7 +46,7 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
         let [terminate, interrupt] = &mut stop_signals;
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     };
-    let connections = Connections::within_file_limit(&settings);
+    let connections = ConnectionLimits::within_file_limit(&settings);
 
     let bind =
         |key, address| server::bind(address).with_context(|| format!("{key}: cannot listen on {address}"));

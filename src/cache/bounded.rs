@@ -49,11 +49,11 @@ impl<V> Weighter<Key, Slot<V>> for ByWeight {
     }
 }
 
-type Part<V> = Cache<Key, Slot<V>, ByWeight>;
+type Segment<V> = Cache<Key, Slot<V>, ByWeight>;
 
 pub struct BoundedMap<V> {
-    small: Part<V>,
-    large: Part<V>,
+    small: Segment<V>,
+    large: Segment<V>,
     capacity: u64,
     ceiling: Ceiling,
     budget: Budget,
@@ -61,7 +61,7 @@ pub struct BoundedMap<V> {
 
 impl<V: Clone> BoundedMap<V> {
     pub fn new(capacity: u64, budget: Budget) -> anyhow::Result<Self> {
-        let part = |shards: u64, typical_weight: u64| -> anyhow::Result<Part<V>> {
+        let part = |shards: u64, typical_weight: u64| -> anyhow::Result<Segment<V>> {
             let options = OptionsBuilder::new()
                 .shards(1 << shards.clamp(1, MAX_SHARDS).ilog2())
                 .weight_capacity(capacity)
@@ -117,7 +117,7 @@ impl<V: Clone> BoundedMap<V> {
         Slot { value, weight, credit: (large_bodies > 0).then(|| Arc::new(self.budget.credit(large_bodies))) }
     }
 
-    fn resize(&self, part: &Part<V>, capacity: u64) {
+    fn resize(&self, part: &Segment<V>, capacity: u64) {
         if capacity.abs_diff(part.capacity()) > self.capacity / RESIZE_STEPS {
             part.set_capacity(capacity);
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
-use crate::store::{Award, CLAIM_LIFETIME, ClaimId, ClaimUpdate, SharedStore};
+use crate::store::{CLAIM_LIFETIME, ClaimId, ClaimResult, ClaimUpdate, SharedStore};
 
 /// Two renewals may be lost before it ends.
 const RENEWALS_PER_LIFETIME: u32 = 3;
@@ -13,24 +13,24 @@ const RENEWALS_PER_LIFETIME: u32 = 3;
 const LONGEST_CLAIM: Duration = Duration::from_secs(3);
 
 /// Who fetches an entry that is missing.
-pub enum Turn {
-    Ours(Claim),
-    /// That of the replica with this token.
-    Theirs(u64),
-    Anyones,
+pub enum ClaimStatus {
+    Held(Claim),
+    /// By the replica with this token.
+    HeldElsewhere(u64),
+    Unclaimed,
 }
 
-impl Turn {
-    pub(super) fn of(award: Award, store: &'static dyn SharedStore) -> Self {
-        match award {
-            Award::Won(id) => Self::Ours(Claim::keep(id, store)),
-            Award::Lost(holder) => Self::Theirs(holder),
-            Award::Nobody => Self::Anyones,
+impl ClaimStatus {
+    pub(super) fn of(claim_result: ClaimResult, store: &'static dyn SharedStore) -> Self {
+        match claim_result {
+            ClaimResult::Won(id) => Self::Held(Claim::keep(id, store)),
+            ClaimResult::Lost(holder) => Self::HeldElsewhere(holder),
+            ClaimResult::Nobody => Self::Unclaimed,
         }
     }
 
-    pub fn forgo(self) {
-        if let Self::Ours(claim) = self {
+    pub fn release(self) {
+        if let Self::Held(claim) = self {
             claim.release();
         }
     }

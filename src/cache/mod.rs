@@ -13,10 +13,10 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use self::budget::Budget;
-pub use self::claim::{Claim, Turn};
+pub use self::claim::{Claim, ClaimStatus};
 use self::memory::Memory;
 use self::shared::SharedCache;
-pub use self::shared::{Bidding, Loaded, MAX_SHARED_BODY, Seeker};
+pub use self::shared::{CacheRequest, Claiming, Loaded, MAX_SHARED_BODY};
 pub use self::status::Status;
 use crate::coherence::{Coherence, LEDGER_SHARE, Stamp, Unsettled, Validity};
 use crate::config::CacheSettings;
@@ -93,23 +93,23 @@ impl Cache {
         &self,
         mut address: Address,
         not_before: Clock,
-        seeker: &impl Seeker,
-        bidding: Bidding,
+        request: &impl CacheRequest,
+        claiming: Claiming,
     ) -> Loaded {
-        let (mut entry, mut turn) = self.shared.read(address, not_before, seeker, bidding).await;
+        let (mut entry, mut claim) = self.shared.read(address, not_before, request, claiming).await;
         let is_selected = |entry: &Arc<Entry>| {
-            seeker.selection(&entry.content.variant.vary) == entry.content.variant.selection
+            request.selection(&entry.content.variant.vary) == entry.content.variant.selection
         };
         if let Some(other) = entry.take_if(|entry| !is_selected(entry)) {
-            turn.forgo();
+            claim.release();
             // In memory it tells later requests which headers select.
             if self.coherence.check(&other) == Validity::Valid {
                 self.memory.insert(address.primary, &other);
             }
-            address.selection = seeker.selection(&other.content.variant.vary);
-            (entry, turn) = self.shared.read(address, not_before, seeker, bidding).await;
+            address.selection = request.selection(&other.content.variant.vary);
+            (entry, claim) = self.shared.read(address, not_before, request, claiming).await;
         }
-        let Some(entry) = entry.filter(is_selected) else { return Loaded { address, entry: None, turn } };
+        let Some(entry) = entry.filter(is_selected) else { return Loaded { address, entry: None, claim } };
         let validity = match self.coherence.check(&entry) {
             Validity::Unknown if self.coherence.verify(&entry).await => Validity::Valid,
             validity => validity,
@@ -117,7 +117,7 @@ impl Cache {
         if validity == Validity::Valid {
             self.memory.insert(address.primary, &entry);
         }
-        Loaded { address: entry.address(address.primary), entry: Some((entry, validity)), turn }
+        Loaded { address: entry.address(address.primary), entry: Some((entry, validity)), claim }
     }
 
     /// How a new variant must be selected to stand beside the fresh ones of its URL. An origin may send

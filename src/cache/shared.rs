@@ -5,12 +5,12 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 use super::budget::Budget;
-use super::claim::{Claim, Turn};
+use super::claim::{Claim, ClaimStatus};
 use crate::coherence::{Coherence, SharedTier, Validity};
 use crate::model::entry::{Clock, Entry};
 use crate::model::key::Key;
 use crate::model::variant::{Address, Vary};
-use crate::store::{Bid, Finding, Lookup, Offer};
+use crate::store::{ClaimRequest, Offer, ReadRequest, ReadResult};
 
 /// Larger bodies stay in the replica's own memory.
 pub const MAX_SHARED_BODY: usize = 1 << 20;
@@ -18,7 +18,7 @@ pub const MAX_SHARED_BODY: usize = 1 << 20;
 const MAX_UNSENT_BYTES: u32 = 8 << 20;
 
 /// A request, as the shared tier needs to know it.
-pub trait Seeker {
+pub trait CacheRequest {
     fn selection(&self, vary: &Vary) -> Option<Key>;
 
     /// Requests share a fetch when they agree on this.
@@ -26,7 +26,7 @@ pub trait Seeker {
 }
 
 #[derive(Clone, Copy)]
-pub enum Bidding {
+pub enum Claiming {
     No,
     /// It offers to fetch. If it has lost before, this is to whom.
     Yes(Option<u64>),
@@ -36,7 +36,7 @@ pub struct Loaded {
     /// With a selection, if the store knew which headers select.
     pub address: Address,
     pub entry: Option<(Arc<Entry>, Validity)>,
-    pub turn: Turn,
+    pub claim: ClaimStatus,
 }
 
 pub struct SharedCache {
@@ -54,25 +54,25 @@ impl SharedCache {
         &self,
         address: Address,
         not_before: Clock,
-        seeker: &impl Seeker,
-        bidding: Bidding,
-    ) -> (Option<Arc<Entry>>, Turn) {
+        request: &impl CacheRequest,
+        claiming: Claiming,
+    ) -> (Option<Arc<Entry>>, ClaimStatus) {
         let Some(SharedTier { store, at, is_full }) = self.coherence.shared_tier() else {
-            return (None, Turn::Anyones);
+            return (None, ClaimStatus::Unclaimed);
         };
-        let bid = match bidding {
-            Bidding::Yes(waiting_for) if !is_full => Some(Bid {
-                keys: [Address::of_url(address.primary), address].map(|address| seeker.flight_key(address)),
+        let claim_request = match claiming {
+            Claiming::Yes(waiting_for) if !is_full => Some(ClaimRequest {
+                keys: [Address::of_url(address.primary), address].map(|address| request.flight_key(address)),
                 token: fastrand::u64(..),
                 waiting_for,
             }),
             _ => None,
         };
-        match store.read(at, Lookup { address, not_before, bid }).await {
-            Ok(Finding { entry, award }) => {
-                (entry.and_then(|entry| self.within_budget(entry)), Turn::of(award, store))
+        match store.read(at, ReadRequest { address, not_before, claim_request }).await {
+            Ok(ReadResult { entry, claim_result }) => {
+                (entry.and_then(|entry| self.within_budget(entry)), ClaimStatus::of(claim_result, store))
             }
-            Err(_) => (None, Turn::Anyones),
+            Err(_) => (None, ClaimStatus::Unclaimed),
         }
     }
 

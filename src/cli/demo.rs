@@ -140,10 +140,10 @@ async fn show(State(titles): State<Titles>, Path(id): Path<u32>) -> Response {
 
 async fn rename(State(titles): State<Titles>, Path(id): Path<u32>, body: Bytes) -> Response {
     #[derive(Deserialize)]
-    struct Change {
+    struct BookUpdate {
         title: String,
     }
-    match serde_json::from_slice::<Change>(&body) {
+    match serde_json::from_slice::<BookUpdate>(&body) {
         Ok(change) => {
             let mut titles = titles.lock();
             titles.entry(id).and_modify(|title| *title = change.title);

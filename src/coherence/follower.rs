@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Coherence;
 use super::replica::Replica;
-use super::sender::{Courier, Sender};
+use super::sender::{LogWriter, PeerClient};
 use super::syncer::Syncer;
 use crate::store::Invalidation;
 
@@ -21,18 +21,18 @@ pub struct Follower<'a> {
     coherence: &'a Coherence,
     replica: &'a Replica,
     syncer: Syncer<'a>,
-    sender: Sender<'a>,
+    sender: LogWriter<'a>,
 }
 
 impl<'a> Follower<'a> {
     /// There must be one at a time. `None` on the embedded store, which needs none.
-    pub fn of(coherence: &'a Coherence, courier: Arc<dyn Courier>) -> Option<Self> {
+    pub fn of(coherence: &'a Coherence, peer_client: Arc<dyn PeerClient>) -> Option<Self> {
         let replica = coherence.replica.as_ref()?;
         Some(Self {
             coherence,
             replica,
             syncer: Syncer::new(coherence, replica),
-            sender: Sender::new(replica, courier),
+            sender: LogWriter::new(replica, peer_client),
         })
     }
 

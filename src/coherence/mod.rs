@@ -30,7 +30,7 @@ pub use self::ledger::Validity;
 use self::replica::Replica;
 pub use self::replica::{Pending, ReplicaStatus};
 use self::rollout::Rollout;
-pub use self::sender::Courier;
+pub use self::sender::PeerClient;
 use self::settling::Settling;
 pub use self::settling::Unsettled;
 use crate::config::{MAX_SETTLE, Settings};

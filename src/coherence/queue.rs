@@ -21,12 +21,12 @@ const MAX_BATCHES: usize = 2000;
 const MERGE_DEPTH: usize = 8;
 
 /// Is sent the moment from which the invalidation may be acknowledged, or is dropped on failure.
-pub type Waiter = oneshot::Sender<Instant>;
+pub type AckSender = oneshot::Sender<Instant>;
 
 /// What becomes one record of the log.
 pub struct Batch {
     pub invalidation: Invalidation,
-    waiters: Vec<Waiter>,
+    waiters: Vec<AckSender>,
     /// Whether its senders have been told that it is pending.
     overdue: bool,
 }
@@ -70,7 +70,7 @@ impl Queue {
         (!self.has_overdue()).then_some(self.failures)
     }
 
-    pub fn push(&mut self, invalidation: &Invalidation, waiter: Waiter) {
+    pub fn push(&mut self, invalidation: &Invalidation, waiter: AckSender) {
         let Invalidation { tags, force, settle, source } = invalidation;
         let overdue = self.is_stuck;
         let bytes = tags.as_lines().len();

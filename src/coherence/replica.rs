@@ -26,7 +26,7 @@ pub struct Replica {
     patience: Duration,
     pub lease: Lease,
     pub queue: Mutex<Queue>,
-    pub progress: Mutex<Progress>,
+    pub progress: Mutex<SyncProgress>,
     pub full: AtomicBool,
     /// Whether the last sync was answered.
     reaches_store: AtomicBool,
@@ -36,7 +36,7 @@ pub struct Replica {
 
 /// What the syncs have found.
 #[derive(Clone, Default)]
-pub struct Progress {
+pub struct SyncProgress {
     pub position: Position,
     /// When the last complete sync was sent.
     pub synced: Option<Instant>,
@@ -51,7 +51,7 @@ pub struct Progress {
 pub struct ReplicaStatus {
     pub is_full: bool,
     pub pending_tags: usize,
-    pub progress: Progress,
+    pub progress: SyncProgress,
 }
 
 impl Replica {

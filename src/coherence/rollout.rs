@@ -10,10 +10,10 @@ use arc_swap::ArcSwap;
 use crate::model::tag_rules::TagRules;
 
 #[derive(Default)]
-pub struct Rollout(ArcSwap<State>);
+pub struct Rollout(ArcSwap<RolloutState>);
 
 #[derive(Default)]
-struct State {
+struct RolloutState {
     /// Those of the settings in force here.
     own: Option<Arc<TagRules>>,
     /// Those that the shared store lists for the fleet, among them what this replica last told it.
@@ -21,7 +21,7 @@ struct State {
     differences: Option<Arc<TagRules>>,
 }
 
-impl State {
+impl RolloutState {
     fn new(own: Option<Arc<TagRules>>, published: Vec<TagRules>) -> Self {
         let mut state = Self { own, published, differences: None };
         state.differences = state.differences_with(None);
@@ -42,11 +42,11 @@ impl Rollout {
 
     /// Returns the rules that these replace.
     pub(super) fn set_own(&self, own: &Arc<TagRules>) -> Option<Arc<TagRules>> {
-        self.0.rcu(|state| State::new(Some(own.clone()), state.published.clone())).own.clone()
+        self.0.rcu(|state| RolloutState::new(Some(own.clone()), state.published.clone())).own.clone()
     }
 
     pub(super) fn set_published(&self, published: &[TagRules]) {
-        self.0.rcu(|state| State::new(state.own.clone(), published.to_vec()));
+        self.0.rcu(|state| RolloutState::new(state.own.clone(), published.to_vec()));
     }
 
     /// For a request that is handled under `rules`, which a reload may have replaced since.

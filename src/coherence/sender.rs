@@ -16,7 +16,7 @@ const SEARCH_FOR_PEER: Duration = Duration::from_millis(1500);
 const PEERS_PER_RETRY: usize = 2;
 
 /// The way to other replicas.
-pub trait Courier: Send + Sync {
+pub trait PeerClient: Send + Sync {
     /// Has the peer log the invalidation. Returns how long to wait before acknowledging it.
     fn hand_over<'a>(
         &'a self,
@@ -25,16 +25,16 @@ pub trait Courier: Send + Sync {
     ) -> BoxFuture<'a, anyhow::Result<Duration>>;
 }
 
-pub struct Sender<'a> {
+pub struct LogWriter<'a> {
     replica: &'a Replica,
-    courier: Arc<dyn Courier>,
+    peer_client: Arc<dyn PeerClient>,
     /// The place in the registry of the peer to ask first.
     next_peer: usize,
 }
 
-impl<'a> Sender<'a> {
-    pub fn new(replica: &'a Replica, courier: Arc<dyn Courier>) -> Self {
-        Self { replica, courier, next_peer: 0 }
+impl<'a> LogWriter<'a> {
+    pub fn new(replica: &'a Replica, peer_client: Arc<dyn PeerClient>) -> Self {
+        Self { replica, peer_client, next_peer: 0 }
     }
 
     pub async fn run<T>(&mut self, stop: impl Future<Output = T>) -> T {
@@ -116,7 +116,7 @@ impl<'a> Sender<'a> {
         let deadline = Instant::now() + SEARCH_FOR_PEER;
         for _ in (0..to_ask).take_while(|_| Instant::now() < deadline) {
             let peer = &peers[self.next_peer % peers.len()];
-            let outcome = self.courier.hand_over(peer, invalidation).await;
+            let outcome = self.peer_client.hand_over(peer, invalidation).await;
             let result = if outcome.is_ok() { "accepted" } else { "failed" };
             metrics::counter!(HAND_OVERS, "result" => result).increment(1);
             match outcome {

@@ -35,7 +35,7 @@ struct Class {
 }
 
 #[derive(Default)]
-struct State {
+struct Deadlines {
     /// Those of the usual length, of open writes, and longer ones, so that a flood of one kind displaces no other.
     classes: [Class; 3],
     /// Deadlines that ended before this have been dropped.
@@ -46,7 +46,7 @@ struct State {
 pub struct Settling {
     base: Instant,
     usual: Duration,
-    state: RwLock<State>,
+    state: RwLock<Deadlines>,
 }
 
 impl Settling {
@@ -69,7 +69,7 @@ impl Settling {
         let now = self.millis(Instant::now());
         let until = now + crate::support::time::millis(left);
         let mut state = self.state.write();
-        let State { classes, swept_until, .. } = &mut *state;
+        let Deadlines { classes, swept_until, .. } = &mut *state;
         let [usual, of_open_writes, long] = classes;
         let class = match left {
             _ if left <= self.usual => usual,

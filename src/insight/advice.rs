@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::findings::{Evidence, Finding};
 use super::report::{Passes, Report, Shadow};
-use super::waste::{Blame, Kind};
+use super::waste::{Blame, WasteKind};
 use super::wide_writes::{self, WideWrite};
 
 const MAX_ITEMS: usize = 20;
@@ -27,7 +27,7 @@ pub struct Advice {
 
 #[derive(Deserialize, Serialize)]
 pub struct WasteCause {
-    pub cause: Kind,
+    pub cause: WasteKind,
     pub subject: Option<String>,
     /// Most wasteful first.
     pub routes: Vec<String>,
@@ -101,7 +101,7 @@ fn rank_causes(waste: Vec<(Blame, f64)>, writes: &[WideWrite], load: f64) -> Vec
     for (Blame { kind, subject, route }, fetches) in waste {
         *by_cause.entry((kind, subject)).or_default().entry(route).or_default() += fetches;
     }
-    let describe = |((cause, subject), by_route): ((Kind, Option<String>), BTreeMap<String, f64>)| {
+    let describe = |((cause, subject), by_route): ((WasteKind, Option<String>), BTreeMap<String, f64>)| {
         let fetches: f64 = by_route.values().sum();
         let mut routes = Vec::from_iter(by_route);
         routes.sort_by(|a, b| b.1.total_cmp(&a.1));
@@ -125,66 +125,66 @@ fn rank_causes(waste: Vec<(Blame, f64)>, writes: &[WideWrite], load: f64) -> Vec
 }
 
 /// What happened, and what would help. Equal bodies never prove that callers may share, so no fix says that they do.
-fn words_for(kind: Kind, subject: &str) -> (String, String) {
+fn words_for(kind: WasteKind, subject: &str) -> (String, String) {
     const UNPROVEN: &str =
         "Equal bodies so far do not prove that this is safe, so try it in shadow mode first.";
     let (explanation, fix): (&str, &str) = match kind {
-        Kind::Tag if subject.contains('*') => (
+        WasteKind::Tag if subject.contains('*') => (
             &format!("Tags of the form {subject} ended entries that had not changed."),
             "Have fewer changes name them; for a table's, use columns or ignore_columns. If one of them stands for many rows, use a tag for each row.",
         ),
-        Kind::Tag => (
+        WasteKind::Tag => (
             &format!("The tag {subject} ended entries that had not changed."),
             "Use finer tags, such as one for each row, or have fewer changes name this one; for a table's, use columns or ignore_columns.",
         ),
-        Kind::Everything => ("Everything was invalidated.", "The history says by what."),
-        Kind::UnknownValue => (
+        WasteKind::Everything => ("Everything was invalidated.", "The history says by what."),
+        WasteKind::UnknownValue => (
             &format!(
                 "A write gave no certain value for a template in invalidates, and so ended all {subject}."
             ),
             "Take the value from the path, which every write has, or give the template an alternative.",
         ),
-        Kind::AuthorsWrite if !subject.is_empty() => (
+        WasteKind::AuthorsWrite if !subject.is_empty() => (
             &format!("A write ended the entries of every caller with the same {subject}."),
             &format!(
                 "If {subject} does not say who calls, list it in credentials.ignored_cookies or credentials.exempt_headers. Otherwise set exact_writes = true, once tags name all that the writes change."
             ),
         ),
-        Kind::AuthorsWrite => (
+        WasteKind::AuthorsWrite => (
             "A write ended all of its author's entries.",
             "Once tags name all that the writes change, set exact_writes = true on the routes that are written to.",
         ),
-        Kind::NearbyWrite => (
+        WasteKind::NearbyWrite => (
             "A write or a purge ended the entries at, above or below its path.",
             "For purges, name tags instead of URLs. For writes, once tags name all that they change, set exact_writes = true on the routes that are written to, and then spare_own_path = true on collections.",
         ),
-        Kind::Settling => (
+        WasteKind::Settling => (
             "Entries lived only briefly, because a tag was settling when they were fetched.",
             "Lower invalidation.settle to your worst replication lag. It can be \"0s\" if the API reads from no replica of its database, and commits before it invalidates.",
         ),
-        Kind::Expiry => (
+        WasteKind::Expiry => (
             "Entries expired although they had not changed.",
             "Once tags name all that can change them, set or raise the route's ttl, which replaces the origin's max-age or no-cache. Raise cache.max_ttl if that caps it.",
         ),
-        Kind::Header => (
+        WasteKind::Header => (
             &format!("Requests that differ in {subject} were given the same body."),
             &format!(
                 "If {subject} can never change a response, list it in cache.ignore_headers, and take it out of the origin's Vary and of cache.key_headers. {UNPROVEN}"
             ),
         ),
-        Kind::Cookie => (
+        WasteKind::Cookie => (
             &format!("Requests that differ in the cookie {subject} were given the same body."),
             &format!(
                 "If {subject} is no session and can never change a response, list it in credentials.ignored_cookies. {UNPROVEN}"
             ),
         ),
-        Kind::Callers => (
+        WasteKind::Callers => (
             "Different credentials were given the same body.",
             &format!(
                 "If you know which callers may always see the same data, they can share: give the route an identity, or change the one it has, so that it names one partition for them. {UNPROVEN}"
             ),
         ),
-        Kind::Eviction => (
+        WasteKind::Eviction => (
             "Entries were evicted, and fetched again.",
             "Raise cache.memory, or cache.max_variants if a URL has many variants.",
         ),

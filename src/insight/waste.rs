@@ -33,7 +33,7 @@ const REMEMBERED_PARTS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum WasteKind {
     Tag,
     Everything,
     UnknownValue,
@@ -49,7 +49,7 @@ pub enum Kind {
 
 #[derive(Clone, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Blame {
-    pub kind: Kind,
+    pub kind: WasteKind,
     /// The tag, header or cookie, where the kind has one.
     pub subject: Option<String>,
     pub route: String,
@@ -61,13 +61,13 @@ struct Fetcher {
     variant: Arc<Variant>,
     fetched: Instant,
     /// What its key has beside the URL: each part's kind and name, and a hash of its value.
-    parts: Vec<(Kind, String, u64)>,
+    parts: Vec<(WasteKind, String, u64)>,
 }
 
 #[derive(Clone)]
-struct BySize;
+struct FetcherSize;
 
-impl Weighter<u64, Arc<Fetcher>> for BySize {
+impl Weighter<u64, Arc<Fetcher>> for FetcherSize {
     fn weight(&self, _: &u64, fetcher: &Arc<Fetcher>) -> u64 {
         let parts = fetcher.parts.iter().map(|part| size_of_val(part) + part.1.len()).sum::<usize>();
         (size_of::<Fetcher>() + parts + fetcher.variant.size()) as u64
@@ -77,7 +77,7 @@ impl Weighter<u64, Arc<Fetcher>> for BySize {
 pub struct Waste {
     /// A fetch with several causes is divided among them.
     fetches: Mutex<HashMap<Blame, f64>>,
-    fetchers: Cache<u64, Arc<Fetcher>, BySize>,
+    fetchers: Cache<u64, Arc<Fetcher>, FetcherSize>,
     hasher: RandomState,
 }
 
@@ -85,13 +85,13 @@ impl Default for Waste {
     fn default() -> Self {
         Self {
             fetches: Mutex::default(),
-            fetchers: Cache::with_weighter(REMEMBERED_BODIES, REMEMBERED_BYTES, BySize),
+            fetchers: Cache::with_weighter(REMEMBERED_BODIES, REMEMBERED_BYTES, FetcherSize),
             hasher: RandomState::default(),
         }
     }
 }
 
-type Causes = Vec<(Kind, Option<String>)>;
+type Causes = Vec<(WasteKind, Option<String>)>;
 
 fn why_it_ended(read: &Read, miss: &Miss, last: &Entry) -> Causes {
     match miss {
@@ -99,16 +99,16 @@ fn why_it_ended(read: &Read, miss: &Miss, last: &Entry) -> Causes {
             let culprits = read.storage.coherence.culprits(last);
             let shared = shared_credential(read, &culprits);
             let cause = |tag| match cause_of_tag(tag) {
-                (Kind::AuthorsWrite, _) => (Kind::AuthorsWrite, shared.clone()),
+                (WasteKind::AuthorsWrite, _) => (WasteKind::AuthorsWrite, shared.clone()),
                 cause => cause,
             };
             culprits.iter().take(MAX_BLAMED).map(cause).collect()
         }
         Miss::Expired(_) | Miss::Lapsed(_) if last.is_soft_purged() => Vec::new(),
         Miss::Expired(_) | Miss::Lapsed(_) if last.content.lifetime.needs_full_fetch => {
-            vec![(Kind::Settling, None)]
+            vec![(WasteKind::Settling, None)]
         }
-        Miss::Expired(_) | Miss::Lapsed(_) => vec![(Kind::Expiry, None)],
+        Miss::Expired(_) | Miss::Lapsed(_) => vec![(WasteKind::Expiry, None)],
         _ => Vec::new(),
     }
 }
@@ -127,13 +127,13 @@ fn shared_credential(read: &Read, culprits: &TagList) -> Option<String> {
     Some(String::from_utf8_lossy(shared.name).into_owned())
 }
 
-pub(super) fn cause_of_tag(tag: &str) -> (Kind, Option<String>) {
+pub(super) fn cause_of_tag(tag: &str) -> (WasteKind, Option<String>) {
     match tag {
-        EVERYTHING => (Kind::Everything, None),
-        _ if Wildcard::parse(tag).is_some() => (Kind::UnknownValue, Some(tag.to_owned())),
-        _ if tag::is_credential(tag) => (Kind::AuthorsWrite, None),
-        _ if tag::is_built_in(tag) => (Kind::NearbyWrite, None),
-        _ => (Kind::Tag, Some(family_of(tag))),
+        EVERYTHING => (WasteKind::Everything, None),
+        _ if Wildcard::parse(tag).is_some() => (WasteKind::UnknownValue, Some(tag.to_owned())),
+        _ if tag::is_credential(tag) => (WasteKind::AuthorsWrite, None),
+        _ if tag::is_built_in(tag) => (WasteKind::NearbyWrite, None),
+        _ => (WasteKind::Tag, Some(family_of(tag))),
     }
 }
 
@@ -198,17 +198,17 @@ impl Waste {
         match earlier {
             None => Vec::new(),
             Some(earlier) if !this.is_for_the_entry_of(&earlier) => this.differences(&earlier),
-            Some(earlier) if earlier.fetched < exchange.arrived => vec![(Kind::Eviction, None)],
+            Some(earlier) if earlier.fetched < exchange.arrived => vec![(WasteKind::Eviction, None)],
             // The two overlapped, as they do in shadow mode.
             Some(_) => Vec::new(),
         }
     }
 
-    fn parts_of(&self, read: &Read, variant: &Variant) -> Vec<(Kind, String, u64)> {
+    fn parts_of(&self, read: &Read, variant: &Variant) -> Vec<(WasteKind, String, u64)> {
         let scan = &read.exchange.scan;
         let partition =
             read.caller.iter().map(|caller| self.hasher.hash_one(caller.partition.digest.as_ref()));
-        let mut parts: Vec<_> = partition.map(|hash| (Kind::Callers, String::new(), hash)).collect();
+        let mut parts: Vec<_> = partition.map(|hash| (WasteKind::Callers, String::new(), hash)).collect();
         // Callers who share an entry anyway are not what keeps a request from it.
         let short = |name: &HeaderName| format!("{:.MAX_SUBJECT$}", name.as_str());
         let selects = |name| read.key.scope == Scope::Credential || variant.vary.has(name);
@@ -216,18 +216,24 @@ impl Waste {
             if name == header::COOKIE {
                 for cookie in cookies::split(value) {
                     // Advice must never have anyone ignore a session.
-                    let kind = if cookies::may_be_secret(cookie) { Kind::Callers } else { Kind::Cookie };
+                    let kind =
+                        if cookies::may_be_secret(cookie) { WasteKind::Callers } else { WasteKind::Cookie };
                     let name = fields::split_pair(cookie, b'=').0;
-                    let name =
-                        if kind == Kind::Cookie { String::from_utf8_lossy(name) } else { "cookie".into() };
+                    let name = if kind == WasteKind::Cookie {
+                        String::from_utf8_lossy(name)
+                    } else {
+                        "cookie".into()
+                    };
                     parts.push((kind, format!("{name:.MAX_SUBJECT$}"), self.hasher.hash_one(cookie)));
                 }
             } else {
-                parts.push((Kind::Callers, short(name), self.hasher.hash_one(value)));
+                parts.push((WasteKind::Callers, short(name), self.hasher.hash_one(value)));
             }
         }
         parts.extend(
-            scan.keyed.iter().map(|(name, value)| (Kind::Header, short(name), self.hasher.hash_one(value))),
+            scan.keyed
+                .iter()
+                .map(|(name, value)| (WasteKind::Header, short(name), self.hasher.hash_one(value))),
         );
         parts.truncate(REMEMBERED_PARTS);
         parts.shrink_to_fit();
@@ -259,16 +265,17 @@ impl Fetcher {
             .iter()
             .chain(&other.parts)
             .partition(|part| self.parts.contains(part) && other.parts.contains(part));
-        let has =
-            |parts: &[&(Kind, String, u64)], wanted: Kind| parts.iter().any(|(kind, ..)| *kind == wanted);
+        let has = |parts: &[&(WasteKind, String, u64)], wanted: WasteKind| {
+            parts.iter().any(|(kind, ..)| *kind == wanted)
+        };
         // A cookie is to blame only where something else shows that the caller is the same.
-        let is_same_caller = has(&shared, Kind::Callers);
-        if has(&differing, Kind::Callers) || (has(&differing, Kind::Cookie) && !is_same_caller) {
-            return vec![(Kind::Callers, None)];
+        let is_same_caller = has(&shared, WasteKind::Callers);
+        if has(&differing, WasteKind::Callers) || (has(&differing, WasteKind::Cookie) && !is_same_caller) {
+            return vec![(WasteKind::Callers, None)];
         }
         let in_key = differing.into_iter().map(|(kind, name, _)| (*kind, Some(name.clone())));
         let selecting =
             self.variant.differences(&other.variant).into_iter().filter(|name| name != header::COOKIE);
-        in_key.chain(selecting.map(|name| (Kind::Header, Some(name.to_string())))).collect()
+        in_key.chain(selecting.map(|name| (WasteKind::Header, Some(name.to_string())))).collect()
     }
 }

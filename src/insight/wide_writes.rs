@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::waste::{Blame, Kind, MAX_SUBJECT, cause_of_tag};
+use super::waste::{Blame, MAX_SUBJECT, WasteKind, cause_of_tag};
 use crate::model::tag::TagList;
 use crate::proxy::request::Exchange;
 use crate::rules::write;
@@ -31,10 +31,11 @@ impl WideWrites {
         // Such a request may have changed nothing, but ends the paths around it.
         let is_doubtful = !write::is_write(&exchange.method)
             || status.is_none_or(|status| !status.is_success() && !write::is_refused(status));
-        let is_wide = |(kind, _): &(Kind, _)| matches!(kind, Kind::Everything | Kind::UnknownValue);
+        let is_wide =
+            |(kind, _): &(WasteKind, _)| matches!(kind, WasteKind::Everything | WasteKind::UnknownValue);
         let wide =
             tags.iter().filter(|tag| crate::model::tag::is_built_in(tag)).map(cause_of_tag).find(is_wide);
-        let nearby = (is_doubtful && !tags.is_empty()).then_some((Kind::NearbyWrite, None));
+        let nearby = (is_doubtful && !tags.is_empty()).then_some((WasteKind::NearbyWrite, None));
         let Some((kind, subject)) = wide.or(nearby) else { return };
 
         let subject = subject.map(|subject| format!("{subject:.MAX_SUBJECT$}"));
@@ -64,7 +65,7 @@ impl WideWrites {
 }
 
 /// A sentence to add to a cause's explanation, if any of `writes` had that effect.
-pub fn most_frequent(writes: &[WideWrite], kind: Kind, subject: Option<&str>) -> Option<String> {
+pub fn most_frequent(writes: &[WideWrite], kind: WasteKind, subject: Option<&str>) -> Option<String> {
     let alike =
         writes.iter().filter(|write| write.blame.kind == kind && write.blame.subject.as_deref() == subject);
     let WideWrite { blame, request, .. } = alike.max_by_key(|write| write.count)?;

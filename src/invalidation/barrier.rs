@@ -20,7 +20,7 @@ pub struct Barrier {
 }
 
 /// The writes that were waiting when a drain began. Dropping it fails them.
-pub struct Waiters(Vec<oneshot::Sender<()>>);
+pub struct WaitingWrites(Vec<oneshot::Sender<()>>);
 
 impl Barrier {
     /// Returns once every change that was committed before the call has been applied.
@@ -39,8 +39,8 @@ impl Barrier {
         self.wanted.notified().await;
     }
 
-    pub fn take_waiters(&self) -> Waiters {
-        Waiters(std::mem::take(&mut self.waiting.lock()))
+    pub fn take_waiters(&self) -> WaitingWrites {
+        WaitingWrites(std::mem::take(&mut self.waiting.lock()))
     }
 
     pub fn open(&self) {
@@ -53,7 +53,7 @@ impl Barrier {
     }
 }
 
-impl Waiters {
+impl WaitingWrites {
     pub fn none() -> Self {
         Self(Vec::new())
     }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use metrics::{Histogram, counter, histogram};
 use tokio::time::Instant;
 
-pub use self::barrier::{Barrier, Waiters};
+pub use self::barrier::{Barrier, WaitingWrites};
 use crate::coherence::{Coherence, Pending};
 use crate::config::Settings;
 use crate::model::path::Spellings;
@@ -49,7 +49,7 @@ impl Source {
 
 /// What a call to the webhook comes to.
 #[derive(Debug, PartialEq)]
-pub struct Call {
+pub struct WebhookCall {
     pub source: Source,
     pub tags: TagList,
     pub force: Force,
@@ -75,12 +75,12 @@ fn malformed(cause: impl ToString) -> BadCall {
 
 /// What a caller names, checked against the limits as it is added.
 #[derive(Default)]
-struct Named {
+struct NamedTags {
     tags: TagList,
     count: usize,
 }
 
-impl Named {
+impl NamedTags {
     fn count_one(&mut self) -> Result<(), BadCall> {
         self.count += 1;
         if self.count > MAX_TAGS_PER_CALL { Err(BadCall::TooMany) } else { Ok(()) }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::json::scalar_text;
-use super::rows::{FieldNames, Sender};
-use super::{BadCall, Call, MAX_TAGS_PER_CALL, Named, Source, malformed, rows};
+use super::rows::{FieldNames, RowFormat};
+use super::{BadCall, MAX_TAGS_PER_CALL, NamedTags, Source, WebhookCall, malformed, rows};
 use crate::config::{MAX_SETTLE, Table};
 use crate::model::tag::{self, TagList};
 use crate::store::Force;
@@ -19,7 +19,7 @@ const MAX_WARNINGS: usize = 5;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Fields<'a> {
+struct WebhookFields<'a> {
     #[serde(borrow)]
     tags: Option<&'a RawValue>,
     urls: Option<&'a RawValue>,
@@ -56,7 +56,7 @@ impl<'de> Visitor<'de> for Items<'de> {
     }
 }
 
-pub fn parse(body: &[u8], tables: &[Table]) -> Result<Call, BadCall> {
+pub fn parse(body: &[u8], tables: &[Table]) -> Result<WebhookCall, BadCall> {
     let text =
         str::from_utf8(body).map_err(|error| malformed(format_args!("the body is not UTF-8: {error}")))?;
     let text = text.trim_start_matches('\u{feff}');
@@ -66,20 +66,20 @@ pub fn parse(body: &[u8], tables: &[Table]) -> Result<Call, BadCall> {
     }
     let fields: FieldNames = serde_json::from_str(text).map_err(not_json)?;
     let names_its_own = ["tags", "urls", "prefixes", "all"].iter().any(|name| fields.contains_key(*name));
-    if !names_its_own && Sender::of(&fields).is_some() {
+    if !names_its_own && RowFormat::of(&fields).is_some() {
         return rows::parse(vec![serde_json::from_str(text).map_err(not_json)?], tables);
     }
 
-    let fields: Fields<'_> = serde_json::from_str(text).map_err(malformed)?;
+    let fields: WebhookFields<'_> = serde_json::from_str(text).map_err(malformed)?;
     if [fields.tags, fields.urls, fields.prefixes, fields.all].iter().all(Option::is_none) {
         return Err(malformed("the body needs one of tags, urls, prefixes and all"));
     }
-    let mut named = Named { tags: TagList::with_room_for(body.len()), count: 0 };
+    let mut named = NamedTags { tags: TagList::with_room_for(body.len()), count: 0 };
     each_text("tags", fields.tags, |tags| named.add_tags(tags))?;
     each_text("urls", fields.urls, |url| named.add_url(url))?;
     each_text("prefixes", fields.prefixes, |prefix| named.add_prefix(prefix))?;
     named.tags.shrink_to_fit();
-    Ok(Call {
+    Ok(WebhookCall {
         source: Source::Webhook,
         tags: if is_set("all", fields.all)? { TagList::everything() } else { named.tags },
         force: Force::soft_if(is_set("soft", fields.soft)?),

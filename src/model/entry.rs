@@ -36,7 +36,7 @@ pub struct Content {
 
 /// One compressed form of a body.
 #[derive(Debug, Default)]
-pub struct Form {
+pub struct CompressedBody {
     /// Set by the request that starts the work.
     pub claimed: AtomicBool,
     /// `None` if compressing gained nothing, or there was no room for the result.
@@ -46,7 +46,7 @@ pub struct Form {
 /// What is worked out from a body when it is first needed.
 #[derive(Debug, Default)]
 pub struct Derived {
-    pub forms: [Form; 3],
+    pub forms: [CompressedBody; 3],
     /// For an identity endpoint's answer, the partition that it names.
     pub partition: OnceLock<Option<Arc<Partition>>>,
     /// When a request was last sent to which the origin gave this very body.

@@ -1,6 +1,6 @@
 //! Compares what is installed in the database with the settings.
 
-use super::session::{Connector, Row, Session};
+use super::session::{PostgresConnector, ResultRow, Session};
 use super::sql::expressions::other_tables;
 use super::sql::quoting::{identifier, literal};
 use super::sql::triggers;
@@ -25,7 +25,7 @@ pub enum Installation {
 
 /// Connects and checks the triggers, as a replica would. Returns advice, if there is any.
 pub async fn try_out(settings: &PostgresSettings, tables: &[Table]) -> anyhow::Result<Option<String>> {
-    let session = Connector::new(settings.connection()?)?.connect().await?;
+    let session = PostgresConnector::new(settings.connection()?)?.connect().await?;
     match inspect(&session, &settings.schema, tables).await? {
         Installation::Complete { advice, .. } => Ok(advice),
         Installation::Unusable(problem) | Installation::Incomplete(problem) => anyhow::bail!(problem),
@@ -61,7 +61,7 @@ fn with_triggers(tables: &[Table]) -> impl Iterator<Item = &Table> {
     tables.iter().filter(|table| !table.tags.is_empty())
 }
 
-fn gap(table: &Table, row: &Row) -> Option<String> {
+fn gap(table: &Table, row: &ResultRow) -> Option<String> {
     if row.text("signature").is_none() && !table.is_wildcard() {
         return Some(format!("the table {} does not exist", table.full_name()));
     }

@@ -11,13 +11,13 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::check;
-use super::fleet::{Fleet, Mappings};
+use super::fleet::{Coordinator, Mappings};
 use super::health::Health;
 use super::round::{Round, RoundEvent, Task};
-use super::session::{ConnectError, Connector, Session};
-use super::table::{BATCH_ROWS, OutboxTable, Reach};
+use super::session::{ConnectError, PostgresConnector, Session};
+use super::table::{BATCH_ROWS, OutboxTable, RowScope};
 use crate::config::PostgresSettings;
-use crate::invalidation::{Barrier, Invalidator, Source, Waiters};
+use crate::invalidation::{Barrier, Invalidator, Source, WaitingWrites};
 use crate::model::tag::TagList;
 
 const POLL_EVERY: Duration = Duration::from_millis(10);
@@ -26,15 +26,15 @@ const VACUUM_AFTER_ROWS: u64 = 5000;
 
 /// This replica's draining, while it runs.
 pub struct Outbox {
-    fleet: Arc<Fleet>,
+    fleet: Arc<Coordinator>,
     task: JoinHandle<()>,
 }
 
 struct Drain {
     invalidator: &'static Invalidator,
     barrier: &'static Barrier,
-    fleet: Arc<Fleet>,
-    connector: Connector,
+    fleet: Arc<Coordinator>,
+    connector: PostgresConnector,
     schema: String,
     table: OutboxTable,
     health: Health,
@@ -52,8 +52,8 @@ impl Outbox {
         let mut drain = Drain {
             invalidator,
             barrier: invalidator.barrier.as_ref().context("postgres.url is not set")?,
-            fleet: Arc::new(Fleet::new(settings, invalidator.coherence, mappings)),
-            connector: Connector::new(settings.connection()?)?,
+            fleet: Arc::new(Coordinator::new(settings, invalidator.coherence, mappings)),
+            connector: PostgresConnector::new(settings.connection()?)?,
             schema: settings.schema.clone(),
             table: OutboxTable::in_schema(&settings.schema),
             health: Health::default(),
@@ -124,9 +124,9 @@ impl Drain {
                 next_poll = Instant::now() + POLL_EVERY;
                 let waiters = self.barrier.take_waiters();
                 if !waiters.is_empty() {
-                    self.drain(session, Reach::Committed, waiters).await?;
+                    self.drain(session, RowScope::Committed, waiters).await?;
                 } else if is_polling && self.table.has_rows(session).await? {
-                    self.drain(session, Reach::Free, waiters).await?;
+                    self.drain(session, RowScope::Free, waiters).await?;
                 }
             }
             next_round = Instant::now();
@@ -144,8 +144,8 @@ impl Drain {
             event = match self.decisions.next(event) {
                 Task::Drain => {
                     let backlog = self.table.backlog(session).await?;
-                    let is_drained =
-                        backlog.rows == 0.0 || self.drain(session, Reach::Committed, Waiters::none()).await?;
+                    let is_drained = backlog.rows == 0.0
+                        || self.drain(session, RowScope::Committed, WaitingWrites::none()).await?;
                     self.health.measured(&if is_drained { Default::default() } else { backlog });
                     done_if(is_drained)
                 }
@@ -183,7 +183,12 @@ impl Drain {
     }
 
     /// Applies rows until none is due, and releases the waiters. False if the store cannot be used.
-    async fn drain(&mut self, session: &Session, reach: Reach, mut waiters: Waiters) -> anyhow::Result<bool> {
+    async fn drain(
+        &mut self,
+        session: &Session,
+        reach: RowScope,
+        mut waiters: WaitingWrites,
+    ) -> anyhow::Result<bool> {
         // Rows are safe where they are, so they stay there while the store is down.
         while self.invalidator.coherence.is_up() {
             let batch = self.table.take(session, reach).await?;

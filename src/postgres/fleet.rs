@@ -21,7 +21,7 @@ const ROUNDS_PER_LAG: u32 = 5;
 /// The mappings in force, which a reload may change.
 pub type Mappings = Box<dyn Fn() -> Arc<[Table]> + Send + Sync>;
 
-pub struct Fleet {
+pub struct Coordinator {
     coherence: &'static Coherence,
     mappings: Mappings,
     schema: String,
@@ -34,7 +34,7 @@ pub struct Fleet {
     is_poller: AtomicBool,
 }
 
-impl Fleet {
+impl Coordinator {
     pub fn new(settings: &PostgresSettings, coherence: &'static Coherence, mappings: Mappings) -> Self {
         Self {
             coherence,

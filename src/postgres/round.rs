@@ -39,14 +39,14 @@ enum Phase {
     /// Rows are applied even if some triggers are missing.
     DrainingBesideGap(String),
     RecordingGap(String),
-    Draining(Candidate),
-    Reading(Candidate),
-    Invalidating(Candidate),
-    Recording(Candidate),
+    Draining(CompleteCatalog),
+    Reading(CompleteCatalog),
+    Invalidating(CompleteCatalog),
+    Recording(CompleteCatalog),
 }
 
 /// A complete installation, which the round may come to vouch for.
-struct Candidate {
+struct CompleteCatalog {
     catalog: Key,
     advice: Option<String>,
     is_drained: bool,
@@ -68,12 +68,12 @@ impl Round {
                 (Phase::DrainingBesideGap(problem), Task::Drain)
             }
             (_, Inspected(Installation::Complete { catalog, advice })) => {
-                (Phase::Draining(Candidate { catalog, advice, is_drained: false }), Task::Drain)
+                (Phase::Draining(CompleteCatalog { catalog, advice, is_drained: false }), Task::Drain)
             }
             (Phase::DrainingBesideGap(problem), _) => self.record_gap(problem),
             (Phase::RecordingGap(problem), _) => (Phase::Idle, Task::Fail(problem)),
             (Phase::Draining(candidate), event) => (
-                Phase::Reading(Candidate { is_drained: matches!(event, Done), ..candidate }),
+                Phase::Reading(CompleteCatalog { is_drained: matches!(event, Done), ..candidate }),
                 Task::ReadCatalog,
             ),
             (Phase::Reading(candidate), CatalogRead(Some(recorded))) if recorded == candidate.catalog => {
@@ -109,13 +109,13 @@ impl Round {
         (Phase::RecordingGap(problem), Task::RecordCatalog(gap))
     }
 
-    fn finish(&mut self, Candidate { catalog, advice, is_drained }: Candidate) -> (Phase, Task) {
+    fn finish(&mut self, CompleteCatalog { catalog, advice, is_drained }: CompleteCatalog) -> (Phase, Task) {
         self.seen = Some(catalog);
         (Phase::Idle, if is_drained { Task::Vouch { advice } } else { Task::Fail(STORE_DOWN.into()) })
     }
 }
 
-fn record(candidate: Candidate) -> (Phase, Task) {
+fn record(candidate: CompleteCatalog) -> (Phase, Task) {
     let task = Task::RecordCatalog(candidate.catalog);
     (Phase::Recording(candidate), task)
 }

@@ -23,12 +23,12 @@ pub enum ConnectError {
     Misconfigured(anyhow::Error),
 }
 
-pub struct Connector {
+pub struct PostgresConnector {
     config: tokio_postgres::Config,
     tls: MakeRustlsConnect,
 }
 
-impl Connector {
+impl PostgresConnector {
     pub fn new(connection: PostgresConnection) -> anyhow::Result<Self> {
         let tls = crate::net::tls::client_checking(connection.ca_file.as_deref(), connection.check)?;
         let mut config = connection.config;
@@ -73,21 +73,22 @@ pub struct Session {
 
 impl Session {
     /// The rows that some statements return. Plain text keeps each step to one round trip, and prepares nothing.
-    pub async fn rows(&self, statements: &str) -> anyhow::Result<Vec<Row>> {
+    pub async fn rows(&self, statements: &str) -> anyhow::Result<Vec<ResultRow>> {
         let messages =
             timeout(QUERY_TIMEOUT, self.client.simple_query(statements)).await.context("no answer")??;
-        let row = |message| if let SimpleQueryMessage::Row(row) = message { Some(Row(row)) } else { None };
+        let row =
+            |message| if let SimpleQueryMessage::Row(row) = message { Some(ResultRow(row)) } else { None };
         Ok(messages.into_iter().filter_map(row).collect())
     }
 
-    pub async fn row(&self, statements: &str) -> anyhow::Result<Row> {
+    pub async fn row(&self, statements: &str) -> anyhow::Result<ResultRow> {
         self.rows(statements).await?.pop().context("Postgres returned no row")
     }
 }
 
-pub struct Row(SimpleQueryRow);
+pub struct ResultRow(SimpleQueryRow);
 
-impl Row {
+impl ResultRow {
     /// `None` for NULL.
     pub fn text(&self, column: &str) -> Option<&str> {
         self.0.try_get(column).ok()?

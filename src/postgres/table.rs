@@ -11,7 +11,7 @@ const EXACT_BYTES: u64 = 4 << 20;
 
 /// Whose tags a batch has.
 #[derive(Clone, Copy)]
-pub enum Reach {
+pub enum RowScope {
     /// Those of the rows that it takes.
     Free,
     /// Also those of the rows that another replica has taken, and may not have applied yet.
@@ -19,7 +19,7 @@ pub enum Reach {
 }
 
 /// Rows that are deleted in an open transaction, which is to commit only once their invalidation holds.
-pub struct Batch {
+pub struct TakenRows {
     pub taken: u64,
     pub tags: TagList,
 }
@@ -44,12 +44,12 @@ impl OutboxTable {
         Ok(!session.rows(&format!("SELECT FROM {} LIMIT 1", self.name)).await?.is_empty())
     }
 
-    pub async fn take(&self, session: &Session, reach: Reach) -> anyhow::Result<Batch> {
+    pub async fn take(&self, session: &Session, reach: RowScope) -> anyhow::Result<TakenRows> {
         let outbox = &self.name;
         // Within one statement, the table still shows the rows that the statement deletes.
         let source = match reach {
-            Reach::Free => "taken",
-            Reach::Committed => outbox,
+            RowScope::Free => "taken",
+            RowScope::Committed => outbox,
         };
         // The timeout frees the rows of a replica that hangs. A commit that is lost only repeats work.
         let take = format!(
@@ -73,7 +73,7 @@ impl OutboxTable {
             None if row.number("due") > 0.0 => tags = TagList::everything(),
             None => {}
         }
-        Ok(Batch { taken: row.number("taken") as u64, tags: tags.deduplicated() })
+        Ok(TakenRows { taken: row.number("taken") as u64, tags: tags.deduplicated() })
     }
 
     pub async fn backlog(&self, session: &Session) -> anyhow::Result<Backlog> {

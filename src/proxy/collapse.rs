@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::answer::{Answer, Provenance};
 use super::fill::{Fill, FillOutcome, Filled, FlightRole, Leader, Mode, Services, Waiter, Waiters};
 use super::lookup::{self, Miss, Outage, Plan, Read, Search, Stored, Wanted};
-use crate::cache::Seeker;
+use crate::cache::CacheRequest;
 use crate::model::entry::Entry;
 use crate::model::variant::Address;
 use crate::rules::reason::Reason;

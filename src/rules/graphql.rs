@@ -38,7 +38,7 @@ pub struct Analysis {
 /// Any other field may name a stored operation, which cannot be told.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Call {
+struct GraphQlCall {
     query: Option<String>,
     operation_name: Option<String>,
     extensions: Option<Extensions>,
@@ -71,11 +71,11 @@ impl Analysis {
         match documents.pop_first() {
             None => Self { only_reads: true, ..Self::default() },
             Some(document) if documents.is_empty() && !names_another => {
-                let call = Call {
+                let call = GraphQlCall {
                     query: Some(document),
                     operation_name: names.first().cloned(),
                     extensions,
-                    ..Call::default()
+                    ..GraphQlCall::default()
                 };
                 Self::of_calls(&[call], &names)
             }
@@ -91,14 +91,14 @@ impl Analysis {
             _ if is_overridden || headers.contains_key(header::CONTENT_ENCODING) => None,
             b"application/graphql" => str::from_utf8(body)
                 .ok()
-                .map(|text| vec![Call { query: Some(text.to_owned()), ..Call::default() }]),
+                .map(|text| vec![GraphQlCall { query: Some(text.to_owned()), ..GraphQlCall::default() }]),
             b"application/json" | b"application/graphql+json" => one_or_many(body),
             _ => None,
         };
         Self::of_calls(&calls.unwrap_or_default(), &values(query, &["operationName"]))
     }
 
-    fn of_calls(calls: &[Call], names_in_url: &BTreeSet<String>) -> Self {
+    fn of_calls(calls: &[GraphQlCall], names_in_url: &BTreeSet<String>) -> Self {
         let mut analysis = Self::default();
         let only_reads = !calls.is_empty() && calls.iter().all(|call| analysis.add(call, names_in_url));
         if !only_reads || analysis.needs.len() > MAX_PERSISTED {
@@ -108,7 +108,7 @@ impl Analysis {
     }
 
     /// Returns false if the call may write.
-    fn add(&mut self, call: &Call, names_in_url: &BTreeSet<String>) -> bool {
+    fn add(&mut self, call: &GraphQlCall, names_in_url: &BTreeSet<String>) -> bool {
         let hash = call.extensions.as_ref().and_then(|extensions| extensions.persisted_query.as_ref());
         let hash = hash.map(|persisted| persisted.sha256_hash.as_str());
         let own_name = call.operation_name.as_deref().unwrap_or_default();

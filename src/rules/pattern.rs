@@ -7,11 +7,11 @@ use super::known::List;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Patterns {
     exact: HashSet<Vec<u8>>,
-    wildcards: Vec<Wildcard>,
+    wildcards: Vec<NamePattern>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Wildcard {
+enum NamePattern {
     Prefix(Vec<u8>),
     Suffix(Vec<u8>),
     Within(Vec<u8>),
@@ -25,9 +25,9 @@ impl Patterns {
             let text = source.trim_matches('*').as_bytes().to_vec();
             match (source.starts_with('*') && !text.is_empty(), source.ends_with('*')) {
                 (false, false) => _ = patterns.exact.insert(text),
-                (false, true) => patterns.wildcards.push(Wildcard::Prefix(text)),
-                (true, false) => patterns.wildcards.push(Wildcard::Suffix(text)),
-                (true, true) => patterns.wildcards.push(Wildcard::Within(text)),
+                (false, true) => patterns.wildcards.push(NamePattern::Prefix(text)),
+                (true, false) => patterns.wildcards.push(NamePattern::Suffix(text)),
+                (true, true) => patterns.wildcards.push(NamePattern::Within(text)),
             }
         }
         patterns
@@ -50,9 +50,9 @@ impl Patterns {
         let name = name.as_ref();
         self.names(name)
             || self.wildcards.iter().any(|wildcard| match wildcard {
-                Wildcard::Prefix(text) => name.starts_with(text),
-                Wildcard::Suffix(text) => name.ends_with(text),
-                Wildcard::Within(text) => memchr::memmem::find(name, text).is_some(),
+                NamePattern::Prefix(text) => name.starts_with(text),
+                NamePattern::Suffix(text) => name.ends_with(text),
+                NamePattern::Within(text) => memchr::memmem::find(name, text).is_some(),
             })
     }
 }

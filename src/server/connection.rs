@@ -20,7 +20,7 @@ use tokio_rustls::TlsAcceptor;
 use super::framing::Framing;
 use super::handler::{Client, Handler};
 use super::stop::Stop;
-use super::stream::{ClientStream, Slot};
+use super::stream::{ClientStream, ConnectionGuard};
 use super::watch::Downloads;
 use crate::config::ProxySettings;
 use crate::net::body::{self, Body};
@@ -40,15 +40,15 @@ enum Protocol {
     Http2,
 }
 
-pub struct Connection<H: 'static> {
+pub struct ClientConnection<H: 'static> {
     pub handler: &'static H,
     pub draining: &'static AtomicBool,
     pub stop: Arc<Stop>,
     pub ip: IpAddr,
-    pub slot: Slot,
+    pub slot: ConnectionGuard,
 }
 
-impl<H: Handler> Connection<H> {
+impl<H: Handler> ClientConnection<H> {
     pub async fn serve(self, socket: TcpStream) {
         let (limits, tls) = self.handler.terms();
         let _ = socket.set_nodelay(true);

@@ -19,10 +19,10 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::connection::Connection;
+use self::connection::ClientConnection;
 pub use self::handler::{Client, Handler};
 use self::stop::Stop;
-use self::stream::Slot;
+use self::stream::ConnectionGuard;
 use crate::support::allocator::Allowance;
 
 const BACKLOG: u32 = 4096;
@@ -53,12 +53,12 @@ impl<H: Handler> Server<H> {
             match listener.accept().await {
                 Ok((socket, peer)) => {
                     self.open.increment(1);
-                    let connection = Connection {
+                    let connection = ClientConnection {
                         handler: self.handler,
                         draining: self.draining,
                         stop: stop_connections.clone(),
                         ip: peer.ip().to_canonical(),
-                        slot: Slot {
+                        slot: ConnectionGuard {
                             _permit: permit,
                             _memory: Allowance::for_connection(),
                             open: self.open.clone(),

@@ -45,7 +45,7 @@ pub struct ClientStream<S: Transport> {
     held: Bytes,
     must_yield: bool,
     /// Lives as long as the socket, also after an upgrade.
-    _slot: Slot,
+    _slot: ConnectionGuard,
 }
 
 impl<S: Transport> Drop for ClientStream<S> {
@@ -63,7 +63,7 @@ impl<S: Transport> Drop for ClientStream<S> {
 }
 
 impl<S: Transport> ClientStream<S> {
-    pub fn new(stream: S, timeout: Duration, framing: Option<Arc<Framing>>, slot: Slot) -> Self {
+    pub fn new(stream: S, timeout: Duration, framing: Option<Arc<Framing>>, slot: ConnectionGuard) -> Self {
         Self {
             stream,
             stall: Stall::new(timeout),
@@ -195,13 +195,13 @@ impl<S: Transport> AsyncWrite for ClientStream<S> {
 }
 
 /// Counts one open connection.
-pub struct Slot {
+pub struct ConnectionGuard {
     pub _permit: tokio::sync::OwnedSemaphorePermit,
     pub _memory: Allowance,
     pub open: metrics::Gauge,
 }
 
-impl Drop for Slot {
+impl Drop for ConnectionGuard {
     fn drop(&mut self) {
         self.open.decrement(1);
     }

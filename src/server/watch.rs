@@ -29,7 +29,7 @@ impl Downloads {
         let mut watched = self.0.lock();
         watched.retain(|download| download.strong_count() > 0);
         watched.push(Arc::downgrade(&handed));
-        body::stream(Watched { body, handed })
+        body::stream(WatchedBody { body, handed })
     }
 
     pub fn are_over(&self) -> bool {
@@ -45,12 +45,12 @@ impl Downloads {
     }
 }
 
-struct Watched {
+struct WatchedBody {
     body: Body,
     handed: Arc<Handed>,
 }
 
-impl http_body::Body for Watched {
+impl http_body::Body for WatchedBody {
     type Data = Bytes;
     type Error = BoxError;
 

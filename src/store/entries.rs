@@ -10,17 +10,17 @@ use crate::model::variant::Address;
 /// A claim ends this long after its holder last renewed it.
 pub const CLAIM_LIFETIME: Duration = Duration::from_millis(750);
 
-pub struct Lookup {
+pub struct ReadRequest {
     /// Without a selection it gives the URL's first variant.
     pub address: Address,
     /// An entry that was stored before this is not wanted.
     pub not_before: Clock,
-    pub bid: Option<Bid>,
+    pub claim_request: Option<ClaimRequest>,
 }
 
 /// An offer to fetch the entry, unless it is certain to be valid and fresh.
 #[derive(Clone, Copy)]
-pub struct Bid {
+pub struct ClaimRequest {
     /// The claim for the URL's first variant, and that for the variant wanted.
     pub keys: [Key; 2],
     pub token: u64,
@@ -28,14 +28,14 @@ pub struct Bid {
     pub waiting_for: Option<u64>,
 }
 
-pub struct Finding {
+pub struct ReadResult {
     /// It may have been invalidated. Its stamp is at most the caller's cursor.
     pub entry: Option<Arc<Entry>>,
-    pub award: Award,
+    pub claim_result: ClaimResult,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Award {
+pub enum ClaimResult {
     Won(ClaimId),
     /// To the replica with this token.
     Lost(u64),

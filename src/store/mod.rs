@@ -7,7 +7,9 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
 
-pub use self::entries::{Award, Bid, CLAIM_LIFETIME, ClaimId, ClaimUpdate, Finding, Lookup, Offer};
+pub use self::entries::{
+    CLAIM_LIFETIME, ClaimId, ClaimRequest, ClaimResult, ClaimUpdate, Offer, ReadRequest, ReadResult,
+};
 use crate::model::entry::{Clock, Entry};
 use crate::model::key::Key;
 use crate::model::tag::{FleetTagId, TagList};
@@ -191,7 +193,7 @@ pub enum StoreError {
     Misconfigured(String),
 }
 
-pub type Reply<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
+pub type StoreFuture<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
 
 /// The store that replicas share, as one replica sees it. Each call is atomic and safe to repeat.
 ///
@@ -200,35 +202,40 @@ pub trait SharedStore: Send + Sync {
     fn replica_id(&self) -> &str;
 
     /// Follows the log.
-    fn sync<'a>(&'a self, at: Position, window: Window, kind: SyncKind<'a>) -> Reply<'a, Option<SyncReply>>;
+    fn sync<'a>(
+        &'a self,
+        at: Position,
+        window: Window,
+        kind: SyncKind<'a>,
+    ) -> StoreFuture<'a, Option<SyncReply>>;
 
     /// These outlive the log and the epoch.
-    fn deadlines(&self) -> Reply<'_, Vec<Deadline>>;
+    fn deadlines(&self) -> StoreFuture<'_, Vec<Deadline>>;
 
     /// Moves the clock by one and logs why. Returns the largest window that any replica may have.
-    fn invalidate<'a>(&'a self, at: Position, invalidation: &'a Invalidation) -> Reply<'a, Duration>;
+    fn invalidate<'a>(&'a self, at: Position, invalidation: &'a Invalidation) -> StoreFuture<'a, Duration>;
 
-    fn read(&self, at: Position, lookup: Lookup) -> Reply<'_, Finding>;
+    fn read(&self, at: Position, lookup: ReadRequest) -> StoreFuture<'_, ReadResult>;
 
     /// Does nothing if the claim has passed to another.
-    fn update_claim(&self, claim: ClaimId, update: ClaimUpdate) -> Reply<'_, ()>;
+    fn update_claim(&self, claim: ClaimId, update: ClaimUpdate) -> StoreFuture<'_, ()>;
 
     /// Stores an entry, or returns false if one of its tags may have been invalidated since its stamp.
-    fn write<'a>(&'a self, at: Position, offer: Offer<'a>) -> Reply<'a, bool>;
+    fn write<'a>(&'a self, at: Position, offer: Offer<'a>) -> StoreFuture<'a, bool>;
 
     /// Checks and re-arms an entry's tags as `write` does, without storing it.
-    fn verify<'a>(&'a self, at: Position, entry: &'a Entry) -> Reply<'a, bool>;
+    fn verify<'a>(&'a self, at: Position, entry: &'a Entry) -> StoreFuture<'a, bool>;
 
     /// Housekeeping only: it does not stop a fill that is under way.
-    fn remove(&self, address: Address) -> Reply<'_, ()>;
+    fn remove(&self, address: Address) -> StoreFuture<'_, ()>;
 
     /// Records that the `known` persisted GraphQL operations are queries, and says whether all the `wanted` are.
-    fn share_persisted_queries<'a>(&'a self, known: &'a [Key], wanted: &'a [Key]) -> Reply<'a, bool>;
+    fn share_persisted_queries<'a>(&'a self, known: &'a [Key], wanted: &'a [Key]) -> StoreFuture<'a, bool>;
 
-    fn set_bypass(&self, switch: Switch) -> Reply<'_, ()>;
+    fn set_bypass(&self, switch: Switch) -> StoreFuture<'_, ()>;
 
-    fn report_drain(&self, report: DrainReport) -> Reply<'_, DrainState>;
+    fn report_drain(&self, report: DrainReport) -> StoreFuture<'_, DrainState>;
 
     /// Says that this replica leaves without owing an invalidation.
-    fn deregister(&self) -> Reply<'_, ()>;
+    fn deregister(&self) -> StoreFuture<'_, ()>;
 }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum MetricKind {
     Counter,
     Gauge,
     Histogram,
@@ -18,7 +18,7 @@ pub fn render_header(metric: &str, text: &mut String) -> std::fmt::Result {
 macro_rules! catalogue {
     ($($kind:ident $constant:ident $name:literal $help:literal;)*) => {
         $(#[doc = $help] pub const $constant: &str = $name;)*
-        pub const ALL: &[(Kind, &str, &str)] = &[$((Kind::$kind, $name, $help),)*];
+        pub const ALL: &[(MetricKind, &str, &str)] = &[$((MetricKind::$kind, $name, $help),)*];
     };
 }
 

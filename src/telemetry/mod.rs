@@ -7,7 +7,7 @@ mod requests;
 
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 
-use self::catalogue::Kind;
+use self::catalogue::MetricKind;
 pub use self::logs::Logs;
 pub use self::requests::{Counted, RouteMetrics, Tier};
 
@@ -16,9 +16,9 @@ pub fn install_metrics() -> anyhow::Result<PrometheusHandle> {
     let handle = PrometheusBuilder::new().set_buckets(&latency::BUCKETS)?.install_recorder()?;
     for &(kind, name, help) in catalogue::ALL {
         match kind {
-            Kind::Counter => metrics::describe_counter!(name, help),
-            Kind::Gauge => metrics::describe_gauge!(name, help),
-            Kind::Histogram => metrics::describe_histogram!(name, help),
+            MetricKind::Counter => metrics::describe_counter!(name, help),
+            MetricKind::Gauge => metrics::describe_gauge!(name, help),
+            MetricKind::Histogram => metrics::describe_histogram!(name, help),
         }
     }
     // `increase()` misses the first event of a counter that did not exist before it.

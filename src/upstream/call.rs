@@ -1,4 +1,4 @@
-//! One request's way to the origin: a place, a connection, the wait for its head, and another try where that is safe.
+//! One request's way to the origin: a permit, a connection, the wait for its head, and another try where that is safe.
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -11,12 +11,12 @@ use hyper::body::Incoming;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Upstream;
-use super::connection::{Connection, Failure, Protocols};
+use super::connection::{Failure, OriginConnection, Protocols};
 use super::download::Download;
-use super::gate::{self, Place};
+use super::gate::{self, Permit};
 use super::pool::Reuse;
 use super::servers::Chosen;
-use super::upload::{Progress, Upload};
+use super::upload::{Upload, UploadProgress};
 use crate::net::body::{self, Body, BoxError};
 use crate::net::stall::Stall;
 use crate::rules::{fields, write};
@@ -31,7 +31,7 @@ const MAX_ATTEMPTS: usize = 5;
 
 impl Origin for Upstream {
     fn send<'a>(&'a self, request: OriginRequest<'a>) -> BoxFuture<'a, OriginReply> {
-        Box::pin(Call::new(self, request).run())
+        Box::pin(OriginCall::new(self, request).run())
     }
 
     fn servers(&self) -> Vec<(SocketAddr, bool)> {
@@ -39,7 +39,7 @@ impl Origin for Upstream {
     }
 }
 
-struct Call<'a> {
+struct OriginCall<'a> {
     upstream: &'a Upstream,
     head: Box<dyn Fn() -> Request<()> + Send + Sync + 'a>,
     upload: Upload,
@@ -48,12 +48,12 @@ struct Call<'a> {
     pattern: &'a str,
     client_left: &'a AtomicBool,
     /// It is held until the response's head arrives at most, so that long streams do not use them up.
-    place: Option<Place<'a>>,
+    permit: Option<Permit<'a>>,
 }
 
 /// What kind of request a call carries.
 #[derive(Clone, Copy)]
-struct Kind {
+struct RequestKind {
     is_write: bool,
     is_upgrade: bool,
 }
@@ -61,11 +61,11 @@ struct Kind {
 /// A response's head, and where it came from.
 struct Answered {
     response: Response<Incoming>,
-    connection: Connection,
+    connection: OriginConnection,
     server: Chosen,
 }
 
-impl<'a> Call<'a> {
+impl<'a> OriginCall<'a> {
     fn new(upstream: &'a Upstream, request: OriginRequest<'a>) -> Self {
         let OriginRequest { head, body, patience, route, pattern, limits, client_left } = request;
         Self {
@@ -76,23 +76,23 @@ impl<'a> Call<'a> {
             route,
             pattern,
             client_left,
-            place: None,
+            permit: None,
         }
     }
 
     async fn run(mut self) -> OriginReply {
         let head = (self.head)();
-        let kind = Kind {
+        let kind = RequestKind {
             // A POST that the settings call a read may be repeated only if it is cached, and so known whole.
             is_write: !matches!(self.patience, Patience::GiveUp)
                 || (write::is_write(head.method()) && !matches!(self.upload, Upload::Whole(_))),
             is_upgrade: head.headers().contains_key(header::UPGRADE),
         };
         let gate = &self.upstream.gate;
-        self.place = gate.enter(gate.endpoint(self.pattern, head.uri().path(), kind.is_write));
-        if self.place.as_ref().is_none_or(Place::is_queued) {
+        self.permit = gate.enter(gate.endpoint(self.pattern, head.uri().path(), kind.is_write));
+        if self.permit.as_ref().is_none_or(Permit::is_queued) {
             // Boxed, so that the future of every request has no room for this.
-            Box::pin(self.wait_for_place()).await?;
+            Box::pin(self.wait_for_permit()).await?;
         }
         let _in_flight = Counted::among(&self.route.in_flight);
         let mut answered = self.send(head, kind, None).await?;
@@ -103,7 +103,7 @@ impl<'a> Call<'a> {
     }
 
     /// A server is to blame for an error only where another does better. A read goes to that one.
-    async fn get_second_opinion(&mut self, first: Answered, kind: Kind) -> Answered {
+    async fn get_second_opinion(&mut self, first: Answered, kind: RequestKind) -> Answered {
         let server = &first.server.0;
         if !self.upstream.pool.servers.has_working_one_beside(server.address) {
             return first;
@@ -130,7 +130,7 @@ impl<'a> Call<'a> {
     async fn send(
         &mut self,
         head: Request<()>,
-        Kind { is_write, is_upgrade }: Kind,
+        RequestKind { is_write, is_upgrade }: RequestKind,
         mut last_tried: Option<SocketAddr>,
     ) -> Result<Answered, OriginError> {
         let upstream = self.upstream;
@@ -158,7 +158,7 @@ impl<'a> Call<'a> {
                 }
                 Err(failure) => failure,
             };
-            if let Some(Progress::Failed(error)) = self.upload.progress() {
+            if let Some(UploadProgress::Failed(error)) = self.upload.progress() {
                 return Err(error);
             }
             cause = match failure {
@@ -182,7 +182,7 @@ impl<'a> Call<'a> {
         Err(self.failed(OriginError::Unreachable, cause))
     }
 
-    async fn wait_for_place(&mut self) -> Result<(), OriginError> {
+    async fn wait_for_permit(&mut self) -> Result<(), OriginError> {
         if self.upstream.queue_log.is_due() {
             tracing::warn!(
                 route = self.route.pattern,
@@ -190,10 +190,10 @@ impl<'a> Call<'a> {
                 "requests wait for earlier ones that the origin has not answered"
             );
         }
-        let place = self.place.as_mut().ok_or(OriginError::Overloaded)?;
+        let permit = self.permit.as_mut().ok_or(OriginError::Overloaded)?;
         let _queued = Counted::among(&self.route.queued);
         let deadline = Instant::now() + self.upstream.settings.response_timeout;
-        while timeout(LOOK_EVERY, place.admitted()).await.is_err() {
+        while timeout(LOOK_EVERY, permit.admitted()).await.is_err() {
             if self.client_left.load(Relaxed) {
                 return Err(OriginError::Abandoned);
             }
@@ -217,14 +217,14 @@ impl<'a> Call<'a> {
             }
             now = Instant::now();
             match self.upload.progress() {
-                Some(Progress::AwaitingClient) => {
-                    self.place = None;
+                Some(UploadProgress::AwaitingClient) => {
+                    self.permit = None;
                     deadline = deadline.max(now + settings.response_timeout);
                 }
-                Some(Progress::AwaitingOriginSince(since)) => {
+                Some(UploadProgress::AwaitingOriginSince(since)) => {
                     deadline = deadline.max(since + settings.response_timeout)
                 }
-                Some(Progress::Failed(_)) | None => {}
+                Some(UploadProgress::Failed(_)) | None => {}
             }
             if now >= deadline {
                 let timed_out = self.failed(OriginError::Timeout, "no response within the time limit".into());
@@ -236,12 +236,17 @@ impl<'a> Call<'a> {
                 deadline = now + settings.late_write_timeout;
             }
             if is_late || self.client_left.load(Relaxed) {
-                self.place.iter_mut().for_each(Place::abandon);
+                self.permit.iter_mut().for_each(Permit::abandon);
             }
         }
     }
 
-    fn receive(&self, response: Response<Incoming>, connection: Connection, is_upgrade: bool) -> OriginReply {
+    fn receive(
+        &self,
+        response: Response<Incoming>,
+        connection: OriginConnection,
+        is_upgrade: bool,
+    ) -> OriginReply {
         if fields::are_too_many(response.headers()) {
             return Err(self.failed(OriginError::Unreadable, "its head has too many lines".into()));
         }

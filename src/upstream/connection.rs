@@ -47,7 +47,7 @@ pub enum Failure {
     Unreadable(hyper::Error),
 }
 
-enum Sender {
+enum RequestSender {
     Http1 {
         sender: http1::SendRequest<Body>,
         nothing_sent: Arc<AtomicBool>,
@@ -63,30 +63,30 @@ struct Multiplexed {
     is_retired: AtomicBool,
 }
 
-pub struct Connection {
-    sender: Sender,
+pub struct OriginConnection {
+    sender: RequestSender,
     pub server: SocketAddr,
     pub opened: Instant,
     pub used: Instant,
     pub is_reused: bool,
 }
 
-impl Connection {
+impl OriginConnection {
     pub fn is_closed(&self) -> bool {
         match &self.sender {
-            Sender::Http1 { sender, .. } => sender.is_closed(),
-            Sender::Http2(shared) => shared.sender.is_closed() || shared.is_retired.load(Relaxed),
+            RequestSender::Http1 { sender, .. } => sender.is_closed(),
+            RequestSender::Http2(shared) => shared.sender.is_closed() || shared.is_retired.load(Relaxed),
         }
     }
 
     pub fn is_shared(&self) -> bool {
-        matches!(self.sender, Sender::Http2(_))
+        matches!(self.sender, RequestSender::Http2(_))
     }
 
     pub fn has_room(&self, protocols: Protocols) -> bool {
         match &self.sender {
-            Sender::Http1 { sender, .. } => sender.is_ready(),
-            Sender::Http2(shared) => {
+            RequestSender::Http1 { sender, .. } => sender.is_ready(),
+            RequestSender::Http2(shared) => {
                 protocols == Protocols::Any && Arc::strong_count(shared) <= STREAMS_PER_CONNECTION
             }
         }
@@ -94,9 +94,9 @@ impl Connection {
 
     /// Another handle on the same connection, if it can carry several requests at once.
     pub fn share(&mut self, now: Instant) -> Option<Self> {
-        let Sender::Http2(shared) = &self.sender else { return None };
+        let RequestSender::Http2(shared) = &self.sender else { return None };
         self.used = now;
-        Some(Self { sender: Sender::Http2(shared.clone()), ..*self })
+        Some(Self { sender: RequestSender::Http2(shared.clone()), ..*self })
     }
 
     pub async fn send(
@@ -105,14 +105,14 @@ impl Connection {
         is_write: bool,
     ) -> Result<Response<Incoming>, Failure> {
         let (error, is_unprocessed) = match &mut self.sender {
-            Sender::Http1 { sender, nothing_sent } => {
+            RequestSender::Http1 { sender, nothing_sent } => {
                 nothing_sent.store(is_write && self.is_reused, Relaxed);
                 match sender.try_send_request(request).await {
                     Ok(response) => return Ok(response),
                     Err(error) => (error, nothing_sent.load(Relaxed)),
                 }
             }
-            Sender::Http2(shared) => {
+            RequestSender::Http2(shared) => {
                 match shared.sender.clone().try_send_request(for_http2(request, &shared.scheme)).await {
                     Ok(response) => return Ok(response),
                     Err(error) => {
@@ -179,7 +179,11 @@ impl Connector {
         Ok(Self { tls, http2: settings.http2 })
     }
 
-    pub async fn connect(&self, server: SocketAddr, protocols: Protocols) -> Result<Connection, BoxError> {
+    pub async fn connect(
+        &self,
+        server: SocketAddr,
+        protocols: Protocols,
+    ) -> Result<OriginConnection, BoxError> {
         let socket = TcpStream::connect(server).await?;
         socket.set_nodelay(true)?;
         SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEP_ALIVE))?;
@@ -197,20 +201,20 @@ impl Connector {
             None => speak_http1(socket).await?,
         };
         let now = Instant::now();
-        Ok(Connection { sender, server, opened: now, used: now, is_reused: false })
+        Ok(OriginConnection { sender, server, opened: now, used: now, is_reused: false })
     }
 }
 
-async fn speak_http1(stream: impl Transport) -> hyper::Result<Sender> {
+async fn speak_http1(stream: impl Transport) -> hyper::Result<RequestSender> {
     let nothing_sent = Arc::new(AtomicBool::new(false));
     let wire = TokioIo::new(Wire::new(stream, nothing_sent.clone()));
     let (sender, driver) =
         http1::Builder::new().max_headers(MAX_HEADER_LINES).max_buf_size(MAX_HEAD).handshake(wire).await?;
     tokio::spawn(driver.with_upgrades());
-    Ok(Sender::Http1 { sender, nothing_sent })
+    Ok(RequestSender::Http1 { sender, nothing_sent })
 }
 
-async fn speak_http2(stream: impl Transport, scheme: Scheme) -> hyper::Result<Sender> {
+async fn speak_http2(stream: impl Transport, scheme: Scheme) -> hyper::Result<RequestSender> {
     let mut builder = http2::Builder::new(TokioExecutor::new());
     builder
         .timer(TokioTimer::new())
@@ -221,5 +225,5 @@ async fn speak_http2(stream: impl Transport, scheme: Scheme) -> hyper::Result<Se
     builder.initial_connection_window_size(STREAM_BUFFER * (STREAMS_PER_CONNECTION as u32 + 1));
     let (sender, driver) = builder.handshake(TokioIo::new(stream)).await?;
     tokio::spawn(driver);
-    Ok(Sender::Http2(Arc::new(Multiplexed { sender, scheme, is_retired: false.into() })))
+    Ok(RequestSender::Http2(Arc::new(Multiplexed { sender, scheme, is_retired: false.into() })))
 }

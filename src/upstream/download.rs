@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
-use super::connection::Connection;
+use super::connection::OriginConnection;
 use super::pool::Pool;
 use crate::net::body::BoxError;
 use crate::net::stall::Stall;
@@ -19,7 +19,7 @@ pub struct Download {
     pub body: Incoming,
     /// An event stream may be silent for as long as it likes.
     pub stall: Option<Stall>,
-    pub connection: Option<Connection>,
+    pub connection: Option<OriginConnection>,
     pub pool: Arc<Pool>,
     pub _memory: Allowance,
 }

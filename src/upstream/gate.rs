@@ -1,4 +1,4 @@
-//! `upstream.max_in_flight`, shared so that no one endpoint can take every place.
+//! `upstream.max_in_flight`, shared so that no one endpoint can take every permit.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hasher};
@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 const MAX_QUEUED: usize = 10_000;
-/// Endpoints are counted by their hashes, and two that share a slot share their places.
+/// Endpoints are counted by their hashes, and two that share a slot share their permits.
 const SLOTS: usize = 4096;
-/// An endpoint may hold this many times the places that it leaves free: 3/4 of them, if it is alone.
+/// An endpoint may hold this many times the permits that it leaves free: 3/4 of them, if it is alone.
 const ENDPOINT_TO_FREE: usize = 3;
 /// The same for it and its siblings together, whose last segment may be an id without digits.
 const SIBLINGS_TO_FREE: usize = 7;
@@ -29,7 +29,7 @@ pub fn shape(path: &str) -> impl Iterator<Item = &str> {
         .map(|segment| if segment.bytes().any(|byte| byte.is_ascii_digit()) { "*" } else { segment })
 }
 
-struct State {
+struct GateState {
     limit: usize,
     /// Those that count against the limit, and those that do not.
     active: usize,
@@ -42,7 +42,7 @@ struct State {
     tickets: u64,
 }
 
-impl State {
+impl GateState {
     fn has_room_for(&self, endpoint: Endpoint) -> bool {
         let is_within = |slot: usize, times_free: usize| {
             self.held[slot] < times_free * self.limit.saturating_sub(self.active.max(self.held[slot]))
@@ -80,15 +80,22 @@ impl State {
 }
 
 pub struct Gate {
-    state: Mutex<State>,
+    state: Mutex<GateState>,
     hasher: RandomState,
 }
 
 impl Gate {
     pub fn new(limit: usize) -> Self {
         let held = vec![0; SLOTS * 2].into();
-        let state =
-            State { limit, active: 0, abandoned: 0, held, queues: BTreeMap::new(), queued: 0, tickets: 0 };
+        let state = GateState {
+            limit,
+            active: 0,
+            abandoned: 0,
+            held,
+            queues: BTreeMap::new(),
+            queued: 0,
+            tickets: 0,
+        };
         Self { state: Mutex::new(state), hasher: RandomState::default() }
     }
 
@@ -110,8 +117,8 @@ impl Gate {
         Endpoint { own: hasher.finish() as usize % SLOTS, siblings: SLOTS + siblings as usize % SLOTS }
     }
 
-    /// A place, or one in the queue. `None` if that is full.
-    pub fn enter(&self, endpoint: Endpoint) -> Option<Place<'_>> {
+    /// A permit, which may have to wait in the queue. `None` if that is full.
+    pub fn enter(&self, endpoint: Endpoint) -> Option<Permit<'_>> {
         let mut state = self.state.lock();
         let mut standing = Standing::Active;
         if state.has_room_for(endpoint) {
@@ -126,7 +133,7 @@ impl Gate {
         } else {
             return None;
         }
-        Some(Place { gate: self, endpoint, standing })
+        Some(Permit { gate: self, endpoint, standing })
     }
 }
 
@@ -137,13 +144,13 @@ enum Standing {
 }
 
 /// It is given up when dropped.
-pub struct Place<'a> {
+pub struct Permit<'a> {
     gate: &'a Gate,
     endpoint: Endpoint,
     standing: Standing,
 }
 
-impl Place<'_> {
+impl Permit<'_> {
     pub fn is_queued(&self) -> bool {
         matches!(self.standing, Standing::Queued(..))
     }
@@ -168,7 +175,7 @@ impl Place<'_> {
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
         let mut state = self.gate.state.lock();
         match self.standing {
@@ -188,12 +195,12 @@ mod tests {
 
     use super::*;
 
-    fn flood(gate: &Gate, endpoint: impl Fn(usize) -> Endpoint) -> Vec<Place<'_>> {
+    fn flood(gate: &Gate, endpoint: impl Fn(usize) -> Endpoint) -> Vec<Permit<'_>> {
         (0..200).filter_map(|n| gate.enter(endpoint(n))).collect()
     }
 
-    fn admitted(places: &mut [Place<'_>]) -> usize {
-        places.iter_mut().filter_map(|place| place.admitted().now_or_never()).count()
+    fn admitted(permits: &mut [Permit<'_>]) -> usize {
+        permits.iter_mut().filter_map(|permit| permit.admitted().now_or_never()).count()
     }
 
     fn slots(own: usize, siblings: usize) -> Endpoint {
@@ -204,7 +211,7 @@ mod tests {
     fn each_hung_endpoint_leaves_room_for_the_next() {
         let gate = Gate::new(64);
         let mut floods = [0, 1, 2].map(|n| flood(&gate, |_| slots(n, n)));
-        assert_eq!(floods.each_mut().map(|places| admitted(places)), [48, 12, 3]);
+        assert_eq!(floods.each_mut().map(|permits| admitted(permits)), [48, 12, 3]);
         assert!(!gate.enter(slots(3, 3)).unwrap().is_queued());
 
         let [first, mut second, _third] = floods;
@@ -220,7 +227,7 @@ mod tests {
         let gate = Gate::new(64);
         let mut siblings = flood(&gate, |n| slots(n, 0));
         assert_eq!(admitted(&mut siblings), 56);
-        siblings.iter_mut().for_each(Place::abandon);
+        siblings.iter_mut().for_each(Permit::abandon);
         assert_eq!(admitted(&mut siblings), 56);
         assert_eq!(admitted(&mut flood(&gate, |_| slots(1000, 1))), 48);
     }

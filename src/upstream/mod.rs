@@ -55,14 +55,14 @@ impl Upstream {
         earlier: Option<&Self>,
         url: &UpstreamUrl,
         settings: &UpstreamSettings,
-        places: usize,
+        permits: usize,
     ) -> anyhow::Result<Self> {
-        let gate = earlier.map(|earlier| earlier.gate.clone()).filter(|gate| gate.limit() == places);
+        let gate = earlier.map(|earlier| earlier.gate.clone()).filter(|gate| gate.limit() == permits);
         Ok(Self {
             url: url.clone(),
             settings: settings.clone(),
             pool: Pool::new(url, settings, earlier.map(|earlier| &*earlier.pool))?,
-            gate: gate.unwrap_or_else(|| Arc::new(Gate::new(places))),
+            gate: gate.unwrap_or_else(|| Arc::new(Gate::new(permits))),
             requests: metrics::counter!(ORIGIN_REQUESTS),
             failure_log: OncePerSecond::default(),
             queue_log: OncePerSecond::default(),
@@ -100,8 +100,8 @@ impl Upstreams {
         let mut known = self.known.lock();
         known.retain(|upstream| upstream.strong_count() > 0);
         let earlier = known.iter().rev().filter_map(Weak::upgrade).find(|upstream| upstream.url == *url);
-        let places = settings.max_in_flight.min(self.max_connections);
-        let upstream = Arc::new(Upstream::after(earlier.as_deref(), url, settings, places)?);
+        let permits = settings.max_in_flight.min(self.max_connections);
+        let upstream = Arc::new(Upstream::after(earlier.as_deref(), url, settings, permits)?);
         known.push(Arc::downgrade(&upstream));
         Ok(upstream)
     }

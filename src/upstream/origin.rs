@@ -50,7 +50,7 @@ pub enum Patience<'a> {
 pub enum OriginError {
     /// Too many requests are waiting for the origin.
     Overloaded,
-    /// Its client left while it was waiting for a place.
+    /// Its client left while it was waiting for a permit.
     Abandoned,
     Unreachable,
     /// The client's body was malformed, stalled or ended early.

@@ -7,8 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::connection::{Connection, Connector, Protocols};
-use super::servers::{Chosen, Server, Servers};
+use super::connection::{Connector, OriginConnection, Protocols};
+use super::servers::{Chosen, OriginServer, Servers};
 use crate::config::{UpstreamSettings, UpstreamUrl};
 use crate::net::body::BoxError;
 
@@ -30,7 +30,7 @@ pub struct Pool {
     connect_timeout: Duration,
     idle_timeout: Duration,
     /// The most recently used is last.
-    open: Mutex<Vec<Connection>>,
+    open: Mutex<Vec<OriginConnection>>,
 }
 
 impl Pool {
@@ -51,7 +51,7 @@ impl Pool {
         Ok(pool)
     }
 
-    fn is_current(&self, connection: &Connection, now: Instant) -> bool {
+    fn is_current(&self, connection: &OriginConnection, now: Instant) -> bool {
         now - connection.used < self.idle_timeout
             && now - connection.opened < MAX_AGE
             && !connection.is_closed()
@@ -63,7 +63,7 @@ impl Pool {
         protocols: Protocols,
         reuse: Reuse,
         last_tried: Option<SocketAddr>,
-    ) -> Result<(Connection, Chosen), BoxError> {
+    ) -> Result<(OriginConnection, Chosen), BoxError> {
         let other = self
             .servers
             .choose(last_tried.as_slice())
@@ -82,7 +82,7 @@ impl Pool {
         }
     }
 
-    fn take(&self, server: SocketAddr, protocols: Protocols) -> Option<Connection> {
+    fn take(&self, server: SocketAddr, protocols: Protocols) -> Option<OriginConnection> {
         let mut open = self.open.lock();
         let now = Instant::now();
         let index = open.iter().rposition(|open| {
@@ -94,7 +94,7 @@ impl Pool {
     }
 
     /// Takes a connection back once its response is over.
-    pub fn put(&self, mut connection: Connection) {
+    pub fn put(&self, mut connection: OriginConnection) {
         if !connection.is_shared() {
             connection.used = Instant::now();
             self.open.lock().push(connection);
@@ -105,7 +105,7 @@ impl Pool {
         &self,
         mut next: Option<Chosen>,
         protocols: Protocols,
-    ) -> Result<(Connection, Chosen), BoxError> {
+    ) -> Result<(OriginConnection, Chosen), BoxError> {
         let mut tried = Vec::new();
         let mut last_error = BoxError::from("its name has no address");
         loop {
@@ -127,7 +127,11 @@ impl Pool {
     }
 
     /// Where there are several servers, a silent one leaves time for two more.
-    pub async fn connect(&self, server: &Server, protocols: Protocols) -> Result<Connection, BoxError> {
+    pub async fn connect(
+        &self,
+        server: &OriginServer,
+        protocols: Protocols,
+    ) -> Result<OriginConnection, BoxError> {
         let share = self.connect_timeout / self.servers.all().len().clamp(1, 3) as u32;
         let connected = timeout(share, self.connector.connect(server.address, protocols)).await;
         let mut connection =
@@ -152,7 +156,7 @@ async fn watch_servers(pool: Weak<Pool>) {
         sleep(SWEEP_EVERY).await;
         let Some(pool) = pool.upgrade() else { return };
         let _ = pool.servers.resolve(RESOLVE_EVERY).await;
-        let try_again = async |server: &Arc<Server>| {
+        let try_again = async |server: &Arc<OriginServer>| {
             if pool.connect(server, Protocols::Any).await.is_ok() {
                 server.take_back();
             }

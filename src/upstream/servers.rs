@@ -18,7 +18,7 @@ const FAILURES_TO_LEAVE_OUT: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
-pub struct Server {
+pub struct OriginServer {
     pub address: SocketAddr,
     in_flight: AtomicUsize,
     answers: AtomicUsize,
@@ -29,7 +29,7 @@ pub struct Server {
     next_try: Mutex<Instant>,
 }
 
-impl Server {
+impl OriginServer {
     fn new(address: SocketAddr) -> Arc<Self> {
         Arc::new(Self {
             address,
@@ -101,7 +101,7 @@ impl Server {
 }
 
 /// A server, which has one more request in flight while this lives.
-pub struct Chosen(pub Arc<Server>);
+pub struct Chosen(pub Arc<OriginServer>);
 
 impl Drop for Chosen {
     fn drop(&mut self) {
@@ -112,9 +112,9 @@ impl Drop for Chosen {
 pub struct Servers {
     /// Each `host:port`, with the addresses that it last had.
     names: Vec<(String, Mutex<Vec<SocketAddr>>)>,
-    list: ArcSwap<Vec<Arc<Server>>>,
+    list: ArcSwap<Vec<Arc<OriginServer>>>,
     /// Those of the settings before a reload, until the names are resolved.
-    inherited: Mutex<Vec<Arc<Server>>>,
+    inherited: Mutex<Vec<Arc<OriginServer>>>,
     /// When the last look-up began. Held meanwhile.
     resolved: tokio::sync::Mutex<Option<Instant>>,
     turn: AtomicUsize,
@@ -138,11 +138,11 @@ impl Servers {
         }
     }
 
-    fn known(&self) -> Vec<Arc<Server>> {
+    fn known(&self) -> Vec<Arc<OriginServer>> {
         [&self.list.load()[..], &self.inherited.lock()].concat()
     }
 
-    pub fn all(&self) -> Arc<Vec<Arc<Server>>> {
+    pub fn all(&self) -> Arc<Vec<Arc<OriginServer>>> {
         self.list.load_full()
     }
 
@@ -153,7 +153,7 @@ impl Servers {
 
     /// Whether some other server is worth asking. Where all fail, that would only double their load.
     pub fn has_working_one_beside(&self, failing: SocketAddr) -> bool {
-        let works = |server: &Arc<Server>| {
+        let works = |server: &Arc<OriginServer>| {
             !server.is_left_out() && server.errors.load(Relaxed) < FAILURES_TO_LEAVE_OUT
         };
         self.list.load().iter().any(|server| server.address != failing && works(server))
@@ -181,8 +181,9 @@ impl Servers {
         addresses.dedup();
         let known = self.known();
         let server = |address| known.iter().find(|server| server.address == address).cloned();
-        let list =
-            addresses.into_iter().map(|address| server(address).unwrap_or_else(|| Server::new(address)));
+        let list = addresses
+            .into_iter()
+            .map(|address| server(address).unwrap_or_else(|| OriginServer::new(address)));
         self.list.store(Arc::new(list.collect()));
         self.inherited.lock().clear();
         *resolved = Some(began);

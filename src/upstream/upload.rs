@@ -31,7 +31,7 @@ const MAX_PART: usize = 8 << 10;
 
 /// Tells the origin's slowness and faults from the client's.
 #[derive(Clone, Copy)]
-pub enum Progress {
+pub enum UploadProgress {
     AwaitingClient,
     AwaitingOriginSince(Instant),
     Failed(OriginError),
@@ -39,15 +39,15 @@ pub enum Progress {
 
 pub enum Upload {
     Whole(Bytes),
-    Stream(Arc<Mutex<Source>>),
+    Stream(Arc<Mutex<UploadStream>>),
 }
 
-pub struct Source {
+pub struct UploadStream {
     body: Body,
     is_over: bool,
     stall: Stall,
     bytes_left: u64,
-    progress: Progress,
+    progress: UploadProgress,
     /// All that has been read, until that is too much.
     kept: Option<VecDeque<Bytes>>,
     /// An earlier attempt gets nothing more.
@@ -58,12 +58,12 @@ pub struct Source {
 impl Upload {
     pub fn new(body: Body, limits: &ProxySettings) -> Self {
         let Body::Whole(whole) = body else {
-            return Self::Stream(Arc::new(Mutex::new(Source {
+            return Self::Stream(Arc::new(Mutex::new(UploadStream {
                 body,
                 is_over: false,
                 stall: Stall::new(limits.client_timeout),
                 bytes_left: limits.max_request_body.map_or(u64::MAX, |limit| limit.as_u64()),
-                progress: Progress::AwaitingClient,
+                progress: UploadProgress::AwaitingClient,
                 kept: Some(VecDeque::new()),
                 attempt: 0,
                 _memory: Allowance::for_transfer(),
@@ -72,7 +72,7 @@ impl Upload {
         Self::Whole(whole)
     }
 
-    pub fn progress(&self) -> Option<Progress> {
+    pub fn progress(&self) -> Option<UploadProgress> {
         let Self::Stream(source) = self else { return None };
         Some(source.lock().progress)
     }
@@ -91,7 +91,7 @@ impl Upload {
         let mut shared = source.lock();
         let unsent = shared.kept.clone()?;
         shared.attempt += 1;
-        shared.progress = Progress::AwaitingOriginSince(Instant::now());
+        shared.progress = UploadProgress::AwaitingOriginSince(Instant::now());
         let attempt = Attempt { source: source.clone(), number: shared.attempt, consent, unsent };
         Some(head.map(|()| body::stream(attempt)))
     }
@@ -120,7 +120,7 @@ fn await_consent(head: &mut Request<()>) -> BoxFuture<'static, ()> {
     async move { _ = tokio::time::timeout(CONTINUE_WAIT, given.notified()).await }.boxed()
 }
 
-impl Source {
+impl UploadStream {
     fn poll_client(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, OriginError>> {
         let poll = if self.is_over { Poll::Ready(None) } else { Pin::new(&mut self.body).poll_frame(cx) };
         let frame = ready!(self.stall.watch(cx, poll)).ok().and_then(|frame| frame.transpose().ok());
@@ -143,7 +143,7 @@ fn length_of(parts: &VecDeque<Bytes>) -> usize {
 }
 
 struct Attempt {
-    source: Arc<Mutex<Source>>,
+    source: Arc<Mutex<UploadStream>>,
     number: u32,
     /// Reading the body makes the client send it, so that waits for the origin's consent.
     consent: Option<BoxFuture<'static, ()>>,
@@ -158,9 +158,9 @@ impl Attempt {
         }
         let poll = source.poll_client(cx);
         source.progress = match poll {
-            Poll::Pending => Progress::AwaitingClient,
-            Poll::Ready(Ok(_)) => Progress::AwaitingOriginSince(Instant::now()),
-            Poll::Ready(Err(error)) => Progress::Failed(error),
+            Poll::Pending => UploadProgress::AwaitingClient,
+            Poll::Ready(Ok(_)) => UploadProgress::AwaitingOriginSince(Instant::now()),
+            Poll::Ready(Err(error)) => UploadProgress::Failed(error),
         };
         poll.map_err(|error| error.reason().name().into())
     }

@@ -8,9 +8,9 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, StatusCode};
-use tagcache::cache::{Bidding, Cache, Insertion, Seeker};
+use tagcache::cache::{Cache, CacheRequest, Claiming, Insertion};
 use tagcache::coherence::Follower;
-use tagcache::coherence::{Coherence, Courier, Stamp, Validity};
+use tagcache::coherence::{Coherence, PeerClient, Stamp, Validity};
 use tagcache::config::{Secret, Settings};
 use tagcache::model::entry::{Content, Entry};
 use tagcache::model::headers::Headers;
@@ -63,7 +63,7 @@ async fn shared(redis: &Redis) -> RedisStore {
 
 struct Anyone;
 
-impl Seeker for Anyone {
+impl CacheRequest for Anyone {
     fn selection(&self, _: &Vary) -> Option<Key> {
         None
     }
@@ -75,7 +75,7 @@ impl Seeker for Anyone {
 
 struct NoPeers;
 
-impl Courier for NoPeers {
+impl PeerClient for NoPeers {
     fn hand_over<'a>(
         &'a self,
         _: &'a Member,
@@ -138,7 +138,7 @@ impl<'a> Store<'a> {
         let entry = match self.redis {
             Some(_) => {
                 let other = Self::open(self.redis).await;
-                let loaded = other.cache.load(Address::of_url(Key::of(key)), 0, &Anyone, Bidding::No).await;
+                let loaded = other.cache.load(Address::of_url(Key::of(key)), 0, &Anyone, Claiming::No).await;
                 loaded.entry.filter(|(_, validity)| *validity == Validity::Valid)?.0
             }
             None => self.in_memory(key).await?,

@@ -49,7 +49,7 @@ fn the_settings_page_has_every_key_with_its_default() {
 
 #[test]
 fn the_metrics_page_is_the_catalogue() {
-    let row = |(kind, name, help): &(catalogue::Kind, &str, &str)| {
+    let row = |(kind, name, help): &(catalogue::MetricKind, &str, &str)| {
         (name.to_string(), vec![format!("{kind:?}").to_lowercase(), help.to_string()])
     };
     assert_eq!(rows("docs/metrics.md"), catalogue::ALL.iter().map(row).collect());

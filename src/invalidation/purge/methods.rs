@@ -3,7 +3,7 @@
 use http::{HeaderMap, HeaderName, Method, Uri};
 
 use super::{fastly_force, lines, non_empty};
-use crate::invalidation::{BadCall, Named, malformed};
+use crate::invalidation::{BadCall, NamedTags, malformed};
 use crate::model::tag::TagList;
 use crate::rules::roles::header_spelling;
 use crate::rules::secrets;
@@ -117,7 +117,7 @@ pub fn by_method(
         return Ok(TagList::everything());
     }
 
-    let mut named = Named::default();
+    let mut named = NamedTags::default();
     for pattern in &PATTERNS {
         for line in lines(headers, pattern.header) {
             let line = line?;
@@ -154,7 +154,7 @@ fn by_url(method: &Method, uri: &Uri, headers: &HeaderMap) -> Result<TagList, Ba
     }
     let is_by_pattern =
         url_pattern.is_some() || headers.get("x-purge-method").is_some_and(|kind| kind == "regex");
-    let mut named = Named::default();
+    let mut named = NamedTags::default();
     if method == "PURGE" && !is_by_pattern {
         named.add_url(uri.path())?;
     }

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderValue};
 use serde::Deserialize;
 
 pub use self::methods::{by_method, force_by_method, is_purge};
-use super::{BadCall, Named, malformed};
+use super::{BadCall, NamedTags, malformed};
 use crate::model::tag::TagList;
 use crate::store::Force;
 
@@ -17,7 +17,7 @@ fn lines<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = Resu
     headers.get_all(name).into_iter().map(move |line| str::from_utf8(line.as_bytes()).map_err(not_text))
 }
 
-fn non_empty(named: Named, hint: &str) -> Result<TagList, BadCall> {
+fn non_empty(named: NamedTags, hint: &str) -> Result<TagList, BadCall> {
     Some(named.tags)
         .filter(|tags| !tags.is_empty())
         .ok_or_else(|| malformed(format_args!("nothing to purge; {hint}")))
@@ -36,7 +36,7 @@ pub fn fastly(key: Option<&str>, headers: &HeaderMap, body: &[u8]) -> Result<Tag
         #[serde(default)]
         surrogate_keys: Vec<String>,
     }
-    let mut named = Named::default();
+    let mut named = NamedTags::default();
     if let Some(key) = key {
         named.add_tags(key)?;
     } else {
@@ -51,7 +51,7 @@ pub fn fastly(key: Option<&str>, headers: &HeaderMap, body: &[u8]) -> Result<Tag
 
 /// Fastly's purge of a URL, which has no scheme. Some of its clients percent-encode all of it.
 pub fn fastly_url(url: &str) -> Result<TagList, BadCall> {
-    let mut named = Named::default();
+    let mut named = NamedTags::default();
     let decoded = percent_encoding::percent_decode_str(url).decode_utf8_lossy();
     named.add_url(&with_scheme(if url.contains('/') { url } else { &decoded }))?;
     Ok(named.tags)
@@ -85,7 +85,7 @@ pub fn cloudflare(body: &[u8]) -> Result<TagList, BadCall> {
     if purge.purge_everything || !purge.hosts.is_empty() {
         return Ok(TagList::everything());
     }
-    let mut named = Named::default();
+    let mut named = NamedTags::default();
     purge.tags.iter().try_for_each(|tag| named.add_tags(tag))?;
     purge
         .files

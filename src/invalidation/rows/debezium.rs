@@ -24,7 +24,7 @@ pub fn is_event(has: impl Fn(&str) -> bool) -> bool {
 }
 
 #[derive(Deserialize)]
-struct Event<'a> {
+struct DebeziumEvent<'a> {
     /// These three wrap an event.
     #[serde(borrow)]
     data: Option<&'a RawValue>,
@@ -45,17 +45,20 @@ struct Event<'a> {
 }
 
 #[derive(Default, Deserialize)]
-struct Source {
+struct DebeziumSource {
     schema: Option<String>,
     table: Option<String>,
 }
 
 /// `None` for what changes no table: a heartbeat, a transaction's marker, a message or a tombstone.
 pub fn parse(json: &RawValue) -> serde_json::Result<Option<Change<'_>>> {
-    fn unwrap<'a>(outer: Event<'a>, inner: Option<&'a RawValue>) -> serde_json::Result<Event<'a>> {
+    fn unwrap<'a>(
+        outer: DebeziumEvent<'a>,
+        inner: Option<&'a RawValue>,
+    ) -> serde_json::Result<DebeziumEvent<'a>> {
         let Some(inner) = inner else { return Ok(outer) };
-        let inner: Event<'a> = serde_json::from_str(inner.get())?;
-        Ok(Event {
+        let inner: DebeziumEvent<'a> = serde_json::from_str(inner.get())?;
+        Ok(DebeziumEvent {
             schema: inner.schema.or(outer.schema),
             op: inner.op.or(outer.op),
             iodebeziumschema: outer.iodebeziumschema,
@@ -63,14 +66,14 @@ pub fn parse(json: &RawValue) -> serde_json::Result<Option<Change<'_>>> {
             ..inner
         })
     }
-    let event: Event<'_> = serde_json::from_str(json.get())?;
+    let event: DebeziumEvent<'_> = serde_json::from_str(json.get())?;
     let data = event.data;
     let event = unwrap(event, data)?;
     let payload = event.payload;
     let event = unwrap(event, payload)?;
     let innermost = payload.or(data).unwrap_or(json);
 
-    let source: Source =
+    let source: DebeziumSource =
         event.source.and_then(|source| serde_json::from_str(source.get()).ok()).unwrap_or_default();
     let encoded = event.schema.map(encoded_columns).unwrap_or_default();
     let before = event.before.unwrap_or_default();

@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use self::change::{Change, Operation, Row};
-use super::{BadCall, Call, MAX_TAGS_PER_CALL, Source, malformed};
+use super::{BadCall, MAX_TAGS_PER_CALL, Source, WebhookCall, malformed};
 use crate::config::Table;
 use crate::model::tag::TagList;
 use crate::store::Force;
@@ -21,13 +21,13 @@ const MAX_UNMAPPED_NAMES: usize = 20;
 pub type FieldNames = BTreeMap<String, IgnoredAny>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Sender {
+pub enum RowFormat {
     Supabase,
     Hasura,
     Debezium,
 }
 
-impl Sender {
+impl RowFormat {
     /// Who sends objects with these fields.
     pub fn of(fields: &FieldNames) -> Option<Self> {
         let has = |name: &str| fields.contains_key(name);
@@ -51,7 +51,7 @@ impl Sender {
 
 fn supabase(json: &RawValue) -> serde_json::Result<Change<'_>> {
     #[derive(Deserialize)]
-    struct Payload<'a> {
+    struct RowPayload<'a> {
         #[serde(rename = "type")]
         operation: String,
         schema: Option<String>,
@@ -60,13 +60,13 @@ fn supabase(json: &RawValue) -> serde_json::Result<Change<'_>> {
         record: Option<Row<'a>>,
         old_record: Option<Row<'a>>,
     }
-    let Payload { operation: word, schema, table, record, old_record } = serde_json::from_str(json.get())?;
+    let RowPayload { operation: word, schema, table, record, old_record } = serde_json::from_str(json.get())?;
     Ok(Change { schema, table, operation: operation(&word, old_record, record)? })
 }
 
 fn hasura(json: &RawValue) -> serde_json::Result<Change<'_>> {
     #[derive(Deserialize)]
-    struct Payload<'a> {
+    struct RowPayload<'a> {
         table: TableName,
         #[serde(borrow)]
         event: Event<'a>,
@@ -88,7 +88,7 @@ fn hasura(json: &RawValue) -> serde_json::Result<Change<'_>> {
         old: Option<Row<'a>>,
         new: Option<Row<'a>>,
     }
-    let Payload { table, event } = serde_json::from_str(json.get())?;
+    let RowPayload { table, event } = serde_json::from_str(json.get())?;
     Ok(Change {
         schema: table.schema,
         table: table.name,
@@ -109,17 +109,17 @@ fn operation<'a>(
 }
 
 /// `None` in place of the change for an event that changes no table.
-fn parse_one(json: &RawValue) -> Result<(Sender, Option<Change<'_>>), String> {
+fn parse_one(json: &RawValue) -> Result<(RowFormat, Option<Change<'_>>), String> {
     let unknown = r#"this is not a row change from Supabase, Hasura or Debezium; tags go in {"tags": […]}"#;
     let fields: Option<FieldNames> = serde_json::from_str(json.get()).map_err(|_| unknown)?;
     // A null is Debezium's tombstone, which follows a delete and adds nothing to it.
-    let Some(fields) = fields else { return Ok((Sender::Debezium, None)) };
-    let sender = Sender::of(&fields).ok_or(unknown)?;
+    let Some(fields) = fields else { return Ok((RowFormat::Debezium, None)) };
+    let sender = RowFormat::of(&fields).ok_or(unknown)?;
     let change = sender.parse(json).map_err(|error| format!("a {sender:?} payload is malformed: {error}"))?;
     Ok((sender, change))
 }
 
-pub fn parse(payloads: Vec<&RawValue>, tables: &[Table]) -> Result<Call, BadCall> {
+pub fn parse(payloads: Vec<&RawValue>, tables: &[Table]) -> Result<WebhookCall, BadCall> {
     let mut tags = TagList::default();
     let mut is_exact = true;
     let mut unmapped = BTreeSet::new();
@@ -136,7 +136,7 @@ pub fn parse(payloads: Vec<&RawValue>, tables: &[Table]) -> Result<Call, BadCall
         if mappings.is_empty() {
             unmapped_rows += 1;
             // Debezium stops for good at any refusal, so its tables are only counted.
-            if sender != Sender::Debezium && unmapped.len() < MAX_UNMAPPED_NAMES {
+            if sender != RowFormat::Debezium && unmapped.len() < MAX_UNMAPPED_NAMES {
                 unmapped.insert(schema.map_or_else(|| table.clone(), |schema| format!("{schema}.{table}")));
             }
         }
@@ -148,7 +148,7 @@ pub fn parse(payloads: Vec<&RawValue>, tables: &[Table]) -> Result<Call, BadCall
     metrics::counter!(SKIPPED_EVENTS).increment(skipped_events);
     // A sender cannot know how many tags its rows make, so too many invalidate more instead.
     let tags = Some(tags.deduplicated()).filter(|tags| is_exact && tags.len() <= MAX_TAGS_PER_CALL);
-    Ok(Call {
+    Ok(WebhookCall {
         source: Source::RowChange,
         tags: tags.unwrap_or_else(TagList::everything),
         force: Force::Hard,

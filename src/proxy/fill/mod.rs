@@ -33,7 +33,7 @@ use super::lookup::{Miss, Read, Wanted};
 use super::observer::Observer;
 use super::pass;
 use super::storage::Storage;
-use crate::cache::{Claim, Insertion, MAX_SHARED_BODY, Seeker};
+use crate::cache::{CacheRequest, Claim, Insertion, MAX_SHARED_BODY};
 use crate::model::key::Key;
 use crate::net::body::Body;
 use crate::rules::graphql::Contents;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::read::{Read, Search};
-use crate::cache::{Bidding, Claim, Turn};
+use crate::cache::{Claim, ClaimStatus, Claiming};
 use crate::telemetry::catalogue::CLAIM_WAITS;
 
 /// Under steady invalidation no fetch may ever be stored, so a replica waits for this many and then fetches.
@@ -19,13 +19,13 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 pub async fn search_or_claim(read: &Read) -> (Search, Option<Claim>) {
     let began = Instant::now();
     let mut holders = Vec::new();
-    let mut outcome = read.search_bidding(Bidding::Yes(None)).await;
+    let mut outcome = read.search_claiming(Claiming::Yes(None)).await;
     loop {
         let (wanted, holder) = match outcome {
-            (Search::Missed(wanted), Turn::Theirs(holder)) => (wanted, holder),
-            (missed @ Search::Missed(_), Turn::Ours(claim)) => return (missed, Some(claim)),
-            (search, turn) => {
-                turn.forgo();
+            (Search::Missed(wanted), ClaimStatus::HeldElsewhere(holder)) => (wanted, holder),
+            (missed @ Search::Missed(_), ClaimStatus::Held(claim)) => return (missed, Some(claim)),
+            (search, claim) => {
+                claim.release();
                 return (search, None);
             }
         };
@@ -38,6 +38,6 @@ pub async fn search_or_claim(read: &Read) -> (Search, Option<Claim>) {
             metrics::counter!(CLAIM_WAITS).increment(1);
         }
         sleep(began.elapsed().mul_f64(PAUSE_SHARE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
-        outcome = read.load(wanted, Bidding::Yes(Some(holder))).await;
+        outcome = read.load(wanted, Claiming::Yes(Some(holder))).await;
     }
 }

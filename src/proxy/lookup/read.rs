@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName};
 use tokio::time::Instant;
 
 use super::plan::{Demands, Miss, Outage, Plan, Stored, plan};
-use crate::cache::{Bidding, Loaded, MAX_SHARED_BODY, Seeker, Turn};
+use crate::cache::{CacheRequest, ClaimStatus, Claiming, Loaded, MAX_SHARED_BODY};
 use crate::coherence::Validity;
 use crate::model::entry::{Content, Entry};
 use crate::model::key::Key;
@@ -92,14 +92,16 @@ impl Read {
 
     /// Looks in memory, and asks the shared store for what memory lacks or cannot vouch for.
     pub async fn search(&self) -> Search {
-        self.search_bidding(Bidding::No).await.0
+        self.search_claiming(Claiming::No).await.0
     }
 
-    pub(super) async fn search_bidding(&self, bidding: Bidding) -> (Search, Turn) {
+    pub(super) async fn search_claiming(&self, claiming: Claiming) -> (Search, ClaimStatus) {
         let (mut miss, address) = match self.look_in_memory() {
-            (Plan::Serve(entry), _) => return (Search::Found(entry, Provenance::Memory), Turn::Anyones),
+            (Plan::Serve(entry), _) => {
+                return (Search::Found(entry, Provenance::Memory), ClaimStatus::Unclaimed);
+            }
             (Plan::Miss(miss @ (Miss::StoreDown | Miss::OutboxLagging(_)), _), address) => {
-                return (Search::Missed(Wanted { address, miss }), Turn::Anyones);
+                return (Search::Missed(Wanted { address, miss }), ClaimStatus::Unclaimed);
             }
             (Plan::Miss(miss, _), address) => (miss, address),
         };
@@ -107,29 +109,35 @@ impl Read {
             && self.storage.coherence.verify(entry).await
         {
             match self.plan(Stored::Valid(entry.clone())) {
-                Plan::Serve(entry) => return (Search::Found(entry, Provenance::SharedStore), Turn::Anyones),
+                Plan::Serve(entry) => {
+                    return (Search::Found(entry, Provenance::SharedStore), ClaimStatus::Unclaimed);
+                }
                 Plan::Miss(verified, _) => miss = verified,
             }
         }
-        self.load(Wanted { address, miss }, bidding).await
+        self.load(Wanted { address, miss }, claiming).await
     }
 
-    pub(super) async fn load(&self, Wanted { address, miss }: Wanted, bidding: Bidding) -> (Search, Turn) {
+    pub(super) async fn load(
+        &self,
+        Wanted { address, miss }: Wanted,
+        claiming: Claiming,
+    ) -> (Search, ClaimStatus) {
         let not_before = if let Miss::Invalidated(_, by) = miss { by } else { 0 };
-        let bidding = if miss.last_entry().is_none_or(|entry| is_worth_waiting_for(entry)) {
-            bidding
+        let claiming = if miss.last_entry().is_none_or(|entry| is_worth_waiting_for(entry)) {
+            claiming
         } else {
-            Bidding::No
+            Claiming::No
         };
-        let Loaded { address, entry, turn } =
-            self.storage.cache.load(address, not_before, self, bidding).await;
+        let Loaded { address, entry, claim } =
+            self.storage.cache.load(address, not_before, self, claiming).await;
         let miss = match self.plan(Stored::judged(entry.filter(|(entry, _)| self.may_use(entry)))) {
-            Plan::Serve(entry) => return (Search::Found(entry, Provenance::SharedStore), turn),
+            Plan::Serve(entry) => return (Search::Found(entry, Provenance::SharedStore), claim),
             Plan::Miss(loaded @ (Miss::Expired(_) | Miss::TooOldForClient(_)), _) => loaded,
             Plan::Miss(loaded @ Miss::Invalidated(..), _) if matches!(miss, Miss::Absent) => loaded,
             Plan::Miss(..) => miss,
         };
-        (Search::Missed(Wanted { address, miss }), turn)
+        (Search::Missed(Wanted { address, miss }), claim)
     }
 
     pub fn plan(&self, stored: Stored) -> Plan {
@@ -165,7 +173,7 @@ impl Read {
     }
 }
 
-impl Seeker for Read {
+impl CacheRequest for Read {
     fn selection(&self, vary: &Vary) -> Option<Key> {
         self.exchange.chooser().selection(vary)
     }

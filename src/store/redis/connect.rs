@@ -16,20 +16,20 @@ use crate::config::{RedisSettings, Secret};
 use crate::net::host::without_brackets;
 use crate::store::StoreError;
 
-pub type Address = (String, u16);
+pub type RedisAddress = (String, u16);
 
 #[derive(Clone)]
-pub enum Connection {
+pub enum RedisConnection {
     Single(MultiplexedConnection),
     Cluster(ClusterConnection),
 }
 
-impl Connection {
+impl RedisConnection {
     /// Connects to `url`, or with its credentials to `address`. The caller sets the time limit.
     pub async fn open(
         settings: &RedisSettings,
         url: &Secret,
-        address: Option<&Address>,
+        address: Option<&RedisAddress>,
     ) -> Result<Self, StoreError> {
         let unreadable = |error: anyhow::Error| StoreError::Misconfigured(format!("{error:#}"));
         let mut info = url.expose().into_connection_info()?;
@@ -99,7 +99,7 @@ impl Connection {
     }
 }
 
-fn moved_to(info: ConnectionInfo, (host, port): Address) -> ConnectionInfo {
+fn moved_to(info: ConnectionInfo, (host, port): RedisAddress) -> ConnectionInfo {
     let address = match info.addr().clone() {
         ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
             ConnectionAddr::TcpTls { host, port, insecure, tls_params }
@@ -109,7 +109,7 @@ fn moved_to(info: ConnectionInfo, (host, port): Address) -> ConnectionInfo {
     info.set_addr(address)
 }
 
-fn split_address(node: &str) -> Option<Address> {
+fn split_address(node: &str) -> Option<RedisAddress> {
     let (host, port) = node.trim().rsplit_once(':')?;
     Some((without_brackets(host).to_owned(), port.parse().ok()?))
 }

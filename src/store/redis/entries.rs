@@ -10,7 +10,7 @@ use crate::model::entry::{Clock, Entry};
 use crate::model::key::Key;
 use crate::model::variant::{Address, Vary};
 use crate::store::{
-    Award, CLAIM_LIFETIME, ClaimId, ClaimUpdate, Finding, Lookup, Offer, Position, StoreError,
+    CLAIM_LIFETIME, ClaimId, ClaimResult, ClaimUpdate, Offer, Position, ReadRequest, ReadResult, StoreError,
 };
 use crate::support::time::{Millis, millis, steady_time};
 
@@ -19,7 +19,7 @@ type StoredEntry = (Clock, Vec<u8>, Vec<u8>, i64);
 
 /// What the write script is to store. Without it, the script only checks and re-arms the tags.
 #[derive(Default)]
-struct Stored {
+struct EncodedEntry {
     value: Vec<u8>,
     ttl: Millis,
     stale_for: Millis,
@@ -36,20 +36,33 @@ impl RedisStore {
         key.map_or_else(|| self.absent_key.clone(), |key| format!("{}{key}", self.claim_prefix))
     }
 
-    pub(super) async fn read_entry(&self, at: Position, lookup: Lookup) -> Result<Finding, StoreError> {
-        let Lookup { address, not_before, bid } = lookup;
-        let claim_keys = [0, 1].map(|place| self.claim_key(bid.map(|bid| bid.keys[place])));
-        let tokens = [bid.map(|bid| bid.token), bid.and_then(|bid| bid.waiting_for)].map(token_field);
+    pub(super) async fn read_entry(
+        &self,
+        at: Position,
+        lookup: ReadRequest,
+    ) -> Result<ReadResult, StoreError> {
+        let ReadRequest { address, not_before, claim_request } = lookup;
+        let claim_keys =
+            [0, 1].map(|place| self.claim_key(claim_request.map(|claim_request| claim_request.keys[place])));
+        let tokens = [
+            claim_request.map(|claim_request| claim_request.token),
+            claim_request.and_then(|claim_request| claim_request.waiting_for),
+        ]
+        .map(token_field);
         let keys = (&self.core_keys, &self.entry_keys(address), &claim_keys);
         let own = (selection_field(address.selection), not_before, &tokens, millis(CLAIM_LIFETIME));
         let call = |detection| READ.call(7, keys, (self.caller(at, detection), own));
         let (place, holder, stored): (usize, Option<u64>, Option<StoredEntry>) =
             self.link.data(&READ, call).await?;
-        let won = bid
-            .and_then(|bid| Some(ClaimId { key: *bid.keys.get(place.checked_sub(1)?)?, token: bid.token }));
-        Ok(Finding {
+        let won = claim_request.and_then(|claim_request| {
+            Some(ClaimId { key: *claim_request.keys.get(place.checked_sub(1)?)?, token: claim_request.token })
+        });
+        Ok(ReadResult {
             entry: stored.and_then(|stored| entry_of(stored, at.cursor)),
-            award: won.map(Award::Won).or(holder.map(Award::Lost)).unwrap_or(Award::Nobody),
+            claim_result: won
+                .map(ClaimResult::Won)
+                .or(holder.map(ClaimResult::Lost))
+                .unwrap_or(ClaimResult::Nobody),
         })
     }
 
@@ -69,7 +82,7 @@ impl RedisStore {
 
     pub(super) async fn write_entry(&self, at: Position, offer: Offer<'_>) -> Result<bool, StoreError> {
         let lifetime = offer.entry.content.lifetime;
-        let stored = Stored {
+        let stored = EncodedEntry {
             value: codec::encode(&offer.entry.content).unwrap_or_default(),
             ttl: lifetime.keep_until.saturating_sub(steady_time()),
             stale_for: lifetime.keep_until.saturating_sub(lifetime.fresh_until),
@@ -84,10 +97,10 @@ impl RedisStore {
 
     pub(super) async fn verify_entry(&self, at: Position, entry: &Entry) -> Result<bool, StoreError> {
         let offer = Offer { primary: Key::of(""), entry, stamp: entry.stamp(), claim: None };
-        self.put(at, offer, Stored::default()).await
+        self.put(at, offer, EncodedEntry::default()).await
     }
 
-    async fn put(&self, at: Position, offer: Offer<'_>, stored: Stored) -> Result<bool, StoreError> {
+    async fn put(&self, at: Position, offer: Offer<'_>, stored: EncodedEntry) -> Result<bool, StoreError> {
         let Offer { primary, entry, stamp, claim } = offer;
         let tags = entry.tags();
         let json = serde_json::to_string(&Vec::from_iter(tags.iter())).unwrap_or_default();

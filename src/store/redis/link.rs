@@ -7,7 +7,7 @@ use arc_swap::ArcSwapOption;
 use futures_util::FutureExt;
 use redis::{Cmd, FromRedisValue, RedisResult, Value};
 
-use super::connect::{Address, Connection, within};
+use super::connect::{RedisAddress, RedisConnection, within};
 use super::script::{PROBE, Script};
 use super::sentinel::Sentinels;
 use crate::config::{RedisSettings, Secret};
@@ -22,9 +22,9 @@ const MISSED_PINGS: u32 = 2;
 
 struct Connections {
     /// For syncs and invalidations, which a large value must not hold up.
-    control: Connection,
-    data: Connection,
-    address: Option<Address>,
+    control: RedisConnection,
+    data: RedisConnection,
+    address: Option<RedisAddress>,
     has_info: bool,
     /// Set until a script has started the epoch that a new connection without `INFO` calls for.
     owes_epoch: AtomicBool,
@@ -100,8 +100,8 @@ impl Link {
         within(self.settings.timeout * CONNECT_TIMEOUTS, Box::pin(connect)).await
     }
 
-    async fn connect(&self, address: Option<Address>) -> Result<Connections, StoreError> {
-        let open = || Connection::open(&self.settings, &self.url, address.as_ref());
+    async fn connect(&self, address: Option<RedisAddress>) -> Result<Connections, StoreError> {
+        let open = || RedisConnection::open(&self.settings, &self.url, address.as_ref());
         let (mut control, data) = tokio::try_join!(open(), open())?;
         let has_info = parse(control.run(&PROBE, &self.probe).await?)?;
         let owes_epoch = true.into();
@@ -177,7 +177,7 @@ impl Link {
         script: &Script,
         call: impl FnOnce(&'static str) -> Cmd,
     ) -> Result<T, StoreError> {
-        let run = |mut connection: Connection, detection| async move {
+        let run = |mut connection: RedisConnection, detection| async move {
             connection.run(script, &call(detection)).await
         };
         self.on_data_connection(script.name, run).await
@@ -195,7 +195,7 @@ impl Link {
     async fn on_data_connection<T: FromRedisValue, F: Future<Output = RedisResult<Value>>>(
         &self,
         operation: &'static str,
-        run: impl FnOnce(Connection, &'static str) -> F,
+        run: impl FnOnce(RedisConnection, &'static str) -> F,
     ) -> Result<T, StoreError> {
         let call = async {
             let connections =

@@ -18,8 +18,8 @@ use self::link::Link;
 use self::registry::Presence;
 use self::script::{BYPASS, DRAIN, INVALIDATE, PERSISTED, PROBE, SYNC};
 use super::{
-    ClaimId, ClaimUpdate, Deadline, DrainReport, DrainState, Finding, Force, Invalidation, Lookup, Offer,
-    Position, Reply, SharedStore, StoreError, Switch, SyncKind, SyncReply, Window,
+    ClaimId, ClaimUpdate, Deadline, DrainReport, DrainState, Force, Invalidation, Offer, Position,
+    ReadRequest, ReadResult, SharedStore, StoreError, StoreFuture, Switch, SyncKind, SyncReply, Window,
 };
 use crate::config::{Secret, Settings};
 use crate::model::entry::{Clock, Entry};
@@ -102,7 +102,12 @@ impl SharedStore for RedisStore {
         &self.presence.id
     }
 
-    fn sync<'a>(&'a self, at: Position, window: Window, kind: SyncKind<'a>) -> Reply<'a, Option<SyncReply>> {
+    fn sync<'a>(
+        &'a self,
+        at: Position,
+        window: Window,
+        kind: SyncKind<'a>,
+    ) -> StoreFuture<'a, Option<SyncReply>> {
         let rules = if let SyncKind::Heartbeat(rules) = kind { Some(rules) } else { None };
         let heartbeat = rules.inspect(|rules| self.presence.set_rules(rules)).is_some();
         let summary = if let SyncKind::UnlessStill(summary) = kind { summary } else { "" };
@@ -136,7 +141,7 @@ impl SharedStore for RedisStore {
         .boxed()
     }
 
-    fn deadlines(&self) -> Reply<'_, Vec<Deadline>> {
+    fn deadlines(&self) -> StoreFuture<'_, Vec<Deadline>> {
         let deadline = |(packed, until): (Vec<u8>, f64)| {
             let tags = packed.as_chunks().0.iter().map(|id| FleetTagId(u64::from_le_bytes(*id))).collect();
             Deadline { tags, until: until as Millis }
@@ -159,7 +164,7 @@ impl SharedStore for RedisStore {
         .boxed()
     }
 
-    fn invalidate<'a>(&'a self, at: Position, invalidation: &'a Invalidation) -> Reply<'a, Duration> {
+    fn invalidate<'a>(&'a self, at: Position, invalidation: &'a Invalidation) -> StoreFuture<'a, Duration> {
         let Invalidation { tags, force, settle, source } = invalidation;
         let call = move |detection| {
             let keys = (
@@ -178,39 +183,39 @@ impl SharedStore for RedisStore {
         async move { self.link.control(&INVALIDATE, call).await.map(Duration::from_micros) }.boxed()
     }
 
-    fn read(&self, at: Position, lookup: Lookup) -> Reply<'_, Finding> {
+    fn read(&self, at: Position, lookup: ReadRequest) -> StoreFuture<'_, ReadResult> {
         self.read_entry(at, lookup).boxed()
     }
 
-    fn update_claim(&self, claim: ClaimId, update: ClaimUpdate) -> Reply<'_, ()> {
+    fn update_claim(&self, claim: ClaimId, update: ClaimUpdate) -> StoreFuture<'_, ()> {
         self.send_claim_update(claim, update).boxed()
     }
 
-    fn write<'a>(&'a self, at: Position, offer: Offer<'a>) -> Reply<'a, bool> {
+    fn write<'a>(&'a self, at: Position, offer: Offer<'a>) -> StoreFuture<'a, bool> {
         self.write_entry(at, offer).boxed()
     }
 
-    fn verify<'a>(&'a self, at: Position, entry: &'a Entry) -> Reply<'a, bool> {
+    fn verify<'a>(&'a self, at: Position, entry: &'a Entry) -> StoreFuture<'a, bool> {
         self.verify_entry(at, entry).boxed()
     }
 
-    fn remove(&self, address: Address) -> Reply<'_, ()> {
+    fn remove(&self, address: Address) -> StoreFuture<'_, ()> {
         self.remove_entry(address).boxed()
     }
 
-    fn share_persisted_queries<'a>(&'a self, known: &'a [Key], wanted: &'a [Key]) -> Reply<'a, bool> {
+    fn share_persisted_queries<'a>(&'a self, known: &'a [Key], wanted: &'a [Key]) -> StoreFuture<'a, bool> {
         let digests = Vec::from_iter(known.iter().chain(wanted).map(Key::to_string));
         let call = move |_| PERSISTED.call(1, &self.persisted_key, (wall_time(), known.len(), digests));
         self.link.data(&PERSISTED, call).boxed()
     }
 
-    fn set_bypass(&self, switch: Switch) -> Reply<'_, ()> {
+    fn set_bypass(&self, switch: Switch) -> StoreFuture<'_, ()> {
         let [_, state_key, _] = &self.core_keys;
         let keys = (state_key, &self.absent_key);
         self.link.data(&BYPASS, move |_| BYPASS.call(2, keys, switch == Switch::On)).boxed()
     }
 
-    fn report_drain(&self, report: DrainReport) -> Reply<'_, DrainState> {
+    fn report_drain(&self, report: DrainReport) -> StoreFuture<'_, DrainState> {
         let call = move |_| {
             let about_subject =
                 |what| format!("{}:{:.16}:{what}", self.outbox_key, report.subject.to_string());
@@ -237,7 +242,7 @@ impl SharedStore for RedisStore {
         .boxed()
     }
 
-    fn deregister(&self) -> Reply<'_, ()> {
+    fn deregister(&self) -> StoreFuture<'_, ()> {
         async {
             self.link
                 .command("deregister", redis::cmd("HDEL").arg(&self.registry_keys[0]).arg(&self.presence.id))

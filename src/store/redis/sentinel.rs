@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::connect::{Address, Connection, within};
+use super::connect::{RedisAddress, RedisConnection, within};
 use crate::config::RedisSettings;
 use crate::store::StoreError;
 
@@ -16,7 +16,7 @@ const ASK_EVERY: Duration = Duration::from_millis(250);
 const HANDOVER: Duration = Duration::from_secs(1);
 
 struct Primary {
-    address: Address,
+    address: RedisAddress,
     usable_from: Instant,
 }
 
@@ -35,7 +35,7 @@ impl Sentinels {
         sentinels
     }
 
-    pub fn primary(&self) -> Result<Address, StoreError> {
+    pub fn primary(&self) -> Result<RedisAddress, StoreError> {
         match &*self.primary.lock() {
             Ok(primary) if primary.usable_from <= Instant::now() => Ok(primary.address.clone()),
             Ok(_) => Err(StoreError::Unavailable("the primary has just changed".into())),
@@ -47,7 +47,7 @@ impl Sentinels {
 struct Asker {
     settings: RedisSettings,
     name: String,
-    connections: Vec<Option<Connection>>,
+    connections: Vec<Option<RedisConnection>>,
 }
 
 impl Asker {
@@ -67,7 +67,7 @@ impl Asker {
     }
 
     /// Takes the first answer in the order of the settings, so that replicas follow the same sentinel.
-    async fn ask(&mut self) -> Result<Address, StoreError> {
+    async fn ask(&mut self) -> Result<RedisAddress, StoreError> {
         let mut question = redis::cmd("SENTINEL");
         question.arg("get-master-addr-by-name").arg(&self.name);
         let mut failure = StoreError::Unavailable("no sentinel is set".into());
@@ -75,13 +75,13 @@ impl Asker {
             let answer = within(self.settings.timeout, async {
                 let mut connection = match kept.take() {
                     Some(connection) => connection,
-                    None => Connection::open(&self.settings, url, None).await?,
+                    None => RedisConnection::open(&self.settings, url, None).await?,
                 };
                 let reply = connection.send(&question).await?;
                 *kept = Some(connection);
                 let unknown =
                     || StoreError::Misconfigured(format!("{url} knows no primary called {}", self.name));
-                redis::from_redis_value::<Option<Address>>(reply).ok().flatten().ok_or_else(unknown)
+                redis::from_redis_value::<Option<RedisAddress>>(reply).ok().flatten().ok_or_else(unknown)
             });
             match answer.await {
                 Ok(address) => return Ok(address),

@@ -7,7 +7,7 @@ use anyhow::{anyhow, ensure};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tagcache::coherence::{Coherence, Courier};
+use tagcache::coherence::{Coherence, PeerClient};
 use tagcache::store::{Invalidation, Member};
 
 use super::Dice;
@@ -28,7 +28,7 @@ impl Peers {
     }
 }
 
-impl Courier for Peers {
+impl PeerClient for Peers {
     fn hand_over<'a>(
         &'a self,
         peer: &'a Member,

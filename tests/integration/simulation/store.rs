@@ -12,9 +12,9 @@ use tagcache::model::key::Key;
 use tagcache::model::tag::EVERYTHING;
 use tagcache::model::variant::Address;
 use tagcache::store::{
-    Award, Bid, CLAIM_LIFETIME, ClaimId, ClaimUpdate, Deadline, DrainReport, DrainState, Finding, Fleet,
-    Invalidation, LogRecord, Lookup, Member, Offer, Position, Reply, SharedStore, StoreError, Switch,
-    SyncKind, SyncReply, Window,
+    CLAIM_LIFETIME, ClaimId, ClaimRequest, ClaimResult, ClaimUpdate, Deadline, DrainReport, DrainState,
+    Fleet, Invalidation, LogRecord, Member, Offer, Position, ReadRequest, ReadResult, SharedStore,
+    StoreError, StoreFuture, Switch, SyncKind, SyncReply, Window,
 };
 use tokio::time::{Instant, sleep};
 
@@ -88,17 +88,24 @@ impl Server {
             && (newest <= Some(stamp) || can_advance)
     }
 
-    fn award(&mut self, bid: Bid) -> Award {
+    fn claim_result(&mut self, claim_request: ClaimRequest) -> ClaimResult {
         let now = Instant::now();
         self.data.claims.retain(|_, (_, end)| *end > now);
-        match self.data.claims.entry(bid.keys[0].into()).or_insert((Some(bid.token), now + CLAIM_LIFETIME)).0
+        match self
+            .data
+            .claims
+            .entry(claim_request.keys[0].into())
+            .or_insert((Some(claim_request.token), now + CLAIM_LIFETIME))
+            .0
         {
-            Some(token) if token == bid.token => Award::Won(ClaimId { key: bid.keys[0], token }),
+            Some(token) if token == claim_request.token => {
+                ClaimResult::Won(ClaimId { key: claim_request.keys[0], token })
+            }
             Some(holder) => {
                 self.lost_bids += 1;
-                Award::Lost(holder)
+                ClaimResult::Lost(holder)
             }
-            None => Award::Nobody,
+            None => ClaimResult::Nobody,
         }
     }
 
@@ -148,7 +155,7 @@ impl Model {
     fn call<T: Send + 'static>(
         &self,
         step: impl FnOnce(&mut Server) -> T + Send + 'static,
-    ) -> Reply<'static, T> {
+    ) -> StoreFuture<'static, T> {
         let server = self.server.clone();
         let dice = self.dice.clone();
         let luck = dice.below(400);
@@ -179,7 +186,12 @@ impl SharedStore for Model {
         &self.id
     }
 
-    fn sync<'a>(&'a self, at: Position, window: Window, kind: SyncKind<'a>) -> Reply<'a, Option<SyncReply>> {
+    fn sync<'a>(
+        &'a self,
+        at: Position,
+        window: Window,
+        kind: SyncKind<'a>,
+    ) -> StoreFuture<'a, Option<SyncReply>> {
         let replica = self.replica;
         let known =
             if let SyncKind::UnlessStill(summary) = kind { summary.to_owned() } else { String::new() };
@@ -217,7 +229,7 @@ impl SharedStore for Model {
         })
     }
 
-    fn invalidate<'a>(&'a self, at: Position, invalidation: &'a Invalidation) -> Reply<'a, Duration> {
+    fn invalidate<'a>(&'a self, at: Position, invalidation: &'a Invalidation) -> StoreFuture<'a, Duration> {
         let invalidation = invalidation.clone();
         self.call(move |server| {
             server.ensure_epoch(at);
@@ -234,20 +246,25 @@ impl SharedStore for Model {
         })
     }
 
-    fn read(&self, at: Position, lookup: Lookup) -> Reply<'_, Finding> {
+    fn read(&self, at: Position, lookup: ReadRequest) -> StoreFuture<'_, ReadResult> {
         self.call(move |server| {
             if !server.is_trusted(at) {
-                return Finding { entry: None, award: Award::Nobody };
+                return ReadResult { entry: None, claim_result: ClaimResult::Nobody };
             }
             let stored = server.data.entries.get(&<[u8; 32]>::from(lookup.address.primary));
             let wanted = lookup.not_before.max(server.data.epoch)..=server.data.clock;
             let entry = stored.filter(|(stamp, _)| wanted.contains(stamp));
             let entry = entry.map(|(stamp, entry)| copy(entry, at.cursor.min(*stamp)));
-            Finding { entry, award: lookup.bid.map_or(Award::Nobody, |bid| server.award(bid)) }
+            ReadResult {
+                entry,
+                claim_result: lookup
+                    .claim_request
+                    .map_or(ClaimResult::Nobody, |claim_request| server.claim_result(claim_request)),
+            }
         })
     }
 
-    fn update_claim(&self, claim: ClaimId, update: ClaimUpdate) -> Reply<'_, ()> {
+    fn update_claim(&self, claim: ClaimId, update: ClaimUpdate) -> StoreFuture<'_, ()> {
         self.call(move |server| server.update_claim(claim, update))
     }
 
@@ -255,7 +272,7 @@ impl SharedStore for Model {
         &'a self,
         at: Position,
         Offer { primary, entry, stamp, claim }: Offer<'a>,
-    ) -> Reply<'a, bool> {
+    ) -> StoreFuture<'a, bool> {
         let entry = copy(entry, stamp);
         self.call(move |server| {
             let accepted = server.accepts(at, &entry, stamp);
@@ -265,32 +282,32 @@ impl SharedStore for Model {
         })
     }
 
-    fn verify<'a>(&'a self, at: Position, entry: &'a Entry) -> Reply<'a, bool> {
+    fn verify<'a>(&'a self, at: Position, entry: &'a Entry) -> StoreFuture<'a, bool> {
         let entry = copy(entry, entry.stamp());
         self.call(move |server| server.accepts(at, &entry, entry.stamp()))
     }
 
-    fn remove(&self, address: Address) -> Reply<'_, ()> {
+    fn remove(&self, address: Address) -> StoreFuture<'_, ()> {
         self.call(move |server| _ = server.data.entries.remove(&<[u8; 32]>::from(address.primary)))
     }
 
-    fn deadlines(&self) -> Reply<'_, Vec<Deadline>> {
+    fn deadlines(&self) -> StoreFuture<'_, Vec<Deadline>> {
         unreachable!("nothing settles in the simulation")
     }
 
-    fn share_persisted_queries<'a>(&'a self, _: &'a [Key], _: &'a [Key]) -> Reply<'a, bool> {
+    fn share_persisted_queries<'a>(&'a self, _: &'a [Key], _: &'a [Key]) -> StoreFuture<'a, bool> {
         unreachable!("the simulation has no GraphQL")
     }
 
-    fn set_bypass(&self, _: Switch) -> Reply<'_, ()> {
+    fn set_bypass(&self, _: Switch) -> StoreFuture<'_, ()> {
         unreachable!("the simulation never bypasses")
     }
 
-    fn report_drain(&self, _: DrainReport) -> Reply<'_, DrainState> {
+    fn report_drain(&self, _: DrainReport) -> StoreFuture<'_, DrainState> {
         unreachable!("the simulation has no outbox")
     }
 
-    fn deregister(&self) -> Reply<'_, ()> {
+    fn deregister(&self) -> StoreFuture<'_, ()> {
         unreachable!("simulated replicas never leave")
     }
 }
