@@ -108,3 +108,36 @@ impl Lease {
         self.changed.notify_waiters();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    const MILLISECOND: Duration = Duration::from_millis(1);
+
+    #[test]
+    fn it_covers_less_than_the_window_and_asks_early_for_the_next_sync() {
+        let (lease, syncer, sent) = (Lease::default(), Notify::new(), Instant::now());
+        lease.grant(sent, 100 * MILLISECOND);
+        let after = |millis: u32| (lease.covers(sent + millis * MILLISECOND, &syncer), lease.is_wanted());
+        assert_eq!([59, 61, 97, 99].map(after), [(true, false), (true, true), (true, true), (false, true)]);
+        lease.shorten(sent, 50 * MILLISECOND);
+        assert!(!after(50).0);
+    }
+
+    #[test]
+    fn a_request_waits_for_a_sync_that_covers_it_or_until_the_lease_is_revoked() {
+        let (lease, syncer, start) = (Lease::default(), Notify::new(), Instant::now());
+        assert_eq!(lease.wait(start, &syncer).now_or_never(), Some(false));
+        lease.grant(start, MILLISECOND);
+        let [mut early, mut late] =
+            [5, 50].map(|millis| Box::pin(lease.wait(start + millis * MILLISECOND, &syncer)));
+        assert_eq!([(&mut early).now_or_never(), (&mut late).now_or_never()], [None, None]);
+        lease.grant(start + 5 * MILLISECOND, MILLISECOND);
+        assert_eq!([early.now_or_never(), (&mut late).now_or_never()], [Some(true), None]);
+        lease.revoke();
+        assert_eq!(late.now_or_never(), Some(false));
+    }
+}

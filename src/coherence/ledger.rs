@@ -218,3 +218,61 @@ impl Ledger {
         Validity::Valid
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::entry::Content;
+
+    fn tags(text: &str) -> TagList {
+        text.split(' ').collect()
+    }
+
+    fn entry(text: &str, stamp: Clock) -> Entry {
+        Entry::new(Content::default(), &tags(text), stamp)
+    }
+
+    #[test]
+    fn only_an_invalidation_of_its_own_tag_after_its_stamp_ends_an_entry() {
+        let ledger = Ledger::new(10, 1000);
+        ledger.invalidate(11, &tags("a"));
+        ledger.invalidate(12, &tags("b"));
+        assert_eq!(ledger.check(&entry("a c", 10)), Validity::Invalidated(11));
+        let later = entry("a c", 11);
+        assert_eq!((ledger.check(&later), later.stamp()), (Validity::Valid, 12));
+    }
+
+    #[test]
+    fn a_stamp_from_before_a_gap_or_from_the_future_is_unknown() {
+        let ledger = Ledger::new(10, 1000);
+        ledger.skip_to(20);
+        let verdicts = [19, 20, 21].map(|stamp| ledger.check(&entry("a", stamp)));
+        assert_eq!(verdicts, [Validity::Unknown, Validity::Valid, Validity::Unknown]);
+    }
+
+    #[test]
+    fn a_forgotten_mark_is_unknown_and_never_valid() {
+        let ledger = Ledger::new(0, 1);
+        ledger.invalidate(1, &tags("a"));
+        (2..10_000).for_each(|clock| ledger.invalidate(clock, &tags(&clock.to_string())));
+        assert_eq!(ledger.check(&entry("a", 0)), Validity::Unknown);
+    }
+
+    #[test]
+    fn a_soft_purge_leaves_an_entry_valid_until_too_many_make_it_hard() {
+        let (ledger, purged) = (Ledger::new(0, 1000), entry("a", 0));
+        ledger.soft_purge(1, &tags("a"), 500);
+        assert_eq!((ledger.check(&purged), purged.is_soft_purged()), (Validity::Valid, true));
+        (0..SOFT_PURGES_PER_TAG as Clock).for_each(|more| ledger.soft_purge(2 + more, &tags("a"), 500));
+        assert_eq!(ledger.check(&entry("a", 0)), Validity::Invalidated(1));
+    }
+
+    #[test]
+    fn a_wildcard_ends_the_entries_that_it_matches() {
+        let (ledger, mut wildcard) = (Ledger::new(0, 1000), TagList::default());
+        wildcard.add_wildcard("book:", ":reviews");
+        ledger.invalidate(1, &wildcard);
+        let verdicts = ["book:7:reviews", "book:7"].map(|tag| ledger.check(&entry(tag, 0)));
+        assert_eq!(verdicts, [Validity::Invalidated(1), Validity::Valid]);
+    }
+}

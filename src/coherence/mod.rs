@@ -83,7 +83,7 @@ impl Coherence {
             feed: FeedLease::new(settings.has_change_feed()),
             rollout: Rollout::default(),
             ledger: Ledger::new(cursor, ledger_tags as usize),
-            settling: Settling::new(settings.invalidation.settle),
+            settling: Settling::new(settings.invalidation.settle, Instant::now()),
             history: Mutex::default(),
             replica: shared.map(|store| Replica::new(store, &settings.redis)),
             bypass: false.into(),
@@ -183,7 +183,7 @@ impl Coherence {
     }
 
     pub fn spill_left(&self) -> Duration {
-        self.settling.spill_left()
+        self.settling.spill_left(Instant::now())
     }
 
     /// Returns once no replica serves what was invalidated.
@@ -226,7 +226,11 @@ impl Coherence {
 
     fn mark(&self, LogRecord { clock, invalidation, .. }: &LogRecord, age: Duration) {
         let Invalidation { tags, force, settle, .. } = invalidation;
-        self.settling.add(invalidation.settling_ids(), settle.min(&MAX_SETTLE).saturating_sub(age));
+        self.settling.add(
+            invalidation.settling_ids(),
+            settle.min(&MAX_SETTLE).saturating_sub(age),
+            Instant::now(),
+        );
         match force {
             Force::Hard => self.ledger.invalidate(*clock, tags),
             Force::Soft => self.ledger.soft_purge(*clock, tags, steady_time().saturating_sub(millis(age))),

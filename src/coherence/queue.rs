@@ -153,3 +153,69 @@ impl Queue {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+    use std::time::Duration;
+
+    use tokio::sync::oneshot::error::TryRecvError;
+
+    use super::*;
+    use crate::store::Force;
+
+    fn push(queue: &mut Queue, numbers: Range<usize>, force: Force) -> oneshot::Receiver<Instant> {
+        let tags =
+            Vec::from_iter(numbers.map(|number| number.to_string())).iter().map(String::as_str).collect();
+        let (waiter, acknowledged) = oneshot::channel();
+        queue.push(&Invalidation { tags, force, settle: Duration::ZERO, source: "test".into() }, waiter);
+        acknowledged
+    }
+
+    #[test]
+    fn like_invalidations_merge_and_a_long_one_is_acknowledged_with_its_last_part() {
+        let (queue, now) = (&mut Queue::default(), Instant::now());
+        push(queue, 0..2, Force::Hard);
+        push(queue, 0..5, Force::Soft);
+        push(queue, 1..3, Force::Hard);
+        let mut long = push(queue, 0..RECORD_TAGS + 1, Force::Hard);
+        for tags in [3, 5, RECORD_TAGS, 1] {
+            assert_eq!(long.try_recv(), Err(TryRecvError::Empty));
+            let batch = queue.pop().unwrap();
+            assert_eq!(batch.invalidation.tags.len(), tags);
+            queue.delivered(batch, now);
+        }
+        assert_eq!((long.try_recv(), queue.tags()), (Ok(now), 0));
+    }
+
+    #[test]
+    fn a_failure_tells_everyone_at_once_and_loses_nothing() {
+        let queue = &mut Queue::default();
+        let mut first = push(queue, 0..1, Force::Hard);
+        let batch = queue.pop().unwrap();
+        queue.failed(batch);
+        let mut second = push(queue, 1..2, Force::Hard);
+        assert_eq!(
+            [first.try_recv(), second.try_recv()],
+            [Err(TryRecvError::Closed), Err(TryRecvError::Closed)]
+        );
+
+        let replayed = queue.pop().unwrap();
+        assert_eq!((replayed.invalidation.tags.len(), queue.clear_since()), (2, None));
+        queue.delivered(replayed, Instant::now());
+        assert_eq!(queue.clear_since(), Some(1));
+    }
+
+    #[test]
+    fn too_many_tags_become_one_invalidation_of_everything() {
+        let queue = &mut Queue::default();
+        let mut acknowledged = push(queue, 0..MAX_TAGS + 1, Force::Soft);
+        let batch = queue.pop().unwrap();
+        assert_eq!(
+            (&batch.invalidation.tags, batch.invalidation.force),
+            (&TagList::everything(), Force::Hard)
+        );
+        queue.delivered(batch, Instant::now());
+        assert!(acknowledged.try_recv().is_ok() && queue.is_empty());
+    }
+}

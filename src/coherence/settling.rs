@@ -50,8 +50,8 @@ pub struct Settling {
 }
 
 impl Settling {
-    pub fn new(usual: Duration) -> Self {
-        Self { base: Instant::now(), usual, state: RwLock::default() }
+    pub fn new(usual: Duration, now: Instant) -> Self {
+        Self { base: now, usual, state: RwLock::default() }
     }
 
     fn millis(&self, at: Instant) -> u64 {
@@ -62,11 +62,11 @@ impl Settling {
         self.base + Duration::from_millis(millis)
     }
 
-    pub fn add(&self, tags: impl IntoIterator<Item = FleetTagId>, left: Duration) {
+    pub fn add(&self, tags: impl IntoIterator<Item = FleetTagId>, left: Duration, at: Instant) {
         if left.is_zero() {
             return;
         }
-        let now = self.millis(Instant::now());
+        let now = self.millis(at);
         let until = now + crate::support::time::millis(left);
         let mut state = self.state.write();
         let Deadlines { classes, swept_until, .. } = &mut *state;
@@ -91,25 +91,21 @@ impl Settling {
         }
         drop(state);
         if !all_fit {
-            self.spill(left);
+            self.spill(left, at);
         }
     }
 
     /// For a deadline whose tags are lost.
-    pub fn spill(&self, left: Duration) {
+    pub fn spill(&self, left: Duration, now: Instant) {
         if !left.is_zero() {
             metrics::counter!(SPILLS).increment(1);
             let spill_until = &mut self.state.write().spill_until;
-            *spill_until = Some(Instant::now() + left.min(MAX_SPILL)).max(*spill_until);
+            *spill_until = Some(now + left.min(MAX_SPILL)).max(*spill_until);
         }
     }
 
-    pub fn spill_left(&self) -> Duration {
-        self.state
-            .read()
-            .spill_until
-            .map(|until| until.saturating_duration_since(Instant::now()))
-            .unwrap_or_default()
+    pub fn spill_left(&self, now: Instant) -> Duration {
+        self.state.read().spill_until.map_or(Duration::ZERO, |until| until.saturating_duration_since(now))
     }
 
     pub fn has_any(&self, at: Instant) -> bool {
@@ -168,39 +164,50 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn flood(settling: &Settling, left: Duration) {
-        settling.add((0..=MAX_TAGS as u64).map(FleetTagId), left);
+    fn flood(settling: &Settling, left: Duration, now: Instant) {
+        settling.add((0..=MAX_TAGS as u64).map(FleetTagId), left, now);
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn a_flood_of_open_writes_spills_briefly_and_displaces_no_other_deadline() {
-        let settling = Settling::new(SECOND * 2);
-        let [long, usual, other] = ["long", "usual", "other"].map(std::iter::once);
+    fn hard(tag: &str, until: Instant) -> Option<Unsettled> {
+        Some(Unsettled::Tag(tag.into(), Force::Hard, until))
+    }
+
+    #[test]
+    fn a_fetch_is_unsettled_if_it_began_before_the_latest_deadline_of_one_of_its_tags() {
         let start = Instant::now();
-        flood(&settling, OPEN_SETTLE);
-        settling.add([FleetTagId::of("long")], SECOND * 3600);
-        settling.add([FleetTagId::of("usual")], SECOND * 2);
-        assert_eq!(
-            settling.of(usual, start),
-            Some(Unsettled::Tag("usual".into(), Force::Hard, start + SECOND * 2))
-        );
-        assert_eq!(settling.of(other.clone(), start), Some(Unsettled::Spill(start + OPEN_SETTLE)));
-
-        tokio::time::advance(OPEN_SETTLE + SECOND).await;
-        settling.add([FleetTagId::of("again")], OPEN_SETTLE);
-        assert_eq!(settling.of(other.clone(), Instant::now()), None);
-        assert_eq!(
-            settling.of(long, Instant::now()),
-            Some(Unsettled::Tag("long".into(), Force::Hard, start + SECOND * 3600))
-        );
-        // A fetch from before the sweep can no longer be cleared.
-        assert!(matches!(settling.of(other.clone(), start), Some(Unsettled::Spill(_))));
+        let settling = Settling::new(SECOND * 2, start);
+        settling.add([FleetTagId::of("a")], SECOND * 2, start);
+        settling.add([FleetTagId::of("a"), FleetTagId::of("b").softly()], SECOND, start);
+        let of = |tags: &[&str], began| settling.of(tags.iter().copied(), began);
+        assert_eq!(of(&["b", "a"], start), hard("a", start + SECOND * 2));
+        assert_eq!(of(&["b"], start), Some(Unsettled::Tag("b".into(), Force::Soft, start + SECOND)));
+        assert_eq!((of(&["a"], start + SECOND * 2), of(&["c"], start)), (None, None));
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn a_long_deadline_spills_only_briefly() {
-        let settling = Settling::new(SECOND * 2);
-        flood(&settling, SECOND * 3600);
-        assert_eq!(settling.spill_left(), MAX_SPILL);
+    #[test]
+    fn a_flood_of_open_writes_spills_briefly_and_displaces_no_other_deadline() {
+        let start = Instant::now();
+        let settling = Settling::new(SECOND * 2, start);
+        let of = |tag, began| settling.of(std::iter::once(tag), began);
+        flood(&settling, OPEN_SETTLE, start);
+        settling.add([FleetTagId::of("long")], SECOND * 3600, start);
+        settling.add([FleetTagId::of("usual")], SECOND * 2, start);
+        assert_eq!(of("usual", start), hard("usual", start + SECOND * 2));
+        assert_eq!(of("other", start), Some(Unsettled::Spill(start + OPEN_SETTLE)));
+
+        let later = start + OPEN_SETTLE + SECOND;
+        settling.add([FleetTagId::of("again")], OPEN_SETTLE, later);
+        assert_eq!(of("other", later), None);
+        assert_eq!(of("long", later), hard("long", start + SECOND * 3600));
+        // A fetch from before the sweep can no longer be cleared.
+        assert!(matches!(of("other", start), Some(Unsettled::Spill(_))));
+    }
+
+    #[test]
+    fn a_long_deadline_spills_only_briefly() {
+        let now = Instant::now();
+        let settling = Settling::new(SECOND * 2, now);
+        flood(&settling, SECOND * 3600, now);
+        assert_eq!(settling.spill_left(now), MAX_SPILL);
     }
 }

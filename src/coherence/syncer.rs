@@ -49,7 +49,7 @@ impl<'a> Syncer<'a> {
         Self {
             coherence,
             replica,
-            sizer: Sizer::new(replica.set_window),
+            sizer: Sizer::new(replica.set_window, Instant::now()),
             next_heartbeat: Instant::now(),
             last_uses: VecDeque::new(),
             warm_until: Instant::now(),
@@ -140,7 +140,7 @@ impl<'a> Syncer<'a> {
             self.grant(sent, window.length, clear_since);
         }
         let replicas = replica.progress.lock().members.len();
-        if self.sizer.observe(round_trip, replicas) {
+        if self.sizer.observe(round_trip, replicas, Instant::now()) {
             // A longer window is used only once it is registered, and a shorter one before.
             replica.lease.shorten(sent, self.sizer.window().length);
             self.next_heartbeat = Instant::now();
@@ -235,10 +235,10 @@ impl<'a> Syncer<'a> {
         let left = |until: Millis| Duration::from_millis(until.saturating_sub(reply.now)).min(MAX_SETTLE);
         if reply.has_deadlines {
             for Deadline { tags, until } in self.replica.store.deadlines().await? {
-                self.coherence.settling.add(tags, left(until));
+                self.coherence.settling.add(tags, left(until), Instant::now());
             }
         }
-        self.coherence.settling.spill(left(reply.spill_until));
+        self.coherence.settling.spill(left(reply.spill_until), Instant::now());
         Ok(())
     }
 

@@ -28,11 +28,11 @@ pub struct Sizer {
 }
 
 impl Sizer {
-    pub fn new(setting: Option<Duration>) -> Self {
+    pub fn new(setting: Option<Duration>, now: Instant) -> Self {
         Self {
             window: Window { length: setting.unwrap_or(SHORTEST), serial: 0 },
             is_fixed: setting.is_some(),
-            period_began: Instant::now(),
+            period_began: now,
             fastest: [None; 2],
             has_warned: false,
         }
@@ -52,10 +52,10 @@ impl Sizer {
     }
 
     /// Takes a sync's round trip and the fleet's size, and returns whether the window has changed.
-    pub fn observe(&mut self, round_trip: Duration, replicas: usize) -> bool {
-        if self.period_began.elapsed() >= PERIOD {
+    pub fn observe(&mut self, round_trip: Duration, replicas: usize, now: Instant) -> bool {
+        if now - self.period_began >= PERIOD {
             self.warn_if_too_short();
-            self.period_began = Instant::now();
+            self.period_began = now;
             self.fastest = [self.fastest[1], None];
         }
         self.fastest[1] = Some(round_trip.min(self.fastest[1].unwrap_or(round_trip)));
@@ -88,24 +88,24 @@ impl Sizer {
 mod tests {
     use super::*;
 
-    async fn window_after(sizer: &mut Sizer, round_trips: &[u64]) -> u128 {
-        for millis in round_trips {
-            tokio::time::advance(Duration::from_secs(1)).await;
-            sizer.observe(Duration::from_millis(*millis), 3);
-        }
-        sizer.window().length.as_millis()
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn it_follows_the_distance_and_not_a_slow_call() {
-        let mut sizer = Sizer::new(None);
-        assert_eq!(window_after(&mut sizer, &[1, 90, 1, 1, 90]).await, 5);
-        assert_eq!(window_after(&mut sizer, &[20; 4]).await, 70);
-        assert_eq!(window_after(&mut sizer, &[18]).await, 70);
-        assert_eq!(window_after(&mut sizer, &[0]).await, 5);
-        assert_eq!(window_after(&mut sizer, &[900; 4]).await, 1000);
-        sizer.observe(Duration::ZERO, 100);
-        assert_eq!(sizer.window().length.as_millis(), 17);
-        assert_eq!(window_after(&mut Sizer::new(Some(SHORTEST)), &[20; 4]).await, 5);
+    #[test]
+    fn it_follows_the_distance_and_not_a_slow_call() {
+        let start = Instant::now();
+        let mut now = start;
+        let mut window_after = |sizer: &mut Sizer, round_trips: &[u64], replicas| {
+            for millis in round_trips {
+                now += Duration::from_secs(1);
+                sizer.observe(Duration::from_millis(*millis), replicas, now);
+            }
+            sizer.window().length.as_millis()
+        };
+        let sizer = &mut Sizer::new(None, start);
+        assert_eq!(window_after(sizer, &[1, 90, 1, 1, 90], 3), 5);
+        assert_eq!(window_after(sizer, &[20; 4], 3), 70);
+        assert_eq!(window_after(sizer, &[18], 3), 70);
+        assert_eq!(window_after(sizer, &[0], 3), 5);
+        assert_eq!(window_after(sizer, &[900; 4], 3), 1000);
+        assert_eq!(window_after(sizer, &[0], 100), 17);
+        assert_eq!(window_after(&mut Sizer::new(Some(SHORTEST), start), &[20; 4], 3), 5);
     }
 }

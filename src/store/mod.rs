@@ -156,14 +156,14 @@ pub struct Fleet {
 pub struct Member {
     pub id: String,
     pub name: String,
-    /// That of its admin listener. Replicas of 0.1.0 have none.
+    /// That of its admin listener.
     pub address: Option<String>,
     pub window_ms: f64,
     pub silent_ms: Millis,
     pub this: bool,
 }
 
-/// What a replica says about the Postgres outbox.
+/// What a replica says about the change feed.
 #[derive(Clone, Copy, Debug)]
 pub struct DrainReport {
     /// The digest of the mappings that the rest is about.

@@ -201,3 +201,47 @@ fn combinations(choices: &[Vec<String>]) -> Option<Vec<String>> {
     }
     Some(filled)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::template::Input;
+
+    /// The tags of a read, if it can be stored, and of a write. `body` is `None` if it could not be had.
+    fn tags(source: &str, query: &str, body: Option<&str>) -> (Option<String>, String) {
+        let template = RouteTemplate::parse(source, &["id"]).unwrap();
+        let document = Document::of_body(body.map(str::as_bytes), &Outline::whole());
+        let parameters = &[("id".to_owned(), "7".to_owned())];
+        let values =
+            Values { parameters, query: Some(query), body: document.as_ref(), identity: Input::Absent };
+        let (mut read, mut written) = (TagList::default(), TagList::default());
+        let is_stored = template.add_tags_of_read(values, &mut read).is_ok();
+        template.add_tags_of_write(values, &mut written);
+        let text = |tags: TagList| Vec::from_iter(tags.deduplicated().iter()).join(", ");
+        (is_stored.then(|| text(read)), text(written))
+    }
+
+    #[test]
+    fn known_values_give_a_tag_each() {
+        for (source, expected) in
+            [("a:{id}", "a:7"), ("a:{query.q}", "a:1, a:2"), ("a:{$[*].id}", "a:3, a:4")]
+        {
+            let filled = tags(source, "q=1&q=2", Some(r#"[{"id":3},{"id":4}]"#));
+            assert_eq!(filled, (Some(expected.into()), expected.into()), "{source}");
+        }
+    }
+
+    #[test]
+    fn an_absent_value_leads_on_to_the_alternative() {
+        assert_eq!(tags("a:{query.q} | b", "other=1", None).0.as_deref(), Some("b"));
+        assert_eq!(tags("a:{$.id} | b", "", Some("{}")).0.as_deref(), Some("b"));
+        assert_eq!(tags("a:{query.q}", "", None).0, None);
+    }
+
+    #[test]
+    fn an_unknown_value_keeps_a_read_from_being_stored_and_widens_a_write() {
+        for body in [None, Some(r#"{"id":"#)] {
+            assert_eq!(tags("a:{$.id}:x | b", "", body), (None, "tags like a:*:x, b".into()), "{body:?}");
+        }
+    }
+}

@@ -95,3 +95,18 @@ impl Flights {
         self.hit_for_miss.remove(key);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_lasts_from_the_latest_answer_however_slow_that_was() {
+        let (flights, key, asked) = (Flights::default(), Key::of("url"), Instant::now());
+        let is_marked_after = |seconds| flights.is_hit_for_miss(&key, asked + Duration::from_secs(seconds));
+        flights.mark_hit_for_miss(key, asked + Duration::from_secs(59));
+        assert_eq!([238, 239].map(is_marked_after), [true, false]);
+        flights.mark_hit_for_miss(key, asked + Duration::from_secs(200));
+        assert_eq!([379, 380].map(is_marked_after), [true, false]);
+    }
+}

@@ -54,7 +54,7 @@ elseif logged > 0 and redis.call('EXISTS', LOG) == 0 then
   lose_log(0)
 end
 
--- A record's fields are: tags, time, settle, source, and soft, which 0.1.0 neither writes nor reads.
+-- A record's fields are: tags, time, settle, source, and soft, which the first format lacks.
 local function trim(bytes)
   while bytes > LOG_BYTES do
     local oldest = redis.call('XRANGE', LOG, '-', '+', 'COUNT', 1)[1]

@@ -1,4 +1,4 @@
--- KEYS[6..7]: the registry, and what replicas say about themselves, for which 0.1.0's has no room.
+-- KEYS[6..7]: the registry, and what replicas say about themselves.
 -- ARGV[7..12]: the replica's id and window, whether this is a heartbeat, the memory budget, what it says about
 -- itself, which starts with its window's serial number, and with a heartbeat its tag rules.
 
