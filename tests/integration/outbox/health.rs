@@ -63,15 +63,16 @@ async fn a_change_that_no_trigger_sees_invalidates_everything_also_while_no_repl
         owner.batch_execute(change).await.unwrap();
         wait_for_reason(&proxy, "invalidated").await;
     }
-    for (change, is_hit) in
-        [("ANALYZE books; CREATE INDEX ON books (price)", true), ("ALTER TABLE books DROP price", false)]
-    {
+    for (change, reason) in [
+        ("ANALYZE books; CREATE INDEX ON books (price)", "hit"),
+        ("ALTER TABLE books DROP price", "invalidated"),
+    ] {
         wait_for_reason(&proxy, "hit").await;
         redis.wait_for_fills().await;
         proxy.stop().await;
         owner.batch_execute(change).await.unwrap();
         proxy = Proxy::on(Some(&redis), &origin, &settings).await;
-        assert_eq!(proxy.get("/other").await.is_hit(), is_hit, "{change}");
+        assert_eq!(proxy.get("/other").await.reason(), reason, "{change}");
     }
 }
 

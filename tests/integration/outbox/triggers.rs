@@ -81,7 +81,7 @@ async fn rows_stay_until_applied_and_a_new_replica_drains_them_before_it_serves(
     assert!(stuck.metric("tagcache_outbox_age_seconds").await > 0.0);
 
     let fresh = Proxy::on(Some(&redis), &origin, &draining(&database)).await;
-    assert!(!fresh.get("/book:1").await.is_hit());
+    assert_eq!(fresh.get("/book:1").await.reason(), "cold");
     let without_rights = Proxy::start(&origin, &format!("postgres.url = '{}'", database.url("app"))).await;
     assert!(without_rights.log().contains("GRANT SELECT, UPDATE, DELETE"));
     let without_postgres = format!("postgres.url = 'postgres://app:hunter2@127.0.0.1:{}/shop'", free_port());

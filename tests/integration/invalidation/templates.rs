@@ -274,10 +274,11 @@ async fn an_awkward_body_is_delivered_intact_and_never_has_too_few_tags() {
                 eventually(name, async || send("GET").await.is_hit()).await;
                 proxy.invalidate_tag("a:1").await;
             }
-            assert!(!send("GET").await.is_hit(), "{name}");
+            let reply = send("GET").await;
+            assert_eq!((reply.status, reply.is_hit()), (200, false), "{name}");
             proxy.warm(&["/witness"], &[]).await;
             send("POST").await;
-            assert!(!proxy.get("/witness").await.is_hit(), "a write that answers {name}");
+            assert_eq!(proxy.get("/witness").await.reason(), "invalidated", "a write that answers {name}");
         }
     }
 }

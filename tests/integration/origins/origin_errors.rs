@@ -34,9 +34,27 @@ fn fetches(replies: &[Reply]) -> usize {
 #[tokio::test]
 async fn waiters_share_a_server_error() {
     for status in [500, 503] {
-        let replies = crowd(status, &[("retry-after", "5"), ("cache-control", "no-store")], |_| &[]).await;
-        // Those who came after the first fetch began share a later one, or a few if they wake slowly.
-        assert!(fetches(&replies) <= CLIENTS / 2, "{replies:?}");
+        let headers = [("retry-after", "5"), ("cache-control", "no-store")];
+        let origin = Origin::new(move |seen| respond(status, &headers, seen.number)).await;
+        let proxy = Proxy::start(&origin, "log.level = 'trace'").await;
+        let wait_for_waits = async |count| {
+            eventually("they wait", async || {
+                proxy.log().matches("waits for another request").count() == count
+            })
+            .await
+        };
+        origin.hold();
+        let mut clients = vec![proxy.spawn("GET", "/hot", &[])];
+        origin.wait_for(1).await;
+        clients.extend((1..CLIENTS).map(|_| proxy.spawn("GET", "/hot", &[])));
+        wait_for_waits(CLIENTS - 1).await;
+        // They came after the first fetch began, so they share a second.
+        origin.release_up_to(1);
+        wait_for_waits((CLIENTS - 1) + (CLIENTS - 2)).await;
+        origin.release();
+        let replies = try_join_all(clients).await.unwrap();
+        assert_eq!(fetches(&replies), 2, "{replies:?}");
+        assert!(replies.iter().all(|reply| reply.status == status));
         assert!(replies.iter().all(|reply| reply.header("retry-after") == Some("5")));
     }
 }

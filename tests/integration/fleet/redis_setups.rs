@@ -74,7 +74,7 @@ async fn without_info_a_closed_connection_starts_an_epoch_but_a_timeout_does_not
     assert!(proxy.get("/").await.is_hit());
     redis.run("CLIENT KILL USER cache").await;
     eventually("an epoch begins", async || proxy.metric("tagcache_epochs_total").await >= 1.0).await;
-    assert!(!proxy.get("/").await.is_hit());
+    assert_eq!(proxy.get("/").await.reason(), "invalidated");
 }
 
 #[tokio::test]

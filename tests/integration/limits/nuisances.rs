@@ -55,7 +55,10 @@ async fn a_value_that_many_callers_share_does_not_join_them() {
         proxy.send("POST", &format!("/write/{status}"), headers).await;
         let mut ended = Vec::new();
         for (name, reader) in readers {
-            ended.extend((!proxy.get_with("/me", reader).await.is_hit()).then_some(name));
+            match proxy.get_with("/me", reader).await.reason() {
+                "invalidated" => ended.push(name),
+                reason => assert_eq!(reason, "hit"),
+            }
         }
         assert_eq!(ended, expected, "{status} {headers:?}");
     }

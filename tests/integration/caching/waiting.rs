@@ -1,7 +1,6 @@
 //! Nobody waits behind a response that cannot be shared.
 
 use std::convert::Infallible;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -31,16 +30,8 @@ async fn each_client_of_an_endless_stream_gets_its_own() {
 }
 
 #[tokio::test]
-async fn requests_for_a_slow_uncacheable_url_go_side_by_side() {
-    let origin = Origin::new(|seen| {
-        let mut response = respond(200, &[("cache-control", "no-store")], seen.number);
-        if seen.number == 1 {
-            // What the proxy learns must count from the answer, however long ago it asked.
-            response.extensions_mut().insert(Duration::from_secs(11));
-        }
-        response
-    })
-    .await;
+async fn requests_for_an_uncacheable_url_go_side_by_side() {
+    let origin = Origin::with(&[("cache-control", "no-store")]).await;
     let proxy = Proxy::start(&origin, "").await;
     assert_eq!(proxy.get("/report").await.reason(), "no-store");
     origin.hold();

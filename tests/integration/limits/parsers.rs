@@ -12,7 +12,7 @@ use tagcache::rules::encoding::{self, Coding};
 use tagcache::rules::range::{self, Selection};
 use tagcache::template::Template;
 
-#[path = "../../fuzz/src/lib.rs"]
+#[path = "../../../fuzz/src/lib.rs"]
 pub mod every_parser;
 
 fn headers(name: &'static str, value: &str) -> HeaderMap {

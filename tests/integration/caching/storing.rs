@@ -259,7 +259,7 @@ async fn bodies_that_slow_clients_hold_count_against_the_memory() {
     }
     eventually("nothing large is stored", async || {
         let url = format!("/{}", fastrand::u64(..));
-        proxy.get(&url).await.body.len() == 12 << 20 && !proxy.get(&url).await.is_hit()
+        proxy.get(&url).await.body.len() == 12 << 20 && proxy.get(&url).await.reason() == "too-large"
     })
     .await;
     drop(stalled);

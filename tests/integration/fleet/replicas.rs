@@ -52,7 +52,7 @@ async fn an_invalidation_waits_for_the_largest_window_in_the_fleet() {
     last.get("/other").await;
     redis.run("FLUSHALL").await;
     a.invalidate(r#"{"tags": ["other"]}"#).await;
-    assert!(!last.get("/other").await.is_hit());
+    assert_eq!(last.get("/other").await.reason(), "invalidated");
 }
 
 #[tokio::test]
@@ -127,13 +127,14 @@ async fn with_redis_hung_later_requests_do_not_wait_for_it() {
 async fn a_full_redis_still_syncs_and_invalidates_but_takes_no_entries() {
     let (redis, _origin, a, b) = pair(NO_SETTLE).await;
     b.warm(&["/item"], &[]).await;
+    redis.wait_for_fills().await;
     let earlier = redis.entry_keys().await;
     redis.run("CONFIG SET maxmemory 1").await;
     a.invalidate(r#"{"tags": ["item"]}"#).await;
     assert_eq!(b.get("/item").await.reason(), "invalidated");
     b.warm(&["/item", "/new"], &[]).await;
-    assert!(redis.entry_keys().await.iter().all(|key| earlier.contains(key)));
-    assert!(!a.get("/item").await.is_hit() && !a.get("/new").await.is_hit());
+    assert_eq!(redis.entry_keys().await, earlier);
+    assert_eq!([a.get("/item").await.reason(), a.get("/new").await.reason()], ["invalidated", "cold"]);
 }
 
 #[tokio::test]

@@ -79,7 +79,11 @@ async fn safe_methods_are_not_writes() {
     {
         assert_eq!(proxy.send_body(method, "/plain", &[], "q").await.reason(), expected, "{method}");
         assert_eq!(origin.last().body, "q");
-        assert_eq!(proxy.get("/plain").await.is_hit(), expected != WRITE, "{method}");
+        assert_eq!(
+            proxy.get("/plain").await.reason(),
+            if expected == WRITE { "invalidated" } else { "hit" },
+            "{method}"
+        );
     }
 }
 
@@ -181,7 +185,11 @@ async fn the_selected_graphql_operation_decides_and_any_doubt_is_a_write() {
             );
             assert!(origin.last().body == body, "{shown}");
         }
-        assert_eq!(proxy.get("/plain").await.is_hit(), is_read, "{shown}");
+        assert_eq!(
+            proxy.get("/plain").await.reason(),
+            if is_read { "hit" } else { "invalidated" },
+            "{shown}"
+        );
     }
     let by_query = proxy.send_body("QUERY", "/graphql", &[JSON, DATA], &call("mutation { a }")).await;
     assert_eq!(by_query.reason(), WRITE);

@@ -5,6 +5,20 @@ use serde_json::{Value, json};
 use crate::support::{Headers, Origin, Proxy, eventually};
 
 #[tokio::test]
+async fn the_trace_level_shows_each_step_of_a_request_and_no_secret() {
+    let origin = Origin::with(&[("cache-tags", "a")]).await;
+    let proxy = Proxy::start(&origin, "log.level = 'trace'\nlog.format = 'json'").await;
+    proxy.get("/books/1?token=hunter2").await;
+    eventually("it is logged", async || proxy.log().contains("respond")).await;
+    let log = proxy.log();
+    let lines = log.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+    let steps = Vec::from_iter(lines.filter(|line| line["path"] == "/books/1"));
+    let names = Vec::from_iter(steps.iter().map(|line| &line["step"]));
+    assert_eq!(names, ["request", "lookup", "fill", "origin", "fetched", "store", "respond"]);
+    assert!(steps.iter().all(|line| line["request"] == steps[0]["request"]) && !log.contains("hunter2"));
+}
+
+#[tokio::test]
 async fn a_line_has_the_requests_id_and_its_trace_id() {
     let origin = Origin::obedient().await;
     let proxy = Proxy::start(&origin, "log.access = true").await;

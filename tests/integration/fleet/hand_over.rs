@@ -58,8 +58,8 @@ async fn it_hands_its_queue_over_when_a_peer_is_back_and_before_it_exits() {
     peer.wait_until_store_is(true).await;
     cut_off.stop().await;
     assert!(!cut_off.log().contains("leaving with invalidations"), "{}", cut_off.log());
-    eventually("the peer knows", async || !peer.get("/written").await.is_hit()).await;
-    assert!(!peer.get("/hooked").await.is_hit());
+    eventually("the peer knows", async || peer.get("/written").await.reason() == "invalidated").await;
+    assert_eq!(peer.get("/hooked").await.reason(), "invalidated");
 }
 
 #[tokio::test]
@@ -103,7 +103,7 @@ async fn without_a_peer_it_marks_its_writes_pending_and_replays_them_before_it_s
     to_redis.mend();
     eventually("it serves again", async || cut_off.get("/other").await.is_hit()).await;
     assert_eq!(cut_off.get("/written").await.reason(), "invalidated");
-    eventually("the other replica knows", async || !peer.get("/hooked").await.is_hit()).await;
+    eventually("the other replica knows", async || peer.get("/hooked").await.reason() == "invalidated").await;
 }
 
 #[tokio::test]

@@ -102,7 +102,7 @@ async fn an_origin_that_hangs_up_is_covered_unless_it_forbade_that() {
         );
         let proxy = Proxy::before(&raw_origin(&[&response]).await.0, "").await;
         proxy.get("/").await;
-        eventually("it expires", async || !proxy.get("/").await.is_hit()).await;
+        eventually("it expires", async || proxy.get("/").await.reason() == "expired").await;
         assert_eq!(proxy.get("/").await.status, status, "{control}");
     }
 }

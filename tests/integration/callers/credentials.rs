@@ -183,7 +183,11 @@ async fn a_write_ends_the_entries_of_its_credential_alone() {
     proxy.send("POST", "/logout", &[("authorization", "bearer alice"), ("idempotency-key", "1")]).await;
     proxy.send("POST", "/logout", &[("cookie", "csrftoken=b; sid=1")]).await;
     for (url, caller) in callers {
-        assert_eq!(proxy.get_with(url, &[caller]).await.is_hit(), caller == BOB, "{url} {caller:?}");
+        assert_eq!(
+            proxy.get_with(url, &[caller]).await.reason(),
+            if caller == BOB { "hit" } else { "invalidated" },
+            "{url} {caller:?}"
+        );
     }
 }
 
@@ -305,6 +309,7 @@ async fn a_credential_among_the_key_headers_is_stored_for_each_value_and_still_e
     proxy.warm(&["/x"], &one).await;
     assert_eq!(proxy.get_with("/x", &two).await.text(), "2");
     proxy.send("POST", "/logout", &one).await;
-    assert!(!proxy.get_with("/x", &one).await.is_hit() && proxy.get_with("/x", &two).await.is_hit());
+    assert_eq!(proxy.get_with("/x", &one).await.reason(), "invalidated");
+    assert!(proxy.get_with("/x", &two).await.is_hit());
     assert_eq!(proxy.get_with("/x", &[one[0], ("x-tenant", "t")]).await.reason(), "credentials:x-tenant");
 }

@@ -8,7 +8,7 @@ use cpu_time::ThreadTime;
 use http::HeaderMap;
 use tagcache::rules::graphql::Analysis;
 
-use crate::parsers::every_parser;
+use super::parsers::every_parser;
 
 const MAX_HEAD: usize = 64 << 10;
 const MAX_URI: usize = 16 << 10;
