@@ -102,7 +102,8 @@ async fn an_origin_that_hangs_up_is_covered_unless_it_forbade_that() {
         );
         let proxy = Proxy::before(&raw_origin(&[&response]).await.0, "").await;
         proxy.get("/").await;
-        eventually("it expires", async || proxy.get("/").await.reason() == "expired").await;
+        let failure = if status == 200 { "stale-if-error" } else { "origin-broken" };
+        eventually("it expires", async || proxy.get("/").await.reason() == failure).await;
         assert_eq!(proxy.get("/").await.status, status, "{control}");
     }
 }

@@ -184,7 +184,7 @@ async fn a_write_ends_the_entries_of_its_credential_alone() {
     proxy.send("POST", "/logout", &[("cookie", "csrftoken=b; sid=1")]).await;
     for (url, caller) in callers {
         assert_eq!(
-            proxy.get_with(url, &[caller]).await.reason(),
+            proxy.get_with(url, &[caller, TAGGED, varies]).await.reason(),
             if caller == BOB { "hit" } else { "invalidated" },
             "{url} {caller:?}"
         );

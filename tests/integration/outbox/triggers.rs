@@ -73,7 +73,10 @@ async fn rows_stay_until_applied_and_a_new_replica_drains_them_before_it_serves(
     let ((database, owner), origin, redis) =
         (installed().await, Origin::tagged_by_url().await, Redis::start().await);
     owner.batch_execute("TRUNCATE tagcache.outbox").await.unwrap();
-    Proxy::on(Some(&redis), &origin, "").await.warm(&URLS[..2], &[]).await;
+    let first = Proxy::on(Some(&redis), &origin, "").await;
+    first.warm(&URLS[..2], &[]).await;
+    redis.wait_for_fills().await;
+    drop(first);
     owner.batch_execute("UPDATE books SET version = 1 WHERE id = 1").await.unwrap();
     let without_redis = format!("{}redis.url = 'redis://127.0.0.1:{}'", draining(&database), free_port());
     let stuck = Proxy::start(&origin, &without_redis).await;
@@ -81,7 +84,7 @@ async fn rows_stay_until_applied_and_a_new_replica_drains_them_before_it_serves(
     assert!(stuck.metric("tagcache_outbox_age_seconds").await > 0.0);
 
     let fresh = Proxy::on(Some(&redis), &origin, &draining(&database)).await;
-    assert_eq!(fresh.get("/book:1").await.reason(), "cold");
+    assert_eq!(fresh.get("/book:1").await.reason(), "invalidated");
     let without_rights = Proxy::start(&origin, &format!("postgres.url = '{}'", database.url("app"))).await;
     assert!(without_rights.log().contains("GRANT SELECT, UPDATE, DELETE"));
     let without_postgres = format!("postgres.url = 'postgres://app:hunter2@127.0.0.1:{}/shop'", free_port());
