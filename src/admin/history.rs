@@ -7,8 +7,7 @@ use serde_json::{Value, json};
 
 use super::error::ApiError;
 use super::state::{Parameters, Shared};
-use crate::model::path::Spellings;
-use crate::model::tag::{EVERYTHING, TagList};
+use crate::model::{EVERYTHING, Spellings, TagList};
 use crate::store::{Force, LogRecord};
 use crate::support::time::millis;
 

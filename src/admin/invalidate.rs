@@ -10,7 +10,7 @@ use super::error::ApiError;
 use super::payload::RequestBody;
 use super::state::Shared;
 use crate::invalidation::{Source, webhook};
-use crate::model::tag::EVERYTHING;
+use crate::model::EVERYTHING;
 use crate::store::{Force, Switch};
 
 /// By this the dashboard and the command line set themselves apart in the history.
@@ -37,7 +37,7 @@ pub async fn webhook(State(state): Shared, headers: HeaderMap, payload: RequestB
         Some(b"cli") => Source::Cli,
         _ => call.source,
     };
-    state.proxy.storage.invalidator.invalidate_with(call.force, source, call.tags, call.settle).await?;
+    state.proxy.storage.invalidator.invalidate(call.force, source, call.tags, call.settle).await?;
     if call.unmapped.is_empty() {
         return Ok(Json(
             json!({ "store": state.proxy.storage.coherence.store_name(), "tags": count, "everything": everything, "soft": call.force == Force::Soft, "warnings": warnings }),

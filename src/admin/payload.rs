@@ -16,7 +16,7 @@ pub const MAX_BODY: usize = 16 << 20;
 /// A full batch of invalidations from a peer is below this.
 const SMALL_BODY: usize = 128 << 10;
 /// For a small body, and again for the rest of a large one.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 static TURN: Semaphore = Semaphore::const_new(1);
 /// A signature can be checked only against the whole body. Those who have proved nothing yet hold up nobody else.
@@ -51,10 +51,10 @@ impl RequestBody {
         let late = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive");
         let mut bytes = Vec::new();
         let mut turn = None;
-        if !timeout(PATIENCE, read_up_to(SMALL_BODY, body, &mut bytes)).await.map_err(late)?? {
+        if !timeout(TIMEOUT, read_up_to(SMALL_BODY, body, &mut bytes)).await.map_err(late)?? {
             turn = turns.acquire().await.ok();
             bytes.reserve_exact((body.size_hint().lower() as usize).min(MAX_BODY));
-            if !timeout(PATIENCE, read_up_to(MAX_BODY, body, &mut bytes)).await.map_err(late)?? {
+            if !timeout(TIMEOUT, read_up_to(MAX_BODY, body, &mut bytes)).await.map_err(late)?? {
                 return Err(too_large());
             }
         }

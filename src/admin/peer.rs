@@ -26,7 +26,7 @@ use super::state::Shared;
 use crate::coherence::PeerClient;
 use crate::config::{MAX_SETTLE, MAX_WINDOW};
 use crate::insight::{Report, UsualHeaders};
-use crate::model::tag::TagList;
+use crate::model::TagList;
 use crate::net::body;
 use crate::proxy::Proxy;
 use crate::store::{Force, Invalidation, Member};

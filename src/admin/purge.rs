@@ -12,7 +12,7 @@ use super::payload::RequestBody;
 use super::state::{AdminState, Shared};
 use crate::coherence::Pending;
 use crate::invalidation::{Source, purge};
-use crate::model::tag::TagList;
+use crate::model::TagList;
 use crate::store::Force;
 
 type Reply = Result<Response, ApiError>;
@@ -28,11 +28,11 @@ struct Purged {
 
 impl Purged {
     async fn apply(state: &AdminState, force: Force, tags: TagList) -> Self {
-        let status =
-            match state.proxy.storage.invalidator.invalidate_with(force, Source::Purge, tags, None).await {
-                Ok(()) => StatusCode::OK,
-                Err(Pending) => StatusCode::ACCEPTED,
-            };
+        let status = match state.proxy.storage.invalidator.invalidate(force, Source::Purge, tags, None).await
+        {
+            Ok(()) => StatusCode::OK,
+            Err(Pending) => StatusCode::ACCEPTED,
+        };
         Self { status, force, id: format!("{:032x}", fastrand::u128(..)) }
     }
 

@@ -3,7 +3,7 @@
 use crate::config::Settings;
 
 const MAX_ADMIN_CONNECTIONS: usize = 4096;
-const ADMIN_SHARE: usize = 16;
+const ADMIN_DIVISOR: usize = 16;
 /// For listeners, Redis, Postgres, peers, look-ups and files.
 const RESERVED: usize = 48;
 /// Beside those in flight, the origin's connections carry bodies or wait in the pool.
@@ -20,7 +20,7 @@ impl ConnectionLimits {
     /// First raises the soft limit, which is often 1,024.
     pub fn within_file_limit(settings: &Settings) -> Self {
         let limit = rlimit::increase_nofile_limit(u64::MAX).map_or(usize::MAX, |limit| limit as usize);
-        let admin = (limit / ADMIN_SHARE).clamp(1, MAX_ADMIN_CONNECTIONS);
+        let admin = (limit / ADMIN_DIVISOR).clamp(1, MAX_ADMIN_CONNECTIONS);
         let rest = limit.saturating_sub(admin + RESERVED);
         let origin = (rest / 2).max(1);
         let kept_for_origin = origin.min(settings.upstream.max_in_flight * ORIGIN_CONNECTIONS_PER_PLACE);

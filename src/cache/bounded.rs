@@ -10,7 +10,7 @@ use quick_cache::{OptionsBuilder, Weighter};
 
 use super::budget::{Budget, Charge, UNCOUNTED};
 use super::ceiling::Ceiling;
-use crate::model::key::Key;
+use crate::model::Key;
 use crate::support::allocator;
 
 const TYPICAL_WEIGHT: u64 = 4096;

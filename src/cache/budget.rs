@@ -12,7 +12,7 @@ use crate::net::body;
 pub const UNCOUNTED: usize = body::SMALL;
 
 /// Bodies in transit may take this fraction of `cache.memory`, and always one of the largest.
-const IN_TRANSIT_SHARE: usize = 5;
+const IN_TRANSIT_DIVISOR: usize = 5;
 /// The buffer, and what its client has not taken yet.
 const COPIES_WHILE_BUFFERED: usize = 2;
 
@@ -26,7 +26,7 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(memory: u64, max_body: usize) -> Self {
-        let limit = (memory as usize / IN_TRANSIT_SHARE).max(COPIES_WHILE_BUFFERED * max_body);
+        let limit = (memory as usize / IN_TRANSIT_DIVISOR).max(COPIES_WHILE_BUFFERED * max_body);
         Self { live: Arc::default(), stored: Arc::default(), limit }
     }
 
@@ -38,7 +38,7 @@ impl Budget {
         self.in_transit() + bytes <= self.limit
     }
 
-    /// By how much evicted bodies that clients still hold have taken it past its limit.
+    /// The bytes past the limit, from evicted bodies that clients still hold.
     pub fn overdraft(&self) -> usize {
         self.in_transit().saturating_sub(self.limit)
     }

@@ -11,12 +11,12 @@ use crate::support::allocator;
 
 /// What the process may take beside its entries: this fraction of the capacity, and a base. The rest of the documented
 /// formula is left for bodies in transit and for parsing.
-const SLACK_SHARE: u64 = 12;
+const SLACK_DIVISOR: u64 = 12;
 const BASE: u64 = 24 << 20;
 const PAUSE: Duration = Duration::from_millis(10);
 /// It shrinks by this fraction at a time, since freed memory takes a while to show.
 const STEPS: u64 = 32;
-const SMALLEST_SHARE: u64 = 4;
+const SMALLEST_DIVISOR: u64 = 4;
 
 pub struct Ceiling {
     capacity: u64,
@@ -42,11 +42,11 @@ impl Ceiling {
     }
 
     fn room_at(&self, weight: u64, resident: u64) -> u64 {
-        let ceiling = self.capacity + self.capacity / SLACK_SHARE + BASE;
+        let ceiling = self.capacity + self.capacity / SLACK_DIVISOR + BASE;
         let fitting = (weight + ceiling).saturating_sub(resident);
         fitting
             .max(weight.saturating_sub(self.capacity / STEPS))
-            .clamp(self.capacity / SMALLEST_SHARE, self.capacity)
+            .clamp(self.capacity / SMALLEST_DIVISOR, self.capacity)
     }
 }
 

@@ -66,7 +66,7 @@ impl Claim {
         let _ = self.last_update.send(Some(ClaimUpdate::Release));
     }
 
-    /// For one that the store has released.
+    /// Stops renewing a claim that the store has already released.
     pub(super) fn forget(self) {
         let _ = self.last_update.send(None);
     }

@@ -5,9 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::bounded::{BoundedMap, Sizes};
 use super::budget::{Budget, UNCOUNTED};
-use crate::model::entry::Entry;
-use crate::model::key::Key;
-use crate::model::variant::{Address, Variant, Vary};
+use crate::model::{Address, Entry, Key, Variant, Vary};
 use crate::support::time::steady_time;
 
 /// The map's own share of an item, and what the allocator rounds up.

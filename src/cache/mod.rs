@@ -18,12 +18,9 @@ use self::memory::Memory;
 use self::shared::SharedCache;
 pub use self::shared::{CacheRequest, Claiming, Loaded, MAX_SHARED_BODY};
 pub use self::status::Status;
-use crate::coherence::{Coherence, LEDGER_SHARE, Stamp, Unsettled, Validity};
+use crate::coherence::{Coherence, LEDGER_DIVISOR, Stamp, Unsettled, Validity};
 use crate::config::CacheSettings;
-use crate::model::entry::{Clock, Content, Entry};
-use crate::model::key::Key;
-use crate::model::tag::TagList;
-use crate::model::variant::{Address, Variant, Vary};
+use crate::model::{Address, Clock, Content, Entry, Key, TagList, Variant, Vary};
 use crate::store::Force;
 use crate::support::time::{Millis, millis};
 
@@ -58,7 +55,7 @@ impl Cache {
     pub fn new(settings: &CacheSettings, coherence: &'static Coherence) -> anyhow::Result<Self> {
         let memory_limit = settings.memory.as_u64();
         let max_body = settings.max_body.as_u64().min(memory_limit / 2);
-        let capacity = memory_limit - memory_limit / LEDGER_SHARE;
+        let capacity = memory_limit - memory_limit / LEDGER_DIVISOR;
         let budget = Budget::new(memory_limit, max_body as usize);
         Ok(Self {
             coherence,

@@ -7,9 +7,7 @@ use tokio::sync::Semaphore;
 use super::budget::Budget;
 use super::claim::{Claim, ClaimStatus};
 use crate::coherence::{Coherence, SharedTier, Validity};
-use crate::model::entry::{Clock, Entry};
-use crate::model::key::Key;
-use crate::model::variant::{Address, Vary};
+use crate::model::{Address, Clock, Entry, Key, Vary};
 use crate::store::{ClaimRequest, Offer, ReadRequest, ReadResult};
 
 /// Larger bodies stay in the replica's own memory.
@@ -28,7 +26,7 @@ pub trait CacheRequest {
 #[derive(Clone, Copy)]
 pub enum Claiming {
     No,
-    /// It offers to fetch. If it has lost before, this is to whom.
+    /// Try to claim the fetch. This holds the token of the replica that had the claim last time.
     Yes(Option<u64>),
 }
 

@@ -15,17 +15,18 @@ pub async fn try_servers(config: &Config) -> anyhow::Result<()> {
     for url in config.routes.iter().filter_map(|route| route.upstream.as_ref()) {
         if !origins.contains(&url) {
             origins.push(url);
-            let outcome = Upstream::new(url, &settings.upstream)?.try_out().await;
+            let outcome = Upstream::new(url, &settings.upstream)?.check_connection().await;
             outcomes.push((format!("the origin at {}", url.authority), outcome.map(|()| None)));
         }
     }
     if let Some(url) = &settings.redis.url {
         let outcome =
-            async { RedisStore::open(url, settings, settings.admin.listen).await?.try_out().await }.await;
+            async { RedisStore::open(url, settings, settings.admin.listen).await?.check_connection().await }
+                .await;
         outcomes.push((format!("Redis at {url}"), outcome.map(|()| None).map_err(Into::into)));
     }
     if let Some(url) = &settings.postgres.url {
-        let outcome = postgres::try_out(&settings.postgres, &config.tables).await;
+        let outcome = postgres::check_connection(&settings.postgres, &config.tables).await;
         outcomes.push((format!("Postgres at {url}, and its triggers"), outcome));
     }
     for (server, outcome) in &outcomes {

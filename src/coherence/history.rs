@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::model::tag::MAX_TAG_BYTES;
+use crate::model::MAX_TAG_BYTES;
 use crate::store::LogRecord;
 
 const MAX_RECORDS: usize = 10_000;

@@ -8,8 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use foldhash::HashMap;
 use parking_lot::RwLock;
 
-use crate::model::entry::{Clock, Entry};
-use crate::model::tag::{TagId, TagList, Wildcard};
+use crate::model::{Clock, Entry, TagId, TagList, Wildcard};
 use crate::support::time::Millis;
 
 const FILTER_SLOTS: usize = 1 << 15;
@@ -222,7 +221,7 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::entry::Content;
+    use crate::model::Content;
 
     fn tags(text: &str) -> TagList {
         text.split(' ').collect()

@@ -34,14 +34,12 @@ pub use self::sender::PeerClient;
 use self::settling::Settling;
 pub use self::settling::Unsettled;
 use crate::config::{MAX_SETTLE, Settings};
-use crate::model::entry::{Clock, Entry};
-use crate::model::tag::TagList;
-use crate::model::tag_rules::TagRules;
+use crate::model::{Clock, Entry, TagList, TagRules};
 use crate::store::{Force, Invalidation, LogRecord, Position, SharedStore, StoreError, Switch};
 use crate::support::time::{millis, steady_time, wall_time};
 
 /// The ledger takes this fraction of `cache.memory`.
-pub const LEDGER_SHARE: u64 = 32;
+pub const LEDGER_DIVISOR: u64 = 32;
 const MIN_LEDGER_TAGS: u64 = 16_384;
 
 /// Taken before the origin is asked. Whatever is invalidated later beats the response.
@@ -74,7 +72,7 @@ pub struct Coherence {
 impl Coherence {
     /// With a shared store it vouches for nothing until its [`Follower`] runs.
     pub fn new(settings: &Settings, shared: Option<Arc<dyn SharedStore>>) -> Self {
-        let ledger_bytes = settings.cache.memory.as_u64() / LEDGER_SHARE;
+        let ledger_bytes = settings.cache.memory.as_u64() / LEDGER_DIVISOR;
         let ledger_tags = (ledger_bytes / ledger::BYTES_PER_TAG).max(MIN_LEDGER_TAGS);
         // Like the one in Redis, the embedded clock starts at the time in microseconds, and so above
         // every value that a lost one issued.

@@ -6,7 +6,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::settling::MAX_SPILL;
-use crate::model::tag::TagList;
+use crate::model::TagList;
 use crate::store::Invalidation;
 use crate::telemetry::catalogue::SPILLS;
 

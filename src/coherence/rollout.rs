@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
-use crate::model::tag_rules::TagRules;
+use crate::model::TagRules;
 
 #[derive(Default)]
 pub struct Rollout(ArcSwap<RolloutState>);

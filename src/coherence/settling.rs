@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
-use crate::model::tag::FleetTagId;
+use crate::model::FleetTagId;
 use crate::rules::write::OPEN_SETTLE;
 use crate::store::Force;
 use crate::telemetry::catalogue::SPILLS;

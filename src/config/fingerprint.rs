@@ -5,7 +5,7 @@
 //! that is unset, so a new one leaves existing keys as they are.
 
 use super::{CredentialMode, IdentitySettings, RouteSettings, Settings};
-use crate::model::key::{Key, KeyBuilder};
+use crate::model::{Key, KeyBuilder};
 use crate::support::time::millis;
 
 /// Raised when the built-in rules change so that serving existing entries could be wrong.

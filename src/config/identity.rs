@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{HeaderName, Uri};
 
 use super::{IdentitySettings, Invalid, RouteSettings, fingerprint, validate};
-use crate::model::key::Key;
+use crate::model::Key;
 use crate::support::time::{Millis, millis};
 use crate::template::RouteTemplate;
 

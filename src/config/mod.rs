@@ -29,7 +29,7 @@ pub use self::secret::Secret;
 pub use self::settings::*;
 pub use self::tables::{Table, Watched};
 pub use self::validate::{MAX_SETTLE, MAX_WINDOW};
-use crate::model::tag_rules::TagRules;
+use crate::model::TagRules;
 use crate::rules::request::RequestRules;
 use crate::rules::response::ResponseRules;
 use crate::rules::roles::OwnNames;

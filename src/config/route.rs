@@ -8,7 +8,7 @@ use http::{HeaderValue, StatusCode, Uri};
 use super::{
     CredentialMode, Identity, Invalid, RouteSettings, Settings, UpstreamSettings, fingerprint, validate,
 };
-use crate::model::key::Key;
+use crate::model::Key;
 use crate::rules::freshness::Limits;
 use crate::rules::pattern::Patterns;
 use crate::rules::query::{AllowedQuery, Order};

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::route::{NO_ROUTE, Route};
 use super::{Invalid, RouteSettings, Settings, validate};
-use crate::model::path::{self, CanonicalPath, Spelling};
+use crate::model::{CanonicalPath, Spelling, path};
 use crate::template::{RouteTemplate, Templates};
 
 const MAX_PARAMETERS: usize = 16;

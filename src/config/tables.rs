@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Invalid, Lookup, Settings, TableSettings, validate};
-use crate::model::key::{Key, KeyBuilder};
+use crate::model::{Key, KeyBuilder};
 use crate::template::{Piece, Template};
 
 /// The name that stands for every table that no other mapping names.

@@ -3,9 +3,7 @@
 use std::cmp::Ordering;
 
 use super::{Route, Routes, Table};
-use crate::model::key::{Key, KeyBuilder};
-use crate::model::tag::TagList;
-use crate::model::tag_rules::TagRules;
+use crate::model::{Key, KeyBuilder, TagList, TagRules};
 use crate::rules::write::Reach;
 
 pub(super) fn of(routes: &Routes, tables: &[Table]) -> TagRules {

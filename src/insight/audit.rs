@@ -7,12 +7,11 @@ use tokio::sync::Semaphore;
 use super::compare::{Comparer, judge};
 use super::observations::{Observations, Verdict};
 use crate::invalidation::Source;
-use crate::model::entry::Entry;
-use crate::model::path::Spellings;
-use crate::model::tag::TagList;
+use crate::model::{Entry, Spellings, TagList};
 use crate::proxy::bodies::buffer;
 use crate::proxy::lookup::Read;
 use crate::proxy::request::Rewrite;
+use crate::store::Force;
 use crate::support::time::steady_time;
 use crate::telemetry::catalogue::AUDITS;
 
@@ -27,7 +26,7 @@ pub fn start(seen: Arc<Observations>, read: &Read, entry: &Arc<Entry>) {
         if verdict == Verdict::Differs {
             let mut tags = TagList::default();
             tags.add_path(&Spellings::of(read.exchange.uri.path()));
-            let _ = read.storage.invalidator.invalidate(Source::Audit, tags, None).await;
+            let _ = read.storage.invalidator.invalidate(Force::Hard, Source::Audit, tags, None).await;
         }
         let route = read.exchange.route().pattern.clone();
         metrics::counter!(AUDITS, "route" => route, "result" => verdict.name()).increment(1);
@@ -39,7 +38,8 @@ async fn audit(seen: &Observations, read: &Read, entry: Arc<Entry>) -> Option<Ve
     let asked_at = steady_time();
     let response = read.exchange.forward_read(Rewrite::Whole(None)).await.ok()?;
     let comparer = Comparer::new(entry, asked_at, response.status(), response.headers())?;
-    let time_limit = read.exchange.response_timeout();
-    let body = buffer::sample(&read.storage.cache, response.into_body(), time_limit).await.ok()?;
+    let body = buffer::sample(&read.storage.cache, response.into_body(), read.exchange.response_timeout())
+        .await
+        .ok()?;
     Some(judge(seen, read, comparer, body).await)
 }

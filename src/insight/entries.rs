@@ -6,9 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::TAGS_SHOWN;
 use crate::cache::Cache;
-use crate::model::entry::Entry;
-use crate::model::path::Spellings;
-use crate::model::tag::{self, TagId, TagList};
+use crate::model::{Entry, Spellings, TagId, TagList, tag};
 use crate::support::time::{Millis, steady_time};
 
 const USUAL_LIMIT: usize = 100;

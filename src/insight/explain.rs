@@ -7,8 +7,7 @@ use foldhash::HashMap;
 use http::{HeaderMap, HeaderName, Uri, header};
 
 use super::explanation::{Explanation, LastInvalidation, TagReport};
-use crate::model::entry::Entry;
-use crate::model::tag::TagList;
+use crate::model::{Entry, TagList};
 use crate::net::body;
 use crate::proxy::Proxy;
 use crate::proxy::answer::Provenance;
@@ -19,7 +18,7 @@ use crate::proxy::request::{ByHead, Exchange, Intent};
 use crate::rules::reason::{Cause, Reason};
 use crate::server::Client;
 
-/// If nothing can be served, it asks the origin once and does not store the answer.
+/// If nothing can be served, it asks the origin once and does not store the answer. It may store the caller's identity.
 pub async fn explain(proxy: &'static Proxy, uri: Uri, mut headers: HeaderMap) -> Explanation {
     let live = proxy.live();
     if let Ok(host) = live.config.settings.proxy.listen.to_string().parse() {
@@ -27,7 +26,7 @@ pub async fn explain(proxy: &'static Proxy, uri: Uri, mut headers: HeaderMap) ->
     }
     let client =
         Client { ip: Ipv4Addr::LOCALHOST.into(), tls: live.config.tls.is_some(), is_ambiguous: false };
-    let mut exchange = Exchange::made_up(live, uri, headers, client);
+    let mut exchange = Exchange::synthetic(live, uri, headers, client);
     let intent = match Intent::by_head(&exchange, body::empty()) {
         ByHead::Known(intent) => intent,
         ByHead::DependsOn(body) => Intent::by_body(&mut exchange, body, &proxy.graphql).await,
@@ -67,7 +66,7 @@ async fn trace(
         Ok((reason.into(), entry.tags().clone()))
     };
     if exchange.route().shadow
-        && let Plan::Serve(entry) = read.clone().on_trial().look_in_memory().0
+        && let Plan::Serve(entry) = read.clone().with_shadow_key().look_in_memory().0
     {
         return served(entry, Reason::Fresh, "memory");
     }
@@ -120,8 +119,7 @@ async fn try_fill(read: &Read, report: &mut Explanation) -> Result<TagList, Caus
     report.status = Some(fetched.response.status().as_u16());
     let (draft, response) = Admitted::by_head(read, &fetched)?.prepare(read, fetched);
     // A body of unknown length shows only by being read whether it fits.
-    let time_limit = read.exchange.response_timeout();
-    let body = buffer::sample(&read.storage.cache, response.into_body(), time_limit)
+    let body = buffer::sample(&read.storage.cache, response.into_body(), read.exchange.response_timeout())
         .await
         .map_err(|why| why.reason())?;
     let (entry, _) = draft.seal(read, body).await?;

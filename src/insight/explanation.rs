@@ -8,8 +8,7 @@ use tokio::time::Instant;
 
 use super::fix::{self, Circumstances};
 use crate::coherence::Unsettled;
-use crate::model::entry::Entry;
-use crate::model::key::Key;
+use crate::model::{Entry, Key};
 use crate::proxy::lookup::Read;
 use crate::proxy::request::Exchange;
 use crate::rules::query;

@@ -1,5 +1,5 @@
 //! Tools that watch the proxy, through its [`Observer`](crate::proxy::Observer) and its own steps. Only the audit
-//! changes the cache: it invalidates a path that it finds wrong.
+//! invalidates: a path that it finds wrong.
 
 mod advice;
 mod audit;
@@ -26,5 +26,5 @@ pub use self::observer::Insight;
 pub use self::report::Report;
 pub use self::usual::UsualHeaders;
 
-/// Of one entry's tags, in a listing or a finding.
+/// The most tags that a listing or a finding shows for one entry.
 const TAGS_SHOWN: usize = 20;

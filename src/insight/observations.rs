@@ -34,7 +34,7 @@ impl Verdict {
 
 #[derive(Default)]
 pub struct Observations {
-    /// That of the settings.
+    /// The generation of the settings that these belong to.
     pub generation: u64,
     pub findings: Findings,
     pub waste: Waste,

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::compare::{Comparer, judge};
 use super::observations::{Observations, Verdict};
-use crate::model::entry::Entry;
+use crate::model::Entry;
 use crate::net::body;
 use crate::proxy::bodies::buffer;
 use crate::proxy::fill::HOLD_BACK;

@@ -13,10 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::coherence::Validity;
-use crate::model::entry::Entry;
-use crate::model::key::Key;
-use crate::model::tag::{self, EVERYTHING, TagList, Wildcard};
-use crate::model::variant::Variant;
+use crate::model::{EVERYTHING, Entry, Key, TagList, Variant, Wildcard, tag};
 use crate::proxy::lookup::{Miss, Read};
 use crate::rules::credentials::{Credential, Rank, Secrets};
 use crate::rules::storable::Scope;

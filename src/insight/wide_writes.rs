@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::waste::{Blame, MAX_SUBJECT, WasteKind, cause_of_tag};
-use crate::model::tag::TagList;
+use crate::model::TagList;
 use crate::proxy::request::Exchange;
 use crate::rules::write;
 use crate::upstream::origin::OriginReply;

@@ -9,7 +9,7 @@ use tokio::sync::{Notify, oneshot};
 use crate::coherence::Pending;
 
 /// Longer than the second for which acknowledgements pause after Redis has lost data.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Barrier {
@@ -31,7 +31,7 @@ impl Barrier {
         let (waiter, drained) = oneshot::channel();
         self.waiting.lock().push(waiter);
         self.wanted.notify_one();
-        let outcome = tokio::time::timeout(PATIENCE, drained).await;
+        let outcome = tokio::time::timeout(TIMEOUT, drained).await;
         outcome.inspect_err(|_| self.close()).map_err(|_| Pending)?.map_err(|_| Pending)
     }
 

@@ -15,8 +15,7 @@ use tokio::time::Instant;
 pub use self::barrier::{Barrier, WaitingWrites};
 use crate::coherence::{Coherence, Pending};
 use crate::config::Settings;
-use crate::model::path::Spellings;
-use crate::model::tag::{self, MAX_TAG_BYTES, TagList};
+use crate::model::{MAX_TAG_BYTES, Spellings, TagList, tag};
 use crate::store::{Force, Invalidation};
 use crate::telemetry::catalogue::{INVALIDATION_DURATION, INVALIDATIONS};
 
@@ -163,7 +162,7 @@ impl Invalidator {
     /// Invalidates what a write names, and what the database has reported by now.
     pub async fn after_write(&self, tags: TagList, settle: Option<Duration>) -> Result<(), Pending> {
         let (named, reported) =
-            tokio::join!(self.invalidate(Source::Write, tags, settle), self.wait_for_feed());
+            tokio::join!(self.invalidate(Force::Hard, Source::Write, tags, settle), self.wait_for_feed());
         named.and(reported)
     }
 
@@ -176,18 +175,8 @@ impl Invalidator {
     }
 
     /// Returns once no replica serves an entry with any of these tags. `settle` is how long the origin may
-    /// still give old data for them, if that is not `invalidation.settle`.
+    /// still give old data for them, if that is not `invalidation.settle`. After a soft purge they may be served stale.
     pub async fn invalidate(
-        &self,
-        source: Source,
-        tags: TagList,
-        settle: Option<Duration>,
-    ) -> Result<(), Pending> {
-        self.invalidate_with(Force::Hard, source, tags, settle).await
-    }
-
-    /// A soft one returns once no replica serves them as fresh.
-    pub async fn invalidate_with(
         &self,
         force: Force,
         source: Source,

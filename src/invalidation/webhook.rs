@@ -12,7 +12,7 @@ use super::json::scalar_text;
 use super::rows::{FieldNames, RowFormat};
 use super::{BadCall, MAX_TAGS_PER_CALL, NamedTags, Source, WebhookCall, malformed, rows};
 use crate::config::{MAX_SETTLE, Table};
-use crate::model::tag::{self, TagList};
+use crate::model::{TagList, tag};
 use crate::store::Force;
 
 const MAX_WARNINGS: usize = 5;

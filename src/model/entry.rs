@@ -6,13 +6,12 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use http::StatusCode;
 
-use crate::model::headers::Headers;
-use crate::model::key::Key;
-use crate::model::lifetime::Lifetime;
-use crate::model::tag::{TagId, TagList};
-use crate::model::variant::{Address, Variant};
+use super::headers::Headers;
+use super::key::Key;
+use super::lifetime::Lifetime;
+use super::tag::{TagId, TagList};
+use super::variant::{Address, Variant};
 use crate::support::time::Millis;
-use crate::template::Partition;
 
 /// A reading of the logical clock, which moves by one with each invalidation.
 pub type Clock = u64;
@@ -41,6 +40,14 @@ pub struct CompressedBody {
     pub claimed: AtomicBool,
     /// `None` if compressing gained nothing, or there was no room for the result.
     pub body: OnceLock<Option<Bytes>>,
+}
+
+/// Who shares entries, as an identity endpoint names it.
+#[derive(Clone, Debug)]
+pub struct Partition {
+    /// Differs for any two lists of values, also where their joined text is the same.
+    pub digest: Key,
+    pub text: String,
 }
 
 /// What is worked out from a body when it is first needed.

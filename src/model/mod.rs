@@ -8,3 +8,12 @@ pub mod path;
 pub mod tag;
 pub mod tag_rules;
 pub mod variant;
+
+pub use self::entry::{Clock, Content, Entry, Partition};
+pub use self::headers::Headers;
+pub use self::key::{Key, KeyBuilder};
+pub use self::lifetime::{Grace, Lifetime};
+pub use self::path::{CanonicalPath, Spelling, Spellings};
+pub use self::tag::{EVERYTHING, FleetTagId, MAX_TAG_BYTES, TagId, TagList, Wildcard};
+pub use self::tag_rules::TagRules;
+pub use self::variant::{Address, Variant, Vary};

@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 
 use siphasher::sip::SipHasher13;
 
-use crate::model::key::Key;
-use crate::model::path::{CanonicalPath, MAX_DEPTH, Spellings};
+use super::key::Key;
+use super::path::{CanonicalPath, MAX_DEPTH, Spellings};
 
 pub const EVERYTHING: &str = "all entries";
 pub const MAX_TAG_BYTES: usize = 1024;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::key::Key;
-use crate::model::tag::{TagList, Wildcard};
+use super::key::Key;
+use super::tag::{TagList, Wildcard};
 
 /// One line for each tag that a rule could name: the rule's digest, a space and that tag. A rule that names
 /// none has only its digest.

@@ -5,8 +5,8 @@ use std::sync::{Arc, LazyLock};
 use http::HeaderName;
 use quick_cache::sync::Cache;
 
-use crate::model::headers::sharers;
-use crate::model::key::Key;
+use super::headers::sharers;
+use super::key::Key;
 
 /// Most clients of an API send the same few headers, so entries share their description.
 static SHARED: LazyLock<Cache<Key, Arc<Variant>>> = LazyLock::new(|| Cache::new(256));

@@ -5,7 +5,7 @@ use super::sql::expressions::other_tables;
 use super::sql::quoting::{identifier, literal};
 use super::sql::triggers;
 use crate::config::{PostgresSettings, Table};
-use crate::model::key::Key;
+use crate::model::Key;
 
 const INSTALL: &str = "run `tagcache pg sql --config FILE | psql -v ON_ERROR_STOP=1 DATABASE`";
 /// The bits of `pg_trigger.tgtype` for INSERT, DELETE, UPDATE and TRUNCATE.
@@ -24,7 +24,10 @@ pub enum Installation {
 }
 
 /// Connects and checks the triggers, as a replica would. Returns advice, if there is any.
-pub async fn try_out(settings: &PostgresSettings, tables: &[Table]) -> anyhow::Result<Option<String>> {
+pub async fn check_connection(
+    settings: &PostgresSettings,
+    tables: &[Table],
+) -> anyhow::Result<Option<String>> {
     let session = PostgresConnector::new(settings.connection()?)?.connect().await?;
     match inspect(&session, &settings.schema, tables).await? {
         Installation::Complete { advice, .. } => Ok(advice),

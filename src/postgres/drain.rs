@@ -18,7 +18,8 @@ use super::session::{ConnectError, PostgresConnector, Session};
 use super::table::{BATCH_ROWS, OutboxTable, RowScope};
 use crate::config::PostgresSettings;
 use crate::invalidation::{Barrier, Invalidator, Source, WaitingWrites};
-use crate::model::tag::TagList;
+use crate::model::TagList;
+use crate::store::Force;
 
 const POLL_EVERY: Duration = Duration::from_millis(10);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
@@ -160,7 +161,7 @@ impl Drain {
                     );
                     done_if(
                         self.invalidator
-                            .invalidate(Source::Outbox, TagList::everything(), None)
+                            .invalidate(Force::Hard, Source::Outbox, TagList::everything(), None)
                             .await
                             .is_ok(),
                     )
@@ -192,7 +193,7 @@ impl Drain {
         // Rows are safe where they are, so they stay there while the store is down.
         while self.invalidator.coherence.is_up() {
             let batch = self.table.take(session, reach).await?;
-            if self.invalidator.invalidate(Source::Outbox, batch.tags, None).await.is_err() {
+            if self.invalidator.invalidate(Force::Hard, Source::Outbox, batch.tags, None).await.is_err() {
                 session.rows("ROLLBACK").await?;
                 break;
             }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::coherence::Coherence;
 use crate::config::{PostgresSettings, Table};
-use crate::model::key::{Key, KeyBuilder};
+use crate::model::{Key, KeyBuilder};
 use crate::store::{DrainReport, DrainState};
 
 /// A poller that misses this many reports has lost its turn.
@@ -52,7 +52,7 @@ impl Coordinator {
         (self.mappings)()
     }
 
-    /// Replicas take each other's word only where they agree on this.
+    /// A digest of the feed's settings. Replicas share a lease only if theirs match.
     fn subject(&self, mappings: &[Table]) -> Key {
         let mut digest = KeyBuilder::default();
         digest.part(&self.schema).part(self.max_lag.as_millis().to_le_bytes());

@@ -1,6 +1,6 @@
 //! Postgres as a change feed: triggers write tags to an outbox table, and replicas drain it.
 //!
-//! The rest of the program knows only that there may be a change feed. A feed does three things:
+//! `app` starts it, and `cli` checks it and prints its SQL. The layers below know only that there is a feed. A feed does three things:
 //!
 //! - it gives what has changed to the [`Invalidator`](crate::invalidation::Invalidator);
 //! - it releases the writes that wait at the invalidator's [`Barrier`](crate::invalidation::Barrier);
@@ -15,6 +15,6 @@ mod session;
 mod sql;
 mod table;
 
-pub use self::check::try_out;
+pub use self::check::check_connection;
 pub use self::drain::Outbox;
 pub use self::sql::{install as install_sql, remove as remove_sql};

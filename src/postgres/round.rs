@@ -2,7 +2,7 @@
 //! It does no I/O: `drain.rs` carries out each [`Task`], and reports what happened as a [`RoundEvent`].
 
 use super::check::Installation;
-use crate::model::key::Key;
+use crate::model::Key;
 
 const STORE_DOWN: &str = "rows wait in the outbox, since Redis cannot be used";
 

@@ -18,7 +18,7 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 pub enum ConnectError {
     #[error("{0:#}")]
     Unavailable(anyhow::Error),
-    /// It will not pass until someone changes the set-up.
+    /// The set-up is wrong, so retrying will not help.
     #[error("{0:#}")]
     Misconfigured(anyhow::Error),
 }

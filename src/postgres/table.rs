@@ -2,7 +2,7 @@
 
 use super::session::Session;
 use super::sql::quoting::identifier;
-use crate::model::tag::TagList;
+use crate::model::TagList;
 
 pub const BATCH_ROWS: u64 = 100_000;
 /// A batch past either of these collapses into one invalidation of everything.

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, Response, StatusCode};
 
-use crate::model::entry::Entry;
-use crate::model::key::Key;
+use crate::model::{Entry, Key};
 use crate::net::body::Body;
 use crate::rules::reason::{Cause, Reason};
 use crate::upstream::origin::{OriginError, OriginReply};

@@ -8,12 +8,9 @@ use tokio::time::Instant;
 use super::request::Exchange;
 use super::storage::Storage;
 use crate::config::{Identity, PartitionSource};
-use crate::model::entry::{Content, Entry};
-use crate::model::key::Key;
-use crate::model::tag::EVERYTHING;
-use crate::model::variant::Address;
+use crate::model::Partition;
+use crate::model::{Address, Content, EVERYTHING, Entry, Key};
 use crate::rules::reason::{Cause, Reason};
-use crate::template::Partition;
 
 #[derive(Clone)]
 pub struct Caller {
@@ -51,7 +48,7 @@ impl Caller {
         response.get_all(name).iter().any(|named| Key::of(named) != self.partition.digest)
     }
 
-    /// Has the caller's next request ask the identity endpoint again.
+    /// Removes the identity's answer from this replica and from Redis, so that the endpoint is asked again.
     pub async fn forget(&self, storage: &Storage) {
         storage.cache.remove(Address::of_url(self.key)).await;
     }

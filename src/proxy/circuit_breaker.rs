@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 /// How long a request waits for the identity endpoint, and the pause between probes.
-pub const PATIENCE: Duration = Duration::from_secs(1);
+pub const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// While it is open, it holds the time of the next probe.
 #[derive(Default)]
@@ -25,7 +25,7 @@ impl CircuitBreaker {
             None => Permission::Wait,
             Some(next_probe) if now < *next_probe => Permission::Skip,
             Some(next_probe) => {
-                *next_probe = now + PATIENCE;
+                *next_probe = now + TIMEOUT;
                 Permission::Probe
             }
         }

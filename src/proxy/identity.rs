@@ -10,20 +10,20 @@ use super::answer::{Answer, Payload, Provenance};
 use super::bodies::buffer;
 use super::bodies::parsing::CodedBody;
 use super::caller::Caller;
-use super::circuit_breaker::{PATIENCE, Permission};
+use super::circuit_breaker::{Permission, TIMEOUT};
 use super::collapse;
 use super::fill::{self, Services};
 use super::lookup::{Plan, Read, Wanted};
 use super::request::{Exchange, PrimaryKey};
 use crate::coherence::Stamp;
 use crate::config::{Identity, PartitionSource};
-use crate::model::entry::{Content, Entry};
-use crate::model::key::Key;
+use crate::model::Partition;
+use crate::model::{Content, Entry, Key};
 use crate::net::body::Body;
 use crate::rules::fields;
 use crate::rules::reason::{Cause, Reason};
 use crate::support::off_hit_path;
-use crate::template::{Document, Outline, Partition};
+use crate::template::{Document, Outline};
 
 /// Waits until this replica knows every invalidation from before the request, and says who calls. That is `None`
 /// without credentials, or on a route without an identity.
@@ -68,11 +68,11 @@ async fn find_out_in_time(
     if matches!(permission, Permission::Skip) {
         return Err(Reason::IdentityLate);
     }
-    let question = lookup.exchange.identity_question(identity).ok_or(Reason::NoIdentity)?;
+    let question = lookup.exchange.identity_request(identity).ok_or(Reason::NoIdentity)?;
     let read = Read { exchange: Arc::new(question), ..lookup.clone() };
     let finding_out = tokio::spawn(async move {
         let caller = find_out(services, &read).await;
-        if caller.is_ok() || began.elapsed() < PATIENCE {
+        if caller.is_ok() || began.elapsed() < TIMEOUT {
             read.exchange.target().identity_breaker.close();
         }
         caller
@@ -80,7 +80,7 @@ async fn find_out_in_time(
     if matches!(permission, Permission::Probe) {
         return Err(Reason::IdentityLate);
     }
-    match timeout(PATIENCE, finding_out).await {
+    match timeout(TIMEOUT, finding_out).await {
         Ok(finished) => finished.unwrap_or(Err(Reason::NoIdentity)),
         Err(_) => {
             breaker.open(Instant::now());
@@ -132,8 +132,7 @@ async fn of_response(
     stamp: Stamp,
 ) -> Option<(Option<Arc<Partition>>, Result<Arc<Entry>, Cause>)> {
     let (head, body) = response.into_parts();
-    let time_limit = read.exchange.response_timeout();
-    let body = buffer::sample(&read.storage.cache, body, time_limit).await.ok()?;
+    let body = buffer::sample(&read.storage.cache, body, read.exchange.response_timeout()).await.ok()?;
     let tags = fill::tags_of_unstored(read, &head, body.clone()).await;
     let answer = tags.map(|tags| Arc::new(Entry::new(Content::default(), &tags, stamp.clock)));
     Some((named_in(read, &head.headers, body).await, answer))

@@ -124,7 +124,7 @@ impl Proxy {
                 (ByHead::DependsOn(body), None) => Intent::Write(body),
             };
             let is_write = matches!(intent, Intent::Write(_));
-            let departure = respond::Departure::watch(&exchange);
+            let disconnect = respond::DisconnectGuard::watch(&exchange);
             let mut answer = match intent {
                 Intent::Read => read::answer(self.services, &exchange).await,
                 Intent::Write(body) => {
@@ -137,7 +137,7 @@ impl Proxy {
             if !is_write && let Some(log_out) = Effect::of_log_out(&exchange, &answer) {
                 answer = off_hit_path(write::hold_until_invalidated(self.storage, answer, log_out)).await;
             }
-            departure.call_off();
+            disconnect.disarm();
             respond::response(&self.compressor, exchange, answer)
         }
     }

@@ -6,8 +6,7 @@ use futures_util::future::BoxFuture;
 
 use super::lookup::{Miss, Read};
 use super::request::Exchange;
-use crate::model::entry::Entry;
-use crate::model::tag::TagList;
+use crate::model::{Entry, TagList};
 use crate::upstream::origin::OriginReply;
 
 pub trait Observer: Send + Sync {

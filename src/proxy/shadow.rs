@@ -11,16 +11,16 @@ pub async fn answer(services: &'static Services, read: Read) -> Answer {
     let would_hit = async |read: &Read, entry| {
         Answer::forwarded(Reason::ShadowHit, services.observer.on_shadow_hit(read, entry).await)
     };
-    let (usual, trial) = (read.clone(), read.on_trial());
+    let (usual, shadow) = (read.clone(), read.with_shadow_key());
     let mut would_be_stale = false;
-    for read in [&usual, &trial] {
+    for read in [&usual, &shadow] {
         match read.look_in_memory().0 {
             Plan::Serve(entry) => return would_hit(read, entry).await,
             Plan::Miss(_, Action::Pass) => return pass::read(&read.exchange, Reason::RequestNoStore).await,
             Plan::Miss(_, action) => would_be_stale |= matches!(action, Action::ServeStale(_)),
         }
     }
-    let (own, other) = if usual.exchange.has_ignored_cookies() { (trial, usual) } else { (usual, trial) };
+    let (own, other) = if usual.exchange.has_ignored_cookies() { (shadow, usual) } else { (usual, shadow) };
     match tokio::join!(own.search(), other.search()) {
         (Search::Found(entry, _), _) | (_, Search::Found(entry, _)) => would_hit(&own, entry).await,
         (Search::Missed(wanted), _) => {

@@ -50,6 +50,7 @@ impl Tally {
         self.answers(Reason::ShadowHit) + self.would_be_stale.load(Relaxed)
     }
 
+    /// The requests that the origin would get if the route were live.
     pub fn fetches(&self) -> u64 {
         self.fetches.load(Relaxed).saturating_sub(self.answers(Reason::ShadowHit))
     }

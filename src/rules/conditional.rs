@@ -4,7 +4,7 @@ use foldhash::HashSet;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
 use super::{encoding, fields};
-use crate::model::headers::Headers;
+use crate::model::Headers;
 
 /// The headers that a 304 leaves out (RFC 9110, section 15.4.5).
 pub const BODY_HEADERS: [HeaderName; 5] = [

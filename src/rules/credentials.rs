@@ -7,8 +7,7 @@ use super::cookies::MAX_COOKIES;
 use super::response::{Owner, ResponseRules};
 use super::roles::{CredentialRole, header_spelling};
 use super::{cookies, fields, jwt, secrets};
-use crate::model::key::{Key, KeyBuilder};
-use crate::model::tag::TagList;
+use crate::model::{Key, KeyBuilder, TagList};
 use crate::support::time::Millis;
 
 /// The credential headers of one request. It has no `Debug`, so that it cannot reach a log.

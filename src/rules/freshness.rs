@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderValue, StatusCode, header};
 use super::directives::{Directives, Governing, MAX_SECONDS};
 use super::fields;
 use super::reason::Reason;
-use crate::model::lifetime::{Grace, Lifetime};
+use crate::model::{Grace, Lifetime};
 use crate::support::time::Millis;
 
 /// The lifetimes that the settings give.

@@ -14,7 +14,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::fields;
-use crate::model::key::{Key, KeyBuilder};
+use crate::model::{Key, KeyBuilder};
 
 const MAX_DEPTH: usize = 100;
 /// The parser takes about 200 bytes for each.

@@ -9,9 +9,7 @@ use super::freshness::{self, Limits, Timing};
 use super::reason::{Cause, Reason};
 use super::response::ResponseRules;
 use super::{encoding, fields, range, vary};
-use crate::model::entry::Content;
-use crate::model::lifetime::{Grace, Lifetime};
-use crate::model::variant::Vary;
+use crate::model::{Content, Grace, Lifetime, Vary};
 
 /// Whose entries a request reads and writes.
 #[derive(Clone, Copy, Debug, PartialEq)]

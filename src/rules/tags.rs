@@ -3,7 +3,7 @@
 use http::{HeaderMap, HeaderName};
 use sfv::{BareItem, List, ListEntry};
 
-use crate::model::tag::{MAX_TAG_BYTES, TagList};
+use crate::model::{MAX_TAG_BYTES, TagList};
 
 pub const MAX_TAGS: usize = 10_000;
 /// A revalidated entry keeps its old tags, those of its route among them, beside the new ones.

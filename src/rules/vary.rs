@@ -4,8 +4,7 @@ use http::{HeaderMap, HeaderName, header};
 
 use super::fields;
 use super::request::Scan;
-use crate::model::key::{Key, KeyBuilder};
-use crate::model::variant::{Variant, Vary};
+use crate::model::{Key, KeyBuilder, Variant, Vary};
 
 /// More headers than this, or those with longer names, are not told apart when a miss is explained.
 const MAX_SELECTORS: usize = 32;

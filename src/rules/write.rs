@@ -7,8 +7,7 @@ use url::Url;
 
 use super::credentials::Secrets;
 use super::tags::{self, GROUP_INVALIDATION};
-use crate::model::path::{self, Spellings};
-use crate::model::tag::TagList;
+use crate::model::{Spellings, TagList, path};
 
 /// How long the origin may still be applying a write whose outcome is open.
 pub const OPEN_SETTLE: Duration = Duration::from_secs(30);

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::entry::{Clock, Entry};
-use crate::model::key::Key;
-use crate::model::variant::Address;
+use crate::model::{Address, Clock, Entry, Key};
 
 /// A claim ends this long after its holder last renewed it.
 pub const CLAIM_LIFETIME: Duration = Duration::from_millis(750);

@@ -10,11 +10,7 @@ use futures_util::future::BoxFuture;
 pub use self::entries::{
     CLAIM_LIFETIME, ClaimId, ClaimRequest, ClaimResult, ClaimUpdate, Offer, ReadRequest, ReadResult,
 };
-use crate::model::entry::{Clock, Entry};
-use crate::model::key::Key;
-use crate::model::tag::{FleetTagId, TagList};
-use crate::model::tag_rules::TagRules;
-use crate::model::variant::Address;
+use crate::model::{Address, Clock, Entry, FleetTagId, Key, TagList, TagRules};
 use crate::support::time::Millis;
 
 /// How far a replica has followed the log.
@@ -111,7 +107,7 @@ pub struct SyncReply {
     pub records: Vec<LogRecord>,
     /// False when the batch was cut short.
     pub complete: bool,
-    /// Until when records are settling of which neither the log nor [`SharedStore::deadlines`] has the tags.
+    /// Redis has lost the tags of some recent invalidations. Until this time, any fetch may be stale.
     pub spill_until: Millis,
     /// Whether records that have left the log are settling.
     pub has_deadlines: bool,

@@ -4,7 +4,7 @@ use super::input::Input;
 use super::json::Document;
 use super::selector::{self, Selector};
 use super::{Piece, TemplateError};
-use crate::model::path::{is_id, plain_id};
+use crate::model::{path::is_id, path::plain_id};
 
 /// What fields are filled in from.
 #[derive(Clone, Copy, Default)]

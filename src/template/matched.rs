@@ -1,7 +1,7 @@
 //! The templates that apply to one path, each with the values of that path's parameters.
 
 use super::{RouteTemplate, Values};
-use crate::model::tag::TagList;
+use crate::model::TagList;
 
 #[derive(Default)]
 pub struct Templates<'a>(Vec<Match<'a>>);

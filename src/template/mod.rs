@@ -11,9 +11,9 @@ pub use self::field::Values;
 pub use self::input::Input;
 pub use self::json::{Document, MAX_PARSED_BYTES, Outline};
 pub use self::matched::Templates;
-pub use self::route::{Partition, RouteTemplate};
+pub use self::route::RouteTemplate;
 use self::selector::Selector;
-use crate::model::tag::{self, TagList};
+use crate::model::{TagList, tag};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Piece {

@@ -4,8 +4,7 @@ use super::field::{Certainty, Part, Values};
 use super::json::{Document, Outline};
 use super::selector;
 use super::{Template, TemplateError};
-use crate::model::key::{Key, KeyBuilder};
-use crate::model::tag::TagList;
+use crate::model::{KeyBuilder, Partition, TagList};
 
 const OR: &str = " | ";
 /// A template with several fields gives a tag for each combination of their values, up to this many.
@@ -20,14 +19,6 @@ pub struct RouteTemplate {
 
 #[derive(Debug)]
 struct Alternative(Vec<Part>);
-
-/// Who shares entries, as an identity endpoint names it.
-#[derive(Clone, Debug)]
-pub struct Partition {
-    /// Differs for any two lists of values, also where their joined text is the same.
-    pub digest: Key,
-    pub text: String,
-}
 
 /// A template cannot say which tags a read has.
 #[derive(Debug, PartialEq)]

@@ -70,7 +70,7 @@ impl Upstream {
     }
 
     /// Opens a connection to each server's name, and sends nothing.
-    pub async fn try_out(&self) -> anyhow::Result<()> {
+    pub async fn check_connection(&self) -> anyhow::Result<()> {
         self.pool.servers.resolve(Duration::ZERO).await?;
         let servers = self.pool.servers.all();
         for (name, addresses) in self.pool.servers.by_name() {

@@ -32,7 +32,7 @@ pub struct OriginRequest<'a> {
     pub route: &'a RouteMetrics,
     /// The pattern that says which segments of its path are ids.
     pub pattern: &'a str,
-    /// Those that its body is held to.
+    /// Limits on the request body's size and stalls.
     pub limits: &'a ProxySettings,
     pub client_left: &'a AtomicBool,
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 pub use self::methods::{by_method, force_by_method, is_purge};
 use super::{BadCall, NamedTags, malformed};
-use crate::model::tag::TagList;
+use crate::model::TagList;
 use crate::store::Force;
 
 pub const FASTLY_SOFT: &str = "fastly-soft-purge";

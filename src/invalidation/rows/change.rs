@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 
 use crate::config::{Table, Watched};
 use crate::invalidation::json::scalar_text;
-use crate::model::tag::TagList;
+use crate::model::TagList;
 
 /// Only the columns whose values are known.
 pub type Row<'a> = BTreeMap<String, &'a RawValue>;

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use self::change::{Change, Operation, Row};
 use super::{BadCall, MAX_TAGS_PER_CALL, Source, WebhookCall, malformed};
 use crate::config::Table;
-use crate::model::tag::TagList;
+use crate::model::TagList;
 use crate::store::Force;
 use crate::telemetry::catalogue::{SKIPPED_EVENTS, UNMAPPED_ROWS};
 

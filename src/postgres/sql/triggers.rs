@@ -3,7 +3,7 @@
 use super::expressions::{has_changed, other_tables, tags, tags_of_update};
 use super::quoting::{code, identifier, literal, relation};
 use crate::config::{Table, Watched};
-use crate::model::key::Key;
+use crate::model::Key;
 
 /// A statement that names more tags than this invalidates everything instead.
 const MAX_TAGS_PER_STATEMENT: usize = 50_000;

@@ -13,7 +13,7 @@ use crate::rules::fields;
 use crate::rules::graphql::Contents;
 
 /// A response without data is small, and comes at once.
-const PATIENCE: Duration = Duration::from_millis(250);
+const TIMEOUT: Duration = Duration::from_millis(250);
 
 /// `None` for a response that is large, slow or no JSON. The response stays whole.
 pub async fn peek(cache: &'static Cache, response: &mut Response<Body>) -> Option<Contents> {
@@ -21,7 +21,7 @@ pub async fn peek(cache: &'static Cache, response: &mut Response<Body>) -> Optio
     if !is_json || response.body().size_hint().lower() > body::SMALL as u64 {
         return None;
     }
-    let bytes = buffer::tee_response(cache, response, PATIENCE).await.ok()?;
+    let bytes = buffer::tee_response(cache, response, TIMEOUT).await.ok()?;
     *response.body_mut() = body::full(bytes.clone());
     CodedBody::new(response.headers(), bytes, cache.max_body()).parse(|body| body.map(Contents::of)).await?
 }

@@ -66,7 +66,7 @@ impl CodedBody {
     }
 }
 
-/// `size` is that of as much JSON as takes as long. `None` if the process is stopping.
+/// `size` is the cost of the work, in bytes of JSON. `None` if the process is stopping.
 pub async fn run<T: Send + 'static>(size: usize, parse: impl FnOnce() -> T + Send + 'static) -> Option<T> {
     if size <= PARSE_IN_PLACE {
         return Some(parse());

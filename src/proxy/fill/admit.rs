@@ -10,11 +10,7 @@ use super::fetch::Fetched;
 use super::tags::{self, Tagging};
 use crate::coherence::Stamp;
 use crate::config::{Config, Identity};
-use crate::model::entry::{Content, Entry};
-use crate::model::headers::Headers;
-use crate::model::path::Spellings;
-use crate::model::tag::TagList;
-use crate::model::tag_rules::TagRules;
+use crate::model::{Content, Entry, Headers, Spellings, TagList, TagRules};
 use crate::net::body::Body;
 use crate::proxy::bodies::codec;
 use crate::proxy::lookup::Read;
@@ -164,7 +160,7 @@ pub fn divide_headers(config: &Config, headers: &HeaderMap) -> (Headers, HeaderM
 }
 
 impl Draft {
-    /// As far as that can be told before the body is read.
+    /// Whether a tag may be settling, judged without the body.
     pub fn may_be_settling(&self, read: &Read) -> bool {
         let coherence = read.storage.coherence;
         if self.needs_body {

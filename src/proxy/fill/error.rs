@@ -9,15 +9,13 @@ use super::admit::divide_headers;
 use super::fetch::Fetched;
 use super::outcome::Filled;
 use crate::cache::budget::UNCOUNTED;
-use crate::model::entry::{Content, Entry};
-use crate::model::lifetime::Lifetime;
-use crate::model::tag::TagList;
+use crate::model::{Content, Entry, Lifetime, TagList};
 use crate::proxy::bodies::buffer;
 use crate::proxy::lookup::Read;
 use crate::rules::reason::Cause;
 use crate::rules::storable;
 
-const BODY_PATIENCE: Duration = Duration::from_millis(250);
+const BODY_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// A copy for the waiters, unless it is tied to its caller, or is large or slow. The response stays whole.
 pub async fn share(read: &Read, fetched: &mut Fetched, cause: Cause) -> Option<Filled> {
@@ -27,7 +25,7 @@ pub async fn share(read: &Read, fetched: &mut Fetched, cause: Cause) -> Option<F
         response.status().is_server_error() && response.body().size_hint().lower() <= UNCOUNTED as u64;
     let vary = storable::error_vary(response.headers(), read.key.scope, &config.response_rules)
         .filter(|_| is_shareable)?;
-    let buffering = buffer::tee_response(&read.storage.cache, response, BODY_PATIENCE);
+    let buffering = buffer::tee_response(&read.storage.cache, response, BODY_TIMEOUT);
     let content = Content {
         status: response.status(),
         headers: divide_headers(config, response.headers()).0,

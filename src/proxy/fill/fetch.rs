@@ -7,8 +7,7 @@ use tokio::time::Instant;
 
 use super::policy::Form;
 use crate::coherence::Stamp;
-use crate::model::entry::Entry;
-use crate::model::tag_rules::TagRules;
+use crate::model::{Entry, TagRules};
 use crate::net::body::{self, Body};
 use crate::proxy::lookup::Read;
 use crate::proxy::request::Rewrite;

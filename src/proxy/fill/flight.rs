@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::outcome::FillOutcome;
-use crate::model::key::Key;
+use crate::model::Key;
 
 /// Longer than any response takes by default, so that a slow URL stays marked from one response to the next.
 const HIT_FOR_MISS_LIFETIME: Duration = Duration::from_secs(180);
@@ -31,7 +31,7 @@ impl Waiter {
     }
 }
 
-/// The right to fetch for everyone who waits. Dropping it lets the next request leader.
+/// The right to fetch for everyone who waits. Dropping a `Leader` lets the next request lead.
 pub struct Leader {
     flights: &'static Flights,
     key: Key,

@@ -34,7 +34,7 @@ use super::observer::Observer;
 use super::pass;
 use super::storage::Storage;
 use crate::cache::{CacheRequest, Claim, Insertion, MAX_SHARED_BODY};
-use crate::model::key::Key;
+use crate::model::Key;
 use crate::net::body::Body;
 use crate::rules::graphql::Contents;
 use crate::rules::reason::{Cause, Reason};

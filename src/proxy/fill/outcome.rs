@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::StatusCode;
 use tokio::time::Instant;
 
-use crate::model::entry::Entry;
+use crate::model::Entry;
 use crate::proxy::bodies::buffer::Unbuffered;
 use crate::rules::reason::Cause;
 use crate::upstream::origin::OriginError;

@@ -1,12 +1,10 @@
-//! The tags of a fill: from the response's headers, and from the route's templates.
+//! The tags of a fill: from the response's headers, and from the route's templates. `admit.rs` adds the rest.
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, response};
 
 use crate::config::Identity;
-use crate::model::entry::Entry;
-use crate::model::path::Spellings;
-use crate::model::tag::TagList;
+use crate::model::{Entry, Spellings, TagList};
 use crate::proxy::bodies::parsing::CodedBody;
 use crate::proxy::lookup::Read;
 use crate::rules::graphql::Contents;

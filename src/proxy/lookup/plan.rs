@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{HeaderMap, StatusCode};
 
 use crate::coherence::Validity;
-use crate::model::entry::{Clock, Entry};
+use crate::model::{Clock, Entry};
 use crate::rules::directives::Directives;
 use crate::rules::freshness;
 use crate::rules::reason::Reason;

@@ -8,9 +8,7 @@ use tokio::time::Instant;
 use super::plan::{Demands, Miss, Outage, Plan, Stored, plan};
 use crate::cache::{CacheRequest, ClaimStatus, Claiming, Loaded, MAX_SHARED_BODY};
 use crate::coherence::Validity;
-use crate::model::entry::{Content, Entry};
-use crate::model::key::Key;
-use crate::model::variant::{Address, Variant, Vary};
+use crate::model::{Address, Content, Entry, Key, Variant, Vary};
 use crate::proxy::answer::{Answer, Payload, Provenance};
 use crate::proxy::caller::Caller;
 use crate::proxy::request::{Exchange, PrimaryKey};
@@ -52,7 +50,7 @@ impl Read {
 
     /// The same read under a key that no live route uses. In shadow mode, a response that the origin gave to ignored
     /// cookies may depend on them, so it is kept there, only to be compared.
-    pub fn on_trial(mut self) -> Self {
+    pub fn with_shadow_key(mut self) -> Self {
         self.key.digest = self.key.digest.child("trial").finish();
         self
     }

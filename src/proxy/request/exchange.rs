@@ -11,7 +11,7 @@ use hyper::upgrade::OnUpgrade;
 use tokio::time::Instant;
 
 use crate::config::{Config, Posts, Route, RouteIndexes};
-use crate::model::key::Key;
+use crate::model::Key;
 use crate::net::body::{self, Body};
 use crate::proxy::live::{Live, LiveHandle, Target};
 use crate::rules::credentials::Secrets;
@@ -42,9 +42,9 @@ pub struct Exchange {
     pub scan: Scan,
     pub on_upgrade: Option<OnUpgrade>,
     pub client_left: AtomicBool,
-    /// That of a read with a body.
+    /// The buffered body, for a read that has one.
     pub(super) body: Option<QueryBody>,
-    pub(super) is_identity_question: bool,
+    pub(super) is_identity_request: bool,
     /// It is a GraphQL request that the server may turn down with `PersistedQueryNotFound`.
     pub has_unknown_hash: bool,
 }
@@ -75,13 +75,13 @@ impl Exchange {
             on_upgrade,
             client_left: false.into(),
             body: None,
-            is_identity_question: false,
+            is_identity_request: false,
             has_unknown_hash: false,
         }
     }
 
     /// A GET that no client sent.
-    pub fn made_up(live: LiveHandle, uri: Uri, headers: HeaderMap, client: Client) -> Self {
+    pub fn synthetic(live: LiveHandle, uri: Uri, headers: HeaderMap, client: Client) -> Self {
         let (mut head, ()) = Request::new(()).into_parts();
         head.uri = uri;
         head.headers = headers;
@@ -101,7 +101,7 @@ impl Exchange {
         self.other_routes.iter().map(|index| self.config().routes.get(*index))
     }
 
-    /// Its own route, and then those.
+    /// The request's route, and then [`Self::other_routes`].
     pub fn routes(&self) -> impl Iterator<Item = &Route> {
         [self.route()].into_iter().chain(self.other_routes())
     }
@@ -146,7 +146,7 @@ impl Exchange {
     }
 
     pub fn is_graphql(&self) -> bool {
-        self.route().posts == Posts::GraphQl && !self.is_identity_question
+        self.route().posts == Posts::GraphQl && !self.is_identity_request
     }
 
     pub fn host(&self) -> &[u8] {

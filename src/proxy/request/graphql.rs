@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::exchange::{Exchange, QueryBody};
 use crate::coherence::Coherence;
-use crate::model::key::{Key, KeyBuilder};
+use crate::model::{Key, KeyBuilder};
 use crate::proxy::bodies::parsing;
 use crate::rules::graphql::Analysis;
 use crate::support::off_hit_path;

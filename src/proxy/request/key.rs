@@ -4,10 +4,10 @@ use http::header;
 
 use super::exchange::Exchange;
 use crate::config::Identity;
-use crate::model::key::{Key, KeyBuilder};
+use crate::model::Partition;
+use crate::model::{Key, KeyBuilder};
 use crate::rules::storable::Scope;
 use crate::rules::{query, request};
-use crate::template::Partition;
 
 /// The key of a URL's entries, for the callers who may share them.
 #[derive(Clone, Copy)]

@@ -7,7 +7,7 @@ use http_body_util::{BodyExt, BodyStream, StreamBody};
 use tokio::time::{Instant, timeout_at};
 
 use super::exchange::{Exchange, QueryBody};
-use crate::model::key::{Key, KeyBuilder};
+use crate::model::{Key, KeyBuilder};
 use crate::net::body::{self, Body};
 use crate::upstream::origin::OriginError;
 

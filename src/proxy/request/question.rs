@@ -33,7 +33,7 @@ impl Exchange {
 
     /// It has those headers, the credentials in the query, and the harmless headers. An API may heed a cookie only
     /// beside `Referer`, or tie a session to `User-Agent`. `None` if the URL would be too long.
-    pub fn identity_question(&self, identity: &Identity) -> Option<Self> {
+    pub fn identity_request(&self, identity: &Identity) -> Option<Self> {
         let roles = &self.config().request_rules.roles;
         let is_harmless = |name: &HeaderName| {
             roles.of(name) == Role::Harmless && !NOT_PASSED_ON.contains(name) && !names_the_path(name)
@@ -51,8 +51,8 @@ impl Exchange {
         Some(Self {
             arrived: self.arrived,
             route: self.route,
-            is_identity_question: true,
-            ..Self::made_up(self.live.clone(), target.parse().ok()?, headers, self.client)
+            is_identity_request: true,
+            ..Self::synthetic(self.live.clone(), target.parse().ok()?, headers, self.client)
         })
     }
 }

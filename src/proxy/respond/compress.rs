@@ -7,8 +7,7 @@ use bytes::Bytes;
 use tokio::sync::Semaphore;
 
 use crate::cache::Cache;
-use crate::model::entry::Entry;
-use crate::model::key::Key;
+use crate::model::{Entry, Key};
 use crate::proxy::bodies::codec;
 use crate::rules::encoding::Coding;
 use crate::support::allocator;

@@ -31,7 +31,7 @@ fn apply_range(asked: ByteRange, response: &mut Response<Body>) {
     let (status, part, position) = match asked.select(whole.len()) {
         Selection::Whole => return,
         Selection::Unsatisfiable => {
-            // Or a cache downstream could take the refusal for the resource.
+            // A cache downstream must not store this error as the resource.
             response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
             (StatusCode::RANGE_NOT_SATISFIABLE, 0..0, "*".to_owned())
         }

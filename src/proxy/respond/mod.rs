@@ -12,7 +12,7 @@ use http::{HeaderMap, HeaderValue, Method, Response, header};
 use http_body::Body as _;
 
 pub use self::compress::Compressor;
-pub use self::report::Departure;
+pub use self::report::DisconnectGuard;
 use super::answer::Answer;
 use super::request::Exchange;
 use crate::net::body::{self, Body};

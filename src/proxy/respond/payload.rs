@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
 
 use super::compress::Compressor;
-use crate::model::entry::Entry;
+use crate::model::Entry;
 use crate::net::body::{self, Body};
 use crate::proxy::answer::{Answer, Payload, Provenance};
 use crate::proxy::bodies::codec;

@@ -116,19 +116,19 @@ impl Summary {
 }
 
 /// Is dropped with a request whose client hangs up before it is answered, and then reports that.
-pub struct Departure<'a>(&'a Exchange);
+pub struct DisconnectGuard<'a>(&'a Exchange);
 
-impl<'a> Departure<'a> {
+impl<'a> DisconnectGuard<'a> {
     pub fn watch(exchange: &'a Exchange) -> Self {
         Self(exchange)
     }
 
-    pub fn call_off(self) {
+    pub fn disarm(self) {
         std::mem::forget(self);
     }
 }
 
-impl Drop for Departure<'_> {
+impl Drop for DisconnectGuard<'_> {
     fn drop(&mut self) {
         self.0.client_left.store(true, Relaxed);
         let answer = Answer::refusal(Reason::ClientLeft);

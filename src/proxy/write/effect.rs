@@ -5,8 +5,7 @@ use std::time::Duration;
 use http::Method;
 
 use crate::config::Route;
-use crate::model::tag::TagList;
-use crate::model::tag_rules::TagRules;
+use crate::model::{TagList, TagRules};
 use crate::proxy::answer::Answer;
 use crate::proxy::request::Exchange;
 use crate::rules::credentials::Secrets;

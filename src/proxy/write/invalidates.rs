@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::Response;
 
-use crate::model::tag::TagList;
+use crate::model::TagList;
 use crate::net::body::Body;
 use crate::proxy::bodies::buffer;
 use crate::proxy::bodies::parsing::CodedBody;
@@ -20,7 +20,7 @@ use crate::template::{Document, Input, RouteTemplate, Templates, Values};
 use crate::upstream::origin::OriginReply;
 
 /// Old entries are served until the body has been read, so a slow one is not waited for.
-const BODY_PATIENCE: Duration = Duration::from_secs(2);
+const BODY_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Invalidates {
@@ -58,9 +58,9 @@ impl Invalidates {
                 if response.status().is_success() && templates.iter().any(RouteTemplate::reads_body) =>
             {
                 let tags = off_hit_path(self.with_body(storage, response)).await;
-                tags.unwrap_or_else(|| self.fill(&templates, Input::Unknown))
+                tags.unwrap_or_else(|| self.expand(&templates, Input::Unknown))
             }
-            _ => self.fill(&templates, Input::Unknown),
+            _ => self.expand(&templates, Input::Unknown),
         }
     }
 
@@ -69,16 +69,19 @@ impl Invalidates {
         if fields::is_event_stream(response.headers()) {
             return None;
         }
-        let body = buffer::tee_response(&storage.cache, response, BODY_PATIENCE).await.ok()?;
+        let body = buffer::tee_response(&storage.cache, response, BODY_TIMEOUT).await.ok()?;
         let this = self.clone();
-        let fill = move |body: Option<&[u8]>| {
+        let expand = move |body: Option<&[u8]>| {
             let templates = templates(&this.exchange);
-            this.fill(&templates, Document::of_body(body, &RouteTemplate::outline(templates.iter())).as_ref())
+            this.expand(
+                &templates,
+                Document::of_body(body, &RouteTemplate::outline(templates.iter())).as_ref(),
+            )
         };
-        CodedBody::new(response.headers(), body, storage.cache.max_body()).parse(fill).await
+        CodedBody::new(response.headers(), body, storage.cache.max_body()).parse(expand).await
     }
 
-    fn fill(&self, templates: &Templates<'_>, body: Input<&Document>) -> TagList {
+    fn expand(&self, templates: &Templates<'_>, body: Input<&Document>) -> TagList {
         let identity = self.caller.as_ref().map(|caller| caller.partition.text.as_str());
         templates.tags_of_write(Values {
             query: self.exchange.uri.query(),

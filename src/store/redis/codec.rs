@@ -6,10 +6,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
 
-use crate::model::entry::Content;
-use crate::model::headers::Headers;
-use crate::model::lifetime::{Grace, Lifetime};
-use crate::model::variant::{Variant, Vary};
+use crate::model::{Content, Grace, Headers, Lifetime, Variant, Vary};
 
 /// Earlier versions are not read: 1 was stored under rules that shared too much, and 2 was never released.
 const FORMAT_VERSION: u8 = 3;

@@ -6,9 +6,7 @@ use http::HeaderName;
 
 use super::script::{CLAIM, READ, REMOVE, WRITE};
 use super::{RedisStore, codec};
-use crate::model::entry::{Clock, Entry};
-use crate::model::key::Key;
-use crate::model::variant::{Address, Vary};
+use crate::model::{Address, Clock, Entry, Key, Vary};
 use crate::store::{
     CLAIM_LIFETIME, ClaimId, ClaimResult, ClaimUpdate, Offer, Position, ReadRequest, ReadResult, StoreError,
 };

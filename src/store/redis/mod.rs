@@ -22,11 +22,7 @@ use super::{
     ReadRequest, ReadResult, SharedStore, StoreError, StoreFuture, Switch, SyncKind, SyncReply, Window,
 };
 use crate::config::{Secret, Settings};
-use crate::model::entry::{Clock, Entry};
-use crate::model::key::Key;
-use crate::model::tag::{EVERYTHING, FleetTagId, TagList};
-use crate::model::tag_rules::TagRules;
-use crate::model::variant::Address;
+use crate::model::{Address, Clock, EVERYTHING, Entry, FleetTagId, Key, TagList, TagRules};
 use crate::support::time::{Millis, millis, wall_time};
 
 const DEADLINES_PER_PAGE: usize = 2000;
@@ -83,7 +79,7 @@ impl RedisStore {
     }
 
     /// Fails also if the server is merely down.
-    pub async fn try_out(&self) -> Result<(), StoreError> {
+    pub async fn check_connection(&self) -> Result<(), StoreError> {
         self.link.check().await
     }
 

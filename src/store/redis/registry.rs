@@ -9,7 +9,7 @@ use tokio::net::{UdpSocket, lookup_host};
 use tokio::sync::OnceCell;
 
 use crate::config::Settings;
-use crate::model::tag_rules::TagRules;
+use crate::model::TagRules;
 use crate::net::host::without_brackets;
 use crate::store::{Member, Window};
 use crate::support::time::Millis;

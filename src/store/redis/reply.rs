@@ -5,8 +5,7 @@ use std::time::Duration;
 use redis::{FromRedisValue, ParsingError, Value};
 
 use super::registry::Presence;
-use crate::model::tag::TagList;
-use crate::model::tag_rules::TagRules;
+use crate::model::{TagList, TagRules};
 use crate::store::{Fleet, Force, Invalidation, LogRecord, SyncReply};
 
 /// The items of an array, read in their order.

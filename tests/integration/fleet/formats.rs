@@ -3,11 +3,7 @@
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
-use tagcache::model::entry::Content;
-use tagcache::model::headers::Headers;
-use tagcache::model::key::Key;
-use tagcache::model::lifetime::{Grace, Lifetime};
-use tagcache::model::variant::{Variant, Vary};
+use tagcache::model::{Content, Grace, Headers, Key, Lifetime, Variant, Vary};
 use tagcache::store::redis::codec;
 
 use crate::support::{Origin, Proxy, Redis, respond};

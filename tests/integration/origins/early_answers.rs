@@ -4,7 +4,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::support::nginx::Nginx;
-use crate::support::{Certificates, Origin, PATIENCE, Proxy};
+use crate::support::{Certificates, Origin, Proxy, TIMEOUT};
 
 /// More than the kernel's buffers take.
 const UPLOAD: usize = 8 << 20;
@@ -37,7 +37,7 @@ async fn upload_then_read(proxy: &Proxy, is_chunked: bool) -> String {
         socket.write_all(&[head.as_bytes(), &vec![b'x'; UPLOAD], end.as_bytes()].concat()).await?;
         socket.read_to_string(&mut reply).await
     };
-    tokio::time::timeout(PATIENCE, exchange).await.unwrap().unwrap();
+    tokio::time::timeout(TIMEOUT, exchange).await.unwrap().unwrap();
     reply
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use futures_util::future::join_all;
 
 use crate::support::nginx::Nginx;
-use crate::support::{Certificates, Origin, PATIENCE, Proxy, respond};
+use crate::support::{Certificates, Origin, Proxy, TIMEOUT, respond};
 
 #[tokio::test]
 async fn an_https_origin_can_be_kept_on_http1() {
@@ -27,11 +27,11 @@ async fn an_upload_does_not_wait_for_a_100_that_http2_would_hide() {
     let proxy = Proxy::before(&format!("http://{}", nginx.address()), "upstream.http2 = true").await;
     // That wait is a second each time.
     let uploads = async {
-        for _ in 0..2 * PATIENCE.as_secs() {
+        for _ in 0..2 * TIMEOUT.as_secs() {
             assert_eq!(proxy.send_body("PUT", "/", &[("expect", "100-continue")], "sent").await.status, 200);
         }
     };
-    tokio::time::timeout(PATIENCE, uploads).await.unwrap();
+    tokio::time::timeout(TIMEOUT, uploads).await.unwrap();
     assert_eq!(origin.last().body, "sent");
 }
 

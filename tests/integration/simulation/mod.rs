@@ -19,7 +19,7 @@ use tagcache::coherence::Follower;
 use tagcache::config::{Config, Settings};
 use tagcache::insight::Insight;
 use tagcache::invalidation::{Invalidator, Source};
-use tagcache::model::tag::TagList;
+use tagcache::model::TagList;
 use tagcache::net::body;
 use tagcache::proxy::{Connect, Proxy};
 use tagcache::server::Client;
@@ -140,7 +140,7 @@ impl World {
             let version = self.database.change(item);
             let tags = TagList::from_iter([format!("item:{item}").as_str()]);
             let force = Force::soft_if(self.dice.below(2) == 0);
-            if proxy.storage.invalidator.invalidate_with(force, Source::Webhook, tags, None).await.is_ok() {
+            if proxy.storage.invalidator.invalidate(force, Source::Webhook, tags, None).await.is_ok() {
                 (if force == Force::Soft { &self.soft_purged } else { &self.acknowledged })
                     .raise(item, version);
             }

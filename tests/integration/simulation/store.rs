@@ -7,10 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tagcache::model::entry::{Clock, Entry};
-use tagcache::model::key::Key;
-use tagcache::model::tag::EVERYTHING;
-use tagcache::model::variant::Address;
+use tagcache::model::{Address, Clock, EVERYTHING, Entry, Key};
 use tagcache::store::{
     CLAIM_LIFETIME, ClaimId, ClaimRequest, ClaimResult, ClaimUpdate, Deadline, DrainReport, DrainState,
     Fleet, Invalidation, LogRecord, Member, Offer, Position, ReadRequest, ReadResult, SharedStore,

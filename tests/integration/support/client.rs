@@ -12,7 +12,7 @@ use tagcache::net::body::{self, Body, BoxError};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 pub type Headers<'a> = &'a [(&'a str, &'a str)];
 
@@ -95,11 +95,11 @@ impl Connection {
             Sender::Http1(sender) => {
                 request.headers_mut().entry("host").or_insert(HeaderValue::from_static(self.host));
                 sender.ready().await?;
-                Ok(tokio::time::timeout(PATIENCE, sender.send_request(request)).await??)
+                Ok(tokio::time::timeout(TIMEOUT, sender.send_request(request)).await??)
             }
             Sender::Http2(sender) => {
                 *request.uri_mut() = format!("http://{}{url}", self.host).parse()?;
-                Ok(tokio::time::timeout(PATIENCE, sender.send_request(request)).await??)
+                Ok(tokio::time::timeout(TIMEOUT, sender.send_request(request)).await??)
             }
         }
     }
@@ -112,7 +112,7 @@ impl Connection {
         body: &[u8],
     ) -> Result<Reply, BoxError> {
         let (head, body) = self.start(method, url, headers, body::full(body.to_vec())).await?.into_parts();
-        let body = tokio::time::timeout(PATIENCE, body.collect()).await??.to_bytes();
+        let body = tokio::time::timeout(TIMEOUT, body.collect()).await??.to_bytes();
         Ok(Reply { status: head.status.as_u16(), headers: head.headers, body })
     }
 }
@@ -132,8 +132,7 @@ pub async fn raw(address: SocketAddr, request: &str) -> String {
     socket.write_all(request.as_bytes()).await.unwrap();
     let mut reply = Vec::new();
     // A server that refuses a request may reset the connection after its answer.
-    let _ = tokio::time::timeout(PATIENCE, socket.read_to_end(&mut reply))
-        .await
-        .expect("the server never closed");
+    let _ =
+        tokio::time::timeout(TIMEOUT, socket.read_to_end(&mut reply)).await.expect("the server never closed");
     String::from_utf8_lossy(&reply).into_owned()
 }

@@ -20,13 +20,13 @@ pub use self::proxy::Proxy;
 pub use self::redis::Redis;
 
 /// Only a broken test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Polls until something that happens in the background has happened.
 pub async fn eventually(what: &str, mut has_happened: impl AsyncFnMut() -> bool) {
     let started = Instant::now();
     while !has_happened().await {
-        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(started.elapsed() < TIMEOUT, "gave up waiting until {what}");
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }

@@ -61,7 +61,7 @@ impl Redis {
     }
 
     async fn try_call<T: FromRedisValue>(&self, command: &[&str]) -> RedisResult<T> {
-        let patient = redis::AsyncConnectionConfig::new().set_response_timeout(Some(super::PATIENCE));
+        let patient = redis::AsyncConnectionConfig::new().set_response_timeout(Some(super::TIMEOUT));
         let mut connection =
             redis::Client::open(self.url())?.get_multiplexed_async_connection_with_config(&patient).await?;
         redis::cmd(command[0]).arg(&command[1..]).query_async(&mut connection).await
