@@ -50,14 +50,14 @@ impl Admitted {
             return Err(Reason::IdentityChanged.into());
         }
         // Whatever else keeps a refusal or an error from being stored, nobody should be told to override it.
-        Self::judge(read, fetched).map_err(|cause| match status.as_u16() {
+        Self::judge(read, fetched, false).map_err(|cause| match status.as_u16() {
             500.. => Reason::ServerError.into(),
             401 | 403 | 429 if cause.reason != Reason::LogOut => Reason::Status.into(),
             _ => cause,
         })
     }
 
-    fn judge(read: &Read, fetched: &Fetched) -> Result<Self, Cause> {
+    fn judge(read: &Read, fetched: &Fetched, may_lack_its_tags: bool) -> Result<Self, Cause> {
         let exchange = &read.exchange;
         let config = exchange.config();
         let route = exchange.route();
@@ -72,7 +72,7 @@ impl Admitted {
             overrides: if may_override { &route.overrides } else { &[] },
             status: fetched.response.status(),
             headers: fetched.response.headers(),
-            tagged: !tags.is_empty() || tagging.has_templates(),
+            tagged: may_lack_its_tags || !tags.is_empty() || tagging.has_templates(),
             scope: read.key.scope,
             credentials: &exchange.scan.credentials,
             query_secrets: &|| exchange.query_secrets(),
@@ -97,18 +97,13 @@ impl Admitted {
     /// Whether the answer to a HEAD, a condition or a range suggests that the whole response could be reused.
     pub fn is_promised_by(read: &Read, part: &mut Fetched) -> bool {
         let status = std::mem::replace(part.response.status_mut(), StatusCode::OK);
-        let verdict = Self::by_head(read, part);
+        // Many servers leave the tags off a 304.
+        let verdict = Self::judge(read, part, status == StatusCode::NOT_MODIFIED);
         *part.response.status_mut() = status;
         let fits = range::whole_length(part.response.headers())
             .is_none_or(|length| length <= read.storage.cache.max_body() as u64);
-        fits && match (status, verdict) {
-            (StatusCode::OK | StatusCode::PARTIAL_CONTENT | StatusCode::NOT_MODIFIED, Ok(admitted)) => {
-                admitted.terms.lifetime.was_ever_fresh()
-            }
-            // Many servers leave the tags off a 304.
-            (StatusCode::NOT_MODIFIED, Err(cause)) => cause.reason == Reason::NoLifetime,
-            _ => false,
-        }
+        fits && matches!(status.as_u16(), 200 | 206 | 304)
+            && verdict.is_ok_and(|admitted| admitted.terms.lifetime.was_ever_fresh())
     }
 
     /// Brings the response into the form in which it is stored, and drafts its entry.
