@@ -7,13 +7,13 @@ use foldhash::HashMap;
 use http::{HeaderMap, HeaderName, Uri, header};
 
 use super::explanation::{Explanation, LastInvalidation, TagReport};
-use crate::model::{Entry, TagList};
+use crate::model::TagList;
 use crate::net::body;
 use crate::proxy::Proxy;
 use crate::proxy::answer::Provenance;
 use crate::proxy::bodies::buffer;
 use crate::proxy::fill::{self, Admitted, Form};
-use crate::proxy::lookup::{Action, Miss, Plan, Read, Search, Stored};
+use crate::proxy::lookup::{Action, Miss, Plan, Read, Search, Stored, Wanted};
 use crate::proxy::request::{ByHead, Exchange, Intent};
 use crate::rules::reason::{Cause, Reason};
 use crate::server::Client;
@@ -61,44 +61,41 @@ async fn trace(
     }
     let read = proxy.begin_read(exchange).await?;
     report.describe_key(&read);
-    let mut served = |entry: Arc<Entry>, reason: Reason, tier| {
-        report.describe_entry(&entry, tier);
-        Ok((reason.into(), entry.tags().clone()))
+    let (plan, tier) = look_up(&read).await;
+    let (entry, reason) = match plan {
+        Plan::Serve(entry) => (entry, Reason::Fresh),
+        Plan::Miss(_, Action::ServeStale(entry)) => (entry, Reason::Revalidating),
+        Plan::Miss(_, Action::Pass) => return Err(Reason::RequestNoStore.into()),
+        Plan::Miss(_, Action::AskStoreOnly) => return Err(Reason::NotCached.into()),
+        Plan::Miss(miss, Action::Fill) => {
+            let cause = read.cause_of(&miss);
+            return Ok((cause, try_fill(&read, report).await?));
+        }
     };
-    if exchange.route().shadow
-        && let Plan::Serve(entry) = read.clone().with_shadow_key().look_in_memory().0
+    report.describe_entry(&entry, tier);
+    Ok((reason.into(), entry.tags().clone()))
+}
+
+/// What the read would do, and the tier in which its entry is.
+async fn look_up(read: &Read) -> (Plan, &'static str) {
+    if read.exchange.route().shadow
+        && let plan @ Plan::Serve(_) = read.clone().with_shadow_key().look_in_memory().0
     {
-        return served(entry, Reason::Fresh, "memory");
+        return (plan, "memory");
     }
     let action = match read.look_in_memory().0 {
-        Plan::Serve(entry) => return served(entry, Reason::Fresh, "memory"),
-        Plan::Miss(_, Action::ServeStale(entry)) => return served(entry, Reason::Revalidating, "memory"),
-        Plan::Miss(_, Action::Pass) => return Err(Reason::RequestNoStore.into()),
-        Plan::Miss(_, action) => action,
+        Plan::Miss(_, action @ (Action::Fill | Action::AskStoreOnly)) => action,
+        plan => return (plan, "memory"),
     };
-    let miss = match read.search().await {
-        Search::Found(entry, Provenance::Memory) => {
-            return served(entry, Reason::Fresh, "memory");
+    match read.search().await {
+        Search::Found(entry, Provenance::Memory) => (Plan::Serve(entry), "memory"),
+        Search::Found(entry, _) => (Plan::Serve(entry), "redis"),
+        Search::Missed(Wanted { miss: Miss::Expired(entry), .. }) => {
+            (read.plan(Stored::Valid(entry)), "redis")
         }
-        Search::Found(entry, _) => return served(entry, Reason::Fresh, "redis"),
-        Search::Missed(wanted) => wanted.miss,
-    };
-    if let Miss::Expired(entry) = &miss
-        && matches!(read.plan(Stored::Valid(entry.clone())), Plan::Miss(_, Action::ServeStale(_)))
-    {
-        return served(entry.clone(), Reason::Revalidating, "redis");
-    }
-    let cause = match plan_for_usual_clients(&read, &miss) {
-        Some(Plan::Serve(entry)) => return served(entry, Reason::Fresh, "memory"),
-        Some(Plan::Miss(_, Action::ServeStale(entry))) => {
-            return served(entry, Reason::Revalidating, "memory");
+        Search::Missed(Wanted { miss, .. }) => {
+            (plan_for_usual_clients(read, &miss).unwrap_or(Plan::Miss(miss, action)), "memory")
         }
-        Some(Plan::Miss(theirs, _)) => theirs.reason().into(),
-        None => read.cause_of(&miss),
-    };
-    match action {
-        Action::AskStoreOnly => Err(Reason::NotCached.into()),
-        _ => Ok((cause, try_fill(&read, report).await?)),
     }
 }
 
