@@ -72,9 +72,8 @@ impl Credentials {
     }
 
     pub fn has_too_many_cookies(&self) -> bool {
-        let is_too_many =
-            |line: &HeaderValue| line.len() > MAX_COOKIES && cookies::split(line).count() > MAX_COOKIES;
-        self.values_of(&header::COOKIE).any(is_too_many)
+        let is_long = |line: &&Line| line.value.len() > MAX_COOKIES;
+        self.lines.iter().filter(is_long).any(|line| line.each().count() > MAX_COOKIES)
     }
 
     /// The first credential header that neither `vary` nor the key keeps apart.

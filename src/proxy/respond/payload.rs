@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
+use smallvec::SmallVec;
 
 use super::compress::Compressor;
 use crate::model::Entry;
@@ -101,7 +102,8 @@ fn from_origin(exchange: &Exchange, mut response: Response<Body>) -> Response<Bo
     let config = exchange.config();
     let headers = response.headers_mut();
     let is_hidden = |name: &&HeaderName| config.hidden_headers.contains(name) || config.hides_tags_in(name);
-    while let Some(name) = headers.keys().find(is_hidden).cloned() {
+    let hidden: SmallVec<[HeaderName; 2]> = headers.keys().filter(is_hidden).cloned().collect();
+    for name in hidden {
         headers.remove(name);
     }
     if headers.contains_key(header::CONTENT_ENCODING) {
