@@ -25,8 +25,11 @@ def routes(lab: Lab, slow: SlowOrigin) -> list[dict[str, object]]:
     def url(port: int) -> str:
         return f"http://{LOOPBACK}:{port}"
 
+    sized: list[dict[str, object]] = [
+        {"path": f"/size{size}/{ID}", "upstream": url(NginxOrigin(lab, size).port)} for size in SIZES
+    ]
     return [
-        *({"path": f"/size{size}/{ID}", "upstream": url(NginxOrigin(lab, size).port)} for size in SIZES),
+        *sized,
         {"path": f"/rows/{ID}", "upstream": url(slow.port), "tags": ["book:{$.data[*].id}"]},
         {"path": f"/shadow/rows/{ID}", "upstream": url(slow.port), "shadow": True},
         {"path": "/graphql", "graphql": True},

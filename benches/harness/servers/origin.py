@@ -2,8 +2,9 @@
 
 GET /NAME/ID is cacheable and tagged, PUT /NAME/ID answers with the book's tag, /live/ID is `no-store`,
 /timeless/ID has tags but no lifetime, /gzip/NAME/ID is already compressed, and /whoami names the caller's
-partition. POST /search and /graphql answer as a book does, but /graphql?unknown-hash as Apollo Server does for a
-hash that it lacks. /books is an empty list, /comments redirects to a log-in page, and /account refuses.
+partition. POST /search and /graphql answer as a book does, but /graphql?unknown-hash as Apollo Server
+does for a hash that it lacks. /books is an empty list, /comments redirects to a log-in page, and /account
+refuses.
 """
 
 import gzip
