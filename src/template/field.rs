@@ -148,15 +148,17 @@ fn has_variation(query: Option<&str>, wanted: &str) -> bool {
 /// be trusted if one is not plain.
 fn readings(given: &[String], demands_id: bool, otherwise: Certainty) -> (Vec<String>, Certainty) {
     let pieces = given.iter().flat_map(|value| value.split(',')).map(str::trim);
-    // A blank in the query may mean no filter.
-    let has_blank = otherwise == Certainty::Doubtful && pieces.clone().any(str::is_empty);
-    if has_blank || (demands_id && !pieces.clone().all(is_id)) {
+    // A blank in the query may mean no filter, or be skipped in favour of the values beside it.
+    let filters = pieces.clone().filter(|piece| otherwise != Certainty::Doubtful || !piece.is_empty());
+    let is_all_blank = !given.is_empty() && filters.clone().next().is_none();
+    if is_all_blank || (demands_id && !filters.clone().all(is_id)) {
         return (Vec::new(), Certainty::Doubtful);
     }
     let certainty = if pieces.clone().all(is_plain) { Certainty::Certain } else { otherwise };
     let spellings =
         pieces.filter(|piece| !piece.is_empty()).flat_map(|piece| [piece.into(), plain_id(piece)]);
-    (spellings.map(String::from).chain(given.iter().cloned()).collect(), certainty)
+    let whole = given.iter().filter(|value| otherwise != Certainty::Doubtful || !value.is_empty());
+    (spellings.map(String::from).chain(whole.cloned()).collect(), certainty)
 }
 
 /// Whether it is an id or a word, and so has no operator, range or pattern in it.

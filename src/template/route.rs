@@ -230,6 +230,14 @@ mod tests {
     }
 
     #[test]
+    fn a_blank_beside_a_value_may_mean_that_value_or_no_filter() {
+        for source in ["a:{query.q} | b", "a:{#query.q} | b"] {
+            assert_eq!(tags(source, "q=&q=7", None).0.as_deref(), Some("a:7, b"));
+            assert_eq!(tags(source, "q=", None).0.as_deref(), Some("b"));
+        }
+    }
+
+    #[test]
     fn an_unknown_value_keeps_a_read_from_being_stored_and_widens_a_write() {
         for body in [None, Some(r#"{"id":"#)] {
             assert_eq!(tags("a:{$.id}:x | b", "", body), (None, "tags like a:*:x, b".into()), "{body:?}");

@@ -27,7 +27,7 @@ async fn a_read_has_the_tags_that_its_template_gives_and_no_others() {
         ("a:{query.id} | all", "?id=1", "", "a:1", "all"),
         ("a:{query.id} | all", "?id=", "", "all", "a:"),
         ("a:{query.id}:b | all", "?id=7,%208", "", "a:7:b a:8:b", "all"),
-        ("a:{query.id} | all", "?id=7&id=", "", "all", "a:7"),
+        ("a:{query.id} | all", "?id=7&id=", "", "all a:7", "a:"),
         ("a:{query.id} | all", "?id=my-shop_2", "", "a:my-shop_2", "all"),
         ("a:{query.id} | all", "?id=not.in.(4,5)", "", "all", "a:6"),
         ("a:{query.id} | all", "?id=4&id=gt:5", "", "a:4 all", "a:6"),
