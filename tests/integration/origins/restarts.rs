@@ -74,6 +74,8 @@ async fn failed_writes(listen: &str, setting: &str) -> usize {
     }
     let total = writes.iter().flatten().count();
     println!("{} of {total} writes failed in {RESTARTS} restarts", total - applied.len());
+    // The log names the cause of a failure.
+    println!("{}", proxy.log());
     total - applied.len()
 }
 
