@@ -54,7 +54,9 @@ async fn each_post_arrives_once_while_nginx_recycles_its_connections() {
         }
     };
     join_all((0..CLIENTS).map(client)).await;
-    assert_eq!(origin.count(), CLIENTS * POSTS_EACH);
+    let others =
+        Vec::from_iter(origin.seen().into_iter().map(|seen| seen.url).filter(|url| url != "/orders"));
+    assert_eq!(origin.count(), CLIENTS * POSTS_EACH, "requests for other URLs: {others:?}");
     let connections =
         BTreeSet::from_iter(origin.seen().into_iter().map(|seen| seen.headers["x-connection"].clone()));
     assert!(connections.len() >= CLIENTS * POSTS_EACH / 20);
