@@ -1,5 +1,5 @@
 # The runtime image needs libgcc, and a glibc at least as new as the build image's.
-ARG BUILD_IMAGE=docker.io/library/rust:1.95-slim-bookworm
+ARG BUILD_IMAGE=docker.io/library/rust:1.100-slim-bookworm
 ARG RUNTIME_IMAGE=gcr.io/distroless/cc-debian12:nonroot
 
 FROM ${BUILD_IMAGE} AS build

@@ -69,8 +69,8 @@ async fn visit(origin: SocketAddr, proxy: SocketAddr) {
         (proxy, "GET /reviews"),
         (origin, "POST /reviews"),
     ];
-    for round in 0_u64.. {
-        let review = (round % 3 == 0).then_some((proxy, "POST /reviews"));
+    for has_review in [true, false, false].into_iter().cycle() {
+        let review = has_review.then_some((proxy, "POST /reviews"));
         for (server, request) in visits.into_iter().chain(review) {
             if let Ok(mut socket) = TcpStream::connect(server).await {
                 let head = format!(

@@ -153,7 +153,7 @@ impl Class {
             }
         }
         // A map that is full of the marks of dropped keys would double.
-        self.deadlines = self.deadlines.drain().collect();
+        self.deadlines = std::mem::take(&mut self.deadlines).into_iter().collect();
         latest_dropped
     }
 }

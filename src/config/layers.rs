@@ -87,7 +87,7 @@ fn with_route_defaults(figment: Figment) -> Figment {
         let Value::Dict(_, own) = route else { continue };
         let is_decided = |key: &str| {
             let mut rivals = RIVALS.iter().filter(|group| group.contains(&key)).copied().flatten();
-            own.contains_key(key) || rivals.any(|rival| own.contains_key(*rival))
+            own.contains_key(key) || rivals.any(|rival| own.contains_key(rival))
         };
         let inherited: Vec<_> = defaults.clone().into_iter().filter(|(key, _)| !is_decided(key)).collect();
         own.extend(inherited);

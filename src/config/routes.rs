@@ -12,7 +12,7 @@ use crate::template::{RouteTemplate, Templates};
 const MAX_PARAMETERS: usize = 16;
 
 /// Places in [`Routes::iter`].
-pub type RouteIndexes = SmallVec<[usize; 2]>;
+pub type RouteIndexes = SmallVec<usize, 2>;
 
 #[derive(Debug)]
 pub struct Routes {

@@ -67,7 +67,7 @@ impl fmt::Display for Key {
 
 /// Prefixes each part with its length, so that no two lists of parts share a digest.
 #[derive(Default)]
-pub struct KeyBuilder(SmallVec<[u8; 256]>);
+pub struct KeyBuilder(SmallVec<u8, 256>);
 
 impl KeyBuilder {
     pub fn part(&mut self, part: impl AsRef<[u8]>) -> &mut Self {
@@ -76,10 +76,10 @@ impl KeyBuilder {
             Ok(short) if short < u8::MAX => self.0.push(short),
             _ => {
                 self.0.push(u8::MAX);
-                self.0.extend_from_slice(&(part.len() as u64).to_le_bytes());
+                self.0.extend_from_slice_copy(&(part.len() as u64).to_le_bytes());
             }
         }
-        self.0.extend_from_slice(part);
+        self.0.extend_from_slice_copy(part);
         self
     }
 

@@ -14,7 +14,7 @@ use crate::support::time::Millis;
 #[derive(Clone, Default)]
 pub struct Credentials {
     /// Sorted by name, and stable within one, so that the order of headers does not split entries.
-    lines: SmallVec<[Line; 1]>,
+    lines: SmallVec<Line, 1>,
     /// Only beside cookies.
     pub(super) referer: Option<HeaderValue>,
 }

@@ -105,11 +105,13 @@ pub fn is_hop_by_hop(name: &HeaderName) -> bool {
 
 /// Removes the fields that end at this hop, and those that `Connection` names.
 pub fn remove_hop_by_hop(headers: &mut HeaderMap) {
-    let mut doomed = SmallVec::<[HeaderName; 4]>::new();
+    let mut doomed = SmallVec::<HeaderName, 4>::new();
     for (name, line) in headers.iter().filter(|(name, _)| is_hop_by_hop(name)) {
         doomed.push(name.clone());
         if name == header::CONNECTION && line != "keep-alive" {
-            doomed.extend(split_unquoted(line.as_bytes(), b',').filter_map(|name| name.try_into().ok()));
+            doomed.extend(
+                split_unquoted(line.as_bytes(), b',').filter_map(|name| HeaderName::from_bytes(name).ok()),
+            );
         }
     }
     for name in doomed {

@@ -25,9 +25,9 @@ pub struct RequestRules {
 #[derive(Clone, Default)]
 pub struct Scan {
     pub credentials: Credentials,
-    pub keyed: SmallVec<[(HeaderName, HeaderValue); 2]>,
+    pub keyed: SmallVec<(HeaderName, HeaderValue), 2>,
     /// The headers that select a strict entry, sorted and each once.
-    pub unknown: SmallVec<[HeaderName; 2]>,
+    pub unknown: SmallVec<HeaderName, 2>,
     pub method_override: Option<Method>,
     pub conditional: bool,
     pub precondition: bool,

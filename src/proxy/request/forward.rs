@@ -141,9 +141,9 @@ pub fn announce_websocket(headers: &mut HeaderMap) {
 /// The standard library's formatting would take a fiftieth of a forwarded request's time.
 fn address_value(ip: IpAddr) -> Option<HeaderValue> {
     let IpAddr::V4(ip) = ip else { return ip.to_string().try_into().ok() };
-    let mut text = SmallVec::<[u8; 16]>::new();
+    let mut text = SmallVec::<u8, 16>::new();
     for octet in ip.octets() {
-        text.extend(itoa::Buffer::new().format(octet).bytes().chain([b'.']));
+        text.extend(itoa::Buffer::new().format(octet).bytes().chain(*b"."));
     }
     text.pop();
     HeaderValue::from_bytes(&text).ok()

@@ -102,7 +102,7 @@ fn from_origin(exchange: &Exchange, mut response: Response<Body>) -> Response<Bo
     let config = exchange.config();
     let headers = response.headers_mut();
     let is_hidden = |name: &&HeaderName| config.hidden_headers.contains(name) || config.hides_tags_in(name);
-    let hidden: SmallVec<[HeaderName; 2]> = headers.keys().filter(is_hidden).cloned().collect();
+    let hidden: SmallVec<HeaderName, 2> = headers.keys().filter(is_hidden).cloned().collect();
     for name in hidden {
         headers.remove(name);
     }

@@ -61,7 +61,7 @@ pub fn encode(content: &Content) -> Option<Vec<u8>> {
     };
     let mut value = Vec::with_capacity(HEAD_BYTES + content.body.len());
     value.push(FORMAT_VERSION);
-    value = postcard::to_extend(&head, value).ok()?;
+    postcard::to_extend(&head, &mut value).ok()?;
     value.extend_from_slice(&content.body);
     Some(value)
 }

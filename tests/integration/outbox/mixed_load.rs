@@ -133,7 +133,7 @@ impl Run {
 
     async fn keep_reading(&self) {
         let mut connections = self.connect().await;
-        while self.reads_left.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
+        while self.reads_left.try_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
             tokio::time::sleep(Duration::from_millis(2)).await;
             let (user, note) = (fastrand::usize(..USERS), fastrand::usize(..NOTES));
             let (method, url, body, name) = match fastrand::u8(..4) {

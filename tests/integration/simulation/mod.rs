@@ -207,7 +207,8 @@ async fn simulate(seed: u64, findings: Arc<Mutex<Findings>>) {
 #[test]
 fn no_read_is_stale_whatever_the_store_does() {
     let findings = Arc::new(Mutex::new(Findings::default()));
-    for seed in 0..SEEDS {
+    let seeds = std::env::var("SIMULATION_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         runtime.block_on(simulate(seed, findings.clone()));
