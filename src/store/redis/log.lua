@@ -43,7 +43,8 @@ local function window_to_wait(largest)
 end
 
 if not trusted then
-  clock = math.max(clock or 0, cursor, logged, epoch or 0, time[1] * 1000000 + time[2]) + 1
+  -- The microseconds also serve as a random step, so that a wall clock which is behind repeats no lost epoch's number.
+  clock = math.max(clock or 0, cursor, logged, epoch or 0, time[1] * 1000000) + time[2] + 1
   epoch = clock
   redis.call('SET', CLOCK, text(clock))
   redis.call('SET', EVERYTHING, text(clock), 'PX', max_ttl)

@@ -1,8 +1,9 @@
 -- Ends the usual sync, in which nothing has happened, at the least cost. ARGV[6]: the summary that the caller has.
 
 local function summary()
-  local state, clock = redis.call('HMGET', STATE, 'roster', 'bypass'), redis.pcall('GET', CLOCK)
-  return (type(clock) == 'string' and clock or '') .. ' ' .. (state[1] or '') .. ' ' .. (state[2] or '') .. ' ' .. server
+  local state, clock = redis.call('HMGET', STATE, 'epoch', 'roster', 'bypass'), redis.pcall('GET', CLOCK)
+  clock = type(clock) == 'string' and clock or ''
+  return table.concat({ clock, state[1] or '', state[2] or '', state[3] or '', server }, ' ')
 end
 
 if ARGV[6] ~= '' and ARGV[6] == summary() then

@@ -38,6 +38,21 @@ async fn entries_go_on_ageing(redis: Option<&Redis>) {
     assert!(hit.is_hit() && hit.ttl() <= 3, "{hit:?}");
 }
 
+/// While Redis's wall clock is behind, a new epoch can begin at a clock that a replica has already reached.
+#[tokio::test]
+async fn a_new_epoch_is_noticed_even_at_a_clock_that_was_seen_before() {
+    let (redis, origin) = (Redis::start().await, Origin::tagged_by_url().await);
+    let proxy = Proxy::on(Some(&redis), &origin, "invalidation.settle = '0s'\nredis.window = '0s'").await;
+    let flush = "local clock, server = redis.call('GET', 'tagcache:c'), redis.call('HMGET', 'tagcache:s', 'server', 'roster')
+        redis.call('FLUSHALL')
+        redis.call('SET', 'tagcache:c', clock)
+        redis.call('HSET', 'tagcache:s', 'epoch', clock, 'server', server[1], 'roster', server[2])";
+    proxy.invalidate_tag("other").await;
+    proxy.warm(&["/item"], &[]).await;
+    redis.call::<()>(&["EVAL", flush, "0"]).await;
+    assert_eq!(proxy.get("/item").await.reason(), "invalidated");
+}
+
 #[tokio::test]
 async fn an_entry_that_redis_keeps_for_longer_than_it_was_given_is_a_miss() {
     let (redis, origin) = (Redis::start().await, Origin::with(&[("cache-control", "max-age=60")]).await);

@@ -1,7 +1,7 @@
 //! A model of the shared store. Calls are delayed, reordered and lost; keys are evicted, the log is
 //! trimmed and the store rolled back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,6 +40,7 @@ pub struct Server {
     data: Data,
     snapshot: Data,
     id: u32,
+    epochs: BTreeSet<Clock>,
     wary_until: Option<Instant>,
     /// For each replica, the milliseconds that each way of a call takes at least. `None` while it is cut off.
     pub distances: [Option<u64>; REPLICAS],
@@ -56,11 +57,14 @@ impl Server {
             && (data.epoch == at.epoch || data.epoch > at.cursor)
     }
 
-    /// The model has no wall clock, so a new epoch may reuse clock values: the hardest case.
+    /// The model has no wall clock, so a new epoch may reuse clock values, though not another epoch's number.
     fn ensure_epoch(&mut self, at: Position) {
         if !self.is_trusted(at) {
             let data = &mut self.data;
             data.clock = data.clock.max(at.cursor) + 1;
+            while !self.epochs.insert(data.clock) {
+                data.clock += 1;
+            }
             data.epoch = data.clock;
             data.server = self.id;
             self.wary_until = Some(Instant::now() + LONGEST_WINDOW);
@@ -193,7 +197,8 @@ impl SharedStore for Model {
         let known =
             if let SyncKind::UnlessStill(summary) = kind { summary.to_owned() } else { String::new() };
         self.call(move |server| {
-            let summary = |server: &Server| format!("{} {}", server.data.clock, server.id);
+            let summary =
+                |server: &Server| format!("{} {} {}", server.data.clock, server.data.epoch, server.id);
             if summary(server) == known {
                 return None;
             }
