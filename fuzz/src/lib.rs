@@ -60,7 +60,7 @@ pub fn check_text(text: &str) {
     tags.add_prefix(&path);
     assert_well_formed(&tags);
     if let Ok(template) = Template::parse(text) {
-        assert_eq!(template.fill(|field| Ok::<_, ()>(format!("{{{field}}}"))).as_deref(), Ok(text));
+        assert_eq!(template.fill(|field| Some(vec![format!("{{{field}}}")])), Some(vec![text.to_owned()]));
     }
     let _ = RouteTemplate::parse(text, &["id"]);
     Analysis::of_url(Some(&format!("query={text}")));

@@ -31,19 +31,25 @@ pub async fn webhook(State(state): Shared, headers: HeaderMap, payload: RequestB
     };
     let count = call.tags.len();
     let everything = call.tags.iter().any(|tag| tag == EVERYTHING);
-    let warnings = webhook::warnings(&call.tags);
+    let mut warnings = webhook::warnings(&call.tags);
+    let has_unmapped = !call.unmapped.is_empty();
+    let message = format!("[[tables]] has no mapping for {}", Vec::from_iter(call.unmapped).join(", "));
     let source = match headers.get(SOURCE_HEADER).map(|source| source.as_bytes()) {
         Some(b"dashboard") => Source::Dashboard,
         Some(b"cli") => Source::Cli,
         _ => call.source,
     };
     state.proxy.storage.invalidator.invalidate(call.force, source, call.tags, call.settle).await?;
-    if call.unmapped.is_empty() {
+    if !call.may_refuse {
+        warnings.extend(has_unmapped.then(|| {
+            format!(
+                "{message}; if that is a partition, set publish_via_partition_root on Debezium's publication"
+            )
+        }));
         return Ok(Json(
             json!({ "store": state.proxy.storage.coherence.store_name(), "tags": count, "everything": everything, "soft": call.force == Force::Soft, "warnings": warnings }),
         ));
     }
-    let message = format!("[[tables]] has no mapping for {}", Vec::from_iter(call.unmapped).join(", "));
     Err(match count {
         0 => ApiError::bad_request(message),
         _ => {

@@ -53,8 +53,10 @@ pub struct WebhookCall {
     pub tags: TagList,
     pub force: Force,
     pub settle: Option<Duration>,
-    /// The tables that have no mapping, where the sender can be told so.
+    /// The tables that have no mapping.
     pub unmapped: BTreeSet<String>,
+    /// Whether those make the call fail. Debezium stops for good at any refusal, so it gets a warning.
+    pub may_refuse: bool,
 }
 
 /// A call that cannot be understood. Nothing of it is applied.

@@ -85,6 +85,7 @@ pub fn parse(body: &[u8], tables: &[Table]) -> Result<WebhookCall, BadCall> {
         force: Force::soft_if(is_set("soft", fields.soft)?),
         settle: fields.settle.map(settle).transpose()?,
         unmapped: BTreeSet::new(),
+        may_refuse: false,
     })
 }
 

@@ -15,6 +15,10 @@ pub use self::route::RouteTemplate;
 use self::selector::Selector;
 use crate::model::{TagList, tag};
 
+/// A template with several fields gives a tag for each combination of their values, up to this many.
+const MAX_COMBINATIONS: usize = 10_000;
+const MAX_FILLED_BYTES: usize = 4 << 20;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Piece {
     Text(String),
@@ -107,17 +111,37 @@ impl Template {
         add_any_tag(&Vec::from_iter(texts), tags);
     }
 
-    /// Fills in the fields, or passes on the first error of `value_of`.
-    pub fn fill<V: AsRef<str>, E>(&self, value_of: impl Fn(&str) -> Result<V, E>) -> Result<String, E> {
-        let mut filled = String::new();
+    /// A text for each combination of the fields' values. `None` if `values_of` gives that, or past the limits.
+    pub fn fill(&self, values_of: impl Fn(&str) -> Option<Vec<String>>) -> Option<Vec<String>> {
+        let mut choices = Vec::new();
         for piece in &self.0 {
             match piece {
-                Piece::Text(text) => filled.push_str(text),
-                Piece::Field(name) => filled.push_str(value_of(name)?.as_ref()),
+                Piece::Text(text) => choices.push(vec![text.clone()]),
+                Piece::Field(name) => choices.push(values_of(name)?),
             }
         }
-        Ok(filled)
+        combinations(&choices)
     }
+}
+
+/// `None` past the limits.
+fn combinations(choices: &[Vec<String>]) -> Option<Vec<String>> {
+    let count = choices.iter().map(Vec::len).fold(1, usize::saturating_mul);
+    if count == 0 {
+        return Some(Vec::new());
+    }
+    let longest: usize = choices.iter().filter_map(|each| each.iter().map(String::len).max()).sum();
+    if count > MAX_COMBINATIONS || count.saturating_mul(longest) > MAX_FILLED_BYTES {
+        return None;
+    }
+    let mut filled = vec![String::new()];
+    for each in choices {
+        filled = filled
+            .iter()
+            .flat_map(|start| each.iter().map(move |value| [&**start, value].concat()))
+            .collect();
+    }
+    Some(filled)
 }
 
 /// `texts` are a template's pieces, with `None` for each field.

@@ -7,9 +7,6 @@ use super::{Template, TemplateError};
 use crate::model::{KeyBuilder, Partition, TagList};
 
 const OR: &str = " | ";
-/// A template with several fields gives a tag for each combination of their values, up to this many.
-const MAX_COMBINATIONS: usize = 10_000;
-const MAX_FILLED_BYTES: usize = 4 << 20;
 
 #[derive(Debug)]
 pub struct RouteTemplate {
@@ -150,7 +147,7 @@ impl Alternative {
         if choices.iter().zip(&certainties).any(is_absent) {
             return None;
         }
-        let Some(filled) = combinations(&choices) else { return Some(Certainty::Unknown) };
+        let Some(filled) = super::combinations(&choices) else { return Some(Certainty::Unknown) };
         let has_letters = |(part, choice): (&Part, &Vec<String>)| {
             part.literal_text().is_none() && choice.iter().any(|value| value.contains(char::is_alphabetic))
         };
@@ -171,26 +168,6 @@ impl Alternative {
     fn add_any_tag(&self, tags: &mut TagList) {
         super::add_any_tag(&Vec::from_iter(self.0.iter().map(Part::literal_text)), tags);
     }
-}
-
-/// `None` past the limits.
-fn combinations(choices: &[Vec<String>]) -> Option<Vec<String>> {
-    let count = choices.iter().map(Vec::len).fold(1, usize::saturating_mul);
-    if count == 0 {
-        return Some(Vec::new());
-    }
-    let longest: usize = choices.iter().filter_map(|each| each.iter().map(String::len).max()).sum();
-    if count > MAX_COMBINATIONS || count.saturating_mul(longest) > MAX_FILLED_BYTES {
-        return None;
-    }
-    let mut filled = vec![String::new()];
-    for each in choices {
-        filled = filled
-            .iter()
-            .flat_map(|start| each.iter().map(move |value| [&**start, value].concat()))
-            .collect();
-    }
-    Some(filled)
 }
 
 #[cfg(test)]

@@ -8,6 +8,9 @@ use crate::config::{Table, Watched};
 use crate::invalidation::json::scalar_text;
 use crate::model::TagList;
 
+/// As many as Postgres allows in an array.
+const MAX_DIMENSIONS: usize = 6;
+
 /// Only the columns whose values are known.
 pub type Row<'a> = BTreeMap<String, &'a RawValue>;
 
@@ -33,12 +36,6 @@ pub enum Operation<'a> {
 
 /// The change could concern any entry.
 pub struct Inexact;
-
-enum NoValue {
-    /// The row refers to nothing, so the template names nothing.
-    Null,
-    Unknown,
-}
 
 impl<'a> Operation<'a> {
     /// From the words that Supabase and Hasura use. `None` for any other word.
@@ -67,11 +64,8 @@ impl<'a> Operation<'a> {
         };
         for template in &mapping.tags {
             for row in &rows {
-                match template.fill(|field| value(mapping, row, field)) {
-                    Ok(filled) => tags.add_text_and_its_lower_case(&filled),
-                    Err(NoValue::Null) => {}
-                    Err(NoValue::Unknown) => return Err(Inexact),
-                }
+                let filled = template.fill(|field| values(mapping, row, field)).ok_or(Inexact)?;
+                filled.iter().for_each(|text| tags.add_text_and_its_lower_case(text));
             }
         }
         Ok(())
@@ -94,12 +88,25 @@ fn may_have_changed(watched: &Watched, old: &Row<'_>, new: &Row<'_>, unknown: &[
     }
 }
 
-fn value(mapping: &Table, row: &Row<'_>, field: &str) -> Result<String, NoValue> {
+/// A NULL gives no value, and an array each of its items. `None` where they are not known.
+fn values(mapping: &Table, row: &Row<'_>, field: &str) -> Option<Vec<String>> {
     // Only a trigger can look in another table.
-    let raw = row.get(field).filter(|_| !mapping.lookups.contains_key(field)).ok_or(NoValue::Unknown)?;
+    let raw = row.get(field).filter(|_| !mapping.lookups.contains_key(field))?;
+    let mut values = Vec::new();
+    add_values(raw, MAX_DIMENSIONS, &mut values)?;
+    Some(values)
+}
+
+fn add_values(raw: &RawValue, dimensions: usize, values: &mut Vec<String>) -> Option<()> {
     match raw.get() {
-        "null" => Err(NoValue::Null),
-        truth @ ("true" | "false") => Ok(truth.to_owned()),
-        _ => scalar_text(raw).ok_or(NoValue::Unknown),
+        "null" => {}
+        truth @ ("true" | "false") => values.push(truth.to_owned()),
+        array if array.starts_with('[') => {
+            for item in serde_json::from_str::<Vec<&RawValue>>(array).ok()? {
+                add_values(item, dimensions.checked_sub(1)?, values)?;
+            }
+        }
+        _ => values.push(scalar_text(raw)?),
     }
+    Some(())
 }

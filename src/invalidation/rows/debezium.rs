@@ -11,7 +11,7 @@ use super::change::{Change, Operation, Row};
 /// What it sends for a large value that did not change.
 const UNAVAILABLE: &str = "\"__debezium_unavailable_value\"";
 /// Where it knows only the key of an old row, it pads the rest with these.
-const PADDING: [&str; 4] = ["null", "0", "\"\"", "false"];
+const PADDING: [&str; 5] = ["null", "0", "\"\"", "false", "[]"];
 const HEARTBEAT: [&str; 4] = ["ts_ms", "ts_us", "ts_ns", "serverName"];
 
 /// Whether an object with these fields is one of its events.
@@ -151,11 +151,13 @@ fn encoded_columns(schema: &RawValue) -> BTreeSet<String> {
         /// The logical type.
         name: Option<String>,
         fields: Vec<Field>,
+        items: Option<Box<Field>>,
     }
     let envelope: Field = serde_json::from_str(schema.get()).unwrap_or_default();
     let rows = envelope.fields.into_iter().filter(|part| part.field == "before" || part.field == "after");
     let is_encoded = |column: &Field| {
-        column.wire_type == "bytes" || (column.name.is_some() && column.wire_type != "string")
+        let value = column.items.as_deref().unwrap_or(column);
+        value.wire_type == "bytes" || (value.name.is_some() && value.wire_type != "string")
     };
     rows.flat_map(|row| row.fields).filter(is_encoded).map(|column| column.field).collect()
 }

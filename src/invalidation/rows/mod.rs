@@ -17,6 +17,8 @@ use crate::store::Force;
 use crate::telemetry::catalogue::{SKIPPED_EVENTS, UNMAPPED_ROWS};
 
 const MAX_UNMAPPED_NAMES: usize = 20;
+/// Arrays multiply, so a small body can give any number of tags.
+const MAX_TAG_BYTES: usize = 32 << 20;
 
 pub type FieldNames = BTreeMap<String, IgnoredAny>;
 
@@ -124,6 +126,7 @@ pub fn parse(payloads: Vec<&RawValue>, tables: &[Table]) -> Result<WebhookCall, 
     let mut is_exact = true;
     let mut unmapped = BTreeSet::new();
     let mut unmapped_rows = 0;
+    let mut may_refuse = false;
     let mut skipped_events = 0;
     for (index, payload) in payloads.into_iter().enumerate() {
         let (sender, change) =
@@ -135,13 +138,15 @@ pub fn parse(payloads: Vec<&RawValue>, tables: &[Table]) -> Result<WebhookCall, 
         let mappings = Table::matching(tables, schema.as_deref(), &table);
         if mappings.is_empty() {
             unmapped_rows += 1;
-            // Debezium stops for good at any refusal, so its tables are only counted.
-            if sender != RowFormat::Debezium && unmapped.len() < MAX_UNMAPPED_NAMES {
+            may_refuse |= sender != RowFormat::Debezium;
+            if unmapped.len() < MAX_UNMAPPED_NAMES {
                 unmapped.insert(schema.map_or_else(|| table.clone(), |schema| format!("{schema}.{table}")));
             }
         }
         for mapping in mappings {
-            is_exact &= operation.add_tags(mapping, &mut tags).is_ok();
+            is_exact = is_exact
+                && operation.add_tags(mapping, &mut tags).is_ok()
+                && tags.as_lines().len() <= MAX_TAG_BYTES;
         }
     }
     metrics::counter!(UNMAPPED_ROWS).increment(unmapped_rows);
@@ -154,5 +159,6 @@ pub fn parse(payloads: Vec<&RawValue>, tables: &[Table]) -> Result<WebhookCall, 
         force: Force::Hard,
         settle: None,
         unmapped,
+        may_refuse,
     })
 }

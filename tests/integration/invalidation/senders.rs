@@ -35,12 +35,18 @@ async fn a_row_change_names_the_tags_of_both_rows_or_else_everything() {
     let (null, everything) = (&json!(null), &[0, 1, 2, 3, 4][..]);
     let (orphan, key_only, padded) =
         (json!({"id": "2", "author": null}), json!({"id": 2}), json!({"id": 2, "author": ""}));
+    let [two_authors, no_authors, objects] =
+        [json!([["a-1", null], ["b.2", null]]), json!([]), json!([{"name": "a-1"}])]
+            .map(|author| json!({"id": 2, "author": author}));
     let decimal_id = json!({"fields": [{"field": "after", "fields": [{"field": "id", "type": "bytes"}]}]});
     for (payload, invalidated) in [
         (supabase("UPDATE", &new, &old), &[0, 2, 3][..]),
         (supabase("INSERT", &new, null), &[0, 3]),
         (supabase("DELETE", null, &orphan), &[1]),
         (supabase("DELETE", null, &key_only), everything),
+        (supabase("INSERT", &two_authors, null), &[1, 2, 3]),
+        (supabase("INSERT", &no_authors, null), &[1]),
+        (supabase("INSERT", &objects, null), everything),
         (hasura, &[0, 2, 3]),
         (json!({"schema": {}, "payload": debezium("u", &old, &new)}), &[0, 2, 3]),
         (json!([debezium("c", null, &orphan), debezium("d", &old, null), null]), &[0, 1, 2]),
@@ -191,6 +197,10 @@ async fn debezium_is_never_refused_what_it_sends_by_itself() {
     }
     assert_eq!(proxy.metric("tagcache_skipped_events_total").await, 7.0);
     assert_eq!(proxy.metric("tagcache_unmapped_rows_total").await, 3.0);
+
+    let of_partition = json!({"op": "c", "source": source("books_2027"), "after": row});
+    let warning = proxy.webhook(of_partition.to_string()).await.json()["warnings"][0].to_string();
+    assert!(warning.contains("books_2027") && warning.contains("publish_via_partition_root"), "{warning}");
 }
 
 #[tokio::test]

@@ -89,7 +89,7 @@ proptest! {
         let banned = purge::by_method(&"BAN".parse().unwrap(), &http::Uri::default(), &headers("x-cache-tags", &pattern), &[]);
         prop_assert_eq!(&banned.unwrap(), &expected);
 
-        let filled = Template::parse("{all}").unwrap().fill(|_| Ok::<_, ()>(tags.join(","))).unwrap();
+        let filled = Template::parse("{all}").unwrap().fill(|_| Some(vec![tags.join(",")])).unwrap().concat();
         prop_assert_eq!(&tag::split(&filled).collect::<TagList>(), &expected);
     }
 }
