@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
@@ -118,8 +119,9 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
     tracing::info!("draining");
     DRAINING.store(true, Ordering::Relaxed);
     let limits = proxy.live().config.settings.proxy.clone();
+    let hand_over = OptionFuture::from(outbox.as_ref().map(Outbox::hand_over));
     let finish_requests = async {
-        tokio::time::sleep(limits.drain_delay).await;
+        tokio::join!(tokio::time::sleep(limits.drain_delay), hand_over);
         let _ = tokio::time::timeout(limits.shutdown_timeout, async {
             stop_proxy.cancel();
             let _ = proxy_server.await;
@@ -133,9 +135,7 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
     };
     // A second signal cuts the wait short.
     tokio::select! { () = finish_requests => {}, () = stop_signal() => {} }
-    if let Some(outbox) = outbox {
-        outbox.stop().await;
-    }
+    drop(outbox);
     let _ = stop_follower.send(if proxy.writes.is_empty() { Shutdown::Clean } else { Shutdown::CutShort });
     if let Some(following) = following {
         following.await?;

@@ -17,7 +17,7 @@ impl FeedLease {
         Self { base: has_feed.then(Instant::now), until: 0.into() }
     }
 
-    pub fn vouch_until(&self, until: Instant) {
+    pub fn renew_until(&self, until: Instant) {
         if let Some(base) = self.base {
             self.until.fetch_max(until.saturating_duration_since(base).as_nanos() as u64, Ordering::Release);
         }

@@ -161,17 +161,31 @@ impl Invalidator {
         }
     }
 
-    /// Invalidates what a write names, and what the database has reported by now.
-    pub async fn after_write(&self, tags: TagList, settle: Option<Duration>) -> Result<(), Pending> {
-        let (named, reported) =
-            tokio::join!(self.invalidate(Force::Hard, Source::Write, tags, settle), self.wait_for_feed());
+    /// Returns the time to give to [`Self::after_write`].
+    pub fn before_write(&self) -> Instant {
+        let began = Instant::now();
+        self.barrier.iter().for_each(Barrier::note_write_begun);
+        began
+    }
+
+    /// Invalidates what a write names, and what the database has reported by now. `began` is `None` if it was refused.
+    pub async fn after_write(
+        &self,
+        tags: TagList,
+        settle: Option<Duration>,
+        began: Option<Instant>,
+    ) -> Result<(), Pending> {
+        let (named, reported) = tokio::join!(
+            self.invalidate(Force::Hard, Source::Write, tags, settle),
+            self.wait_for_feed(began)
+        );
         named.and(reported)
     }
 
     /// Returns once every change that the database has reported by now holds on every replica.
-    pub async fn wait_for_feed(&self) -> Result<(), Pending> {
+    pub async fn wait_for_feed(&self, write_began: Option<Instant>) -> Result<(), Pending> {
         match &self.barrier {
-            Some(barrier) => barrier.pass().await,
+            Some(barrier) => barrier.pass(write_began).await,
             None => Ok(()),
         }
     }

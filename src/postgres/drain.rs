@@ -1,21 +1,23 @@
-//! Drains the Postgres outbox, and vouches that changes in the database reach the cache.
+//! Drains the Postgres outbox, and renews the lease that says that changes in the database reach the cache.
 //!
-//! Every replica checks the triggers and drains once a round, and whenever one of its writes waits for that.
-//! One replica in the fleet, the poller, also looks for rows every few milliseconds.
+//! Every replica drains once a round, and whenever one of its writes waits for that. One replica in the fleet, the
+//! poller, also looks for rows every few milliseconds, and checks the triggers for all.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::check;
-use super::fleet::{Coordinator, Mappings};
+use super::check::Inspector;
+use super::connect::{ConnectError, Database, PostgresConnector};
+use super::failover::{FailoverCheck, PAUSE_IN_FAILOVER, USUAL_PAUSE};
+use super::fleet::{Coordinator, Mappings, POLLER_GRACE, ROUNDS_PER_LAG};
 use super::health::Health;
 use super::round::{Round, RoundEvent, Task};
-use super::session::{ConnectError, PostgresConnector, Session};
-use super::table::{BATCH_ROWS, OutboxTable, RowScope};
+use super::table::{BATCH_ROWS, Backlog, OutboxTable, RowScope};
 use crate::config::PostgresSettings;
 use crate::invalidation::{Barrier, Invalidator, Source, WaitingWrites};
 use crate::model::TagList;
@@ -23,7 +25,9 @@ use crate::store::Force;
 
 const POLL_EVERY: Duration = Duration::from_millis(10);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
-const VACUUM_AFTER_ROWS: u64 = 5000;
+/// However long a round is, a replica that stops waits no longer for another to take over.
+const LONGEST_HAND_OVER: Duration = Duration::from_secs(3);
+const STORE_DOWN: &str = "rows wait in the outbox, since Redis cannot be used";
 
 /// This replica's draining, while it runs.
 pub struct Outbox {
@@ -35,12 +39,17 @@ struct Drain {
     invalidator: &'static Invalidator,
     barrier: &'static Barrier,
     fleet: Arc<Coordinator>,
-    connector: PostgresConnector,
+    failover: Arc<FailoverCheck>,
     schema: String,
-    table: OutboxTable,
     health: Health,
     decisions: Round,
-    rows_since_vacuum: u64,
+}
+
+/// What lasts for one session.
+struct Connected {
+    table: OutboxTable,
+    inspector: Inspector,
+    since: Instant,
 }
 
 impl Outbox {
@@ -50,129 +59,200 @@ impl Outbox {
         invalidator: &'static Invalidator,
         mappings: Mappings,
     ) -> anyhow::Result<Self> {
+        let fleet = Arc::new(Coordinator::new(settings, invalidator.coherence, mappings));
+        let barrier = invalidator.barrier.as_ref().context("postgres.url is not set")?;
         let mut drain = Drain {
             invalidator,
-            barrier: invalidator.barrier.as_ref().context("postgres.url is not set")?,
-            fleet: Arc::new(Coordinator::new(settings, invalidator.coherence, mappings)),
-            connector: PostgresConnector::new(settings.connection()?)?,
+            barrier,
+            fleet: fleet.clone(),
+            failover: Arc::new(FailoverCheck::new(PostgresConnector::new(settings)?)),
             schema: settings.schema.clone(),
-            table: OutboxTable::in_schema(&settings.schema),
             health: Health::default(),
             decisions: Round::default(),
-            rows_since_vacuum: 0,
         };
-        let session = match drain.connector.connect().await {
+        let connected = match drain.failover.connector.connect().await {
             Err(error @ ConnectError::Misconfigured(_)) => return Err(error.into()),
-            connected => drain.begin(connected).await,
+            database => drain.begin(database).await,
         };
-        let fleet = drain.fleet.clone();
         let _ = fleet.report(&fleet.mappings(), None).await;
-        let work = async move {
-            let fleet = drain.fleet.clone();
-            tokio::join!(drain.run(session), fleet.keep_reporting());
+        let reporter = fleet.clone();
+        // A replica that cannot reach the database still needs the others' lease.
+        let keep_reporting = async move {
+            loop {
+                sleep(reporter.round).await;
+                let _ = reporter.report(&reporter.mappings(), None).await;
+                barrier.wake();
+            }
         };
-        Ok(Self { fleet, task: tokio::spawn(work) })
+        Ok(Self {
+            fleet,
+            task: tokio::spawn(async { _ = tokio::join!(drain.run(connected), keep_reporting) }),
+        })
     }
 
-    pub async fn stop(self) {
+    /// Gives up the polling, and goes on with it until another replica has taken over.
+    pub async fn hand_over(&self) {
+        let fleet = &self.fleet;
+        fleet.leave();
+        let is_taken_over = async {
+            while fleet.report(&fleet.mappings(), None).await.is_ok()
+                && fleet.is_poller()
+                && fleet.has_peers()
+            {
+                sleep(2 * POLL_EVERY).await;
+            }
+        };
+        let _ = timeout(LONGEST_HAND_OVER.min(fleet.round * POLLER_GRACE), is_taken_over).await;
+    }
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
         self.task.abort();
-        self.fleet.resign().await;
     }
 }
 
 impl Drain {
-    async fn run(mut self, mut session: Option<Session>) {
+    async fn run(mut self, mut connected: Option<Connected>) {
         loop {
-            if let Some(session) = session {
-                let Err(error) = self.keep_draining(&session).await;
-                self.lose(&error);
+            let pause = match connected {
+                Some(connected) => {
+                    let Err(error) = self.keep_draining(connected).await;
+                    self.fail(format!("the Postgres outbox cannot be reached: {error:#}"));
+                    Duration::ZERO
+                }
+                None => RETRY_AFTER.min(self.fleet.round),
+            };
+            sleep(pause).await;
+            let database = self.failover.connector.connect().await;
+            // Each try costs the server a process, and only a person can mend this.
+            let is_unusable = matches!(database, Err(ConnectError::Unusable(_)));
+            connected = self.begin(database).await;
+            if is_unusable {
+                sleep(self.fleet.round.saturating_sub(RETRY_AFTER)).await;
             }
-            sleep(RETRY_AFTER.min(self.fleet.round)).await;
-            session = self.begin(self.connector.connect().await).await;
         }
     }
 
     /// Runs a new session's first round.
-    async fn begin(&mut self, connected: Result<Session, ConnectError>) -> Option<Session> {
-        let first_round = async {
-            let session = connected?;
-            self.round(&session).await?;
-            Ok(session)
-        };
-        first_round.await.inspect_err(|error| self.lose(error)).ok()
-    }
-
-    fn lose(&mut self, error: &anyhow::Error) {
-        self.fail(format!("the Postgres outbox cannot be reached: {error:#}"));
+    async fn begin(&mut self, database: Result<Database, ConnectError>) -> Option<Connected> {
+        let database = database.inspect_err(|error| self.fail(error.to_string())).ok()?;
+        self.fleet.note_session(&database.primary);
+        let table = OutboxTable::new(database, &self.schema);
+        let mut connected = Connected { table, inspector: Inspector::default(), since: Instant::now() };
+        let first_round = self.round(&mut connected).await;
+        first_round
+            .inspect_err(|error| self.fail(format!("the Postgres outbox cannot be used: {error:#}")))
+            .ok()?;
+        Some(connected)
     }
 
     fn fail(&mut self, problem: String) {
         self.barrier.close();
+        self.fleet.note_drained(false);
         self.health.bad(problem);
     }
 
     /// Returns only when the session has failed.
-    async fn keep_draining(&mut self, session: &Session) -> anyhow::Result<std::convert::Infallible> {
+    async fn keep_draining(&mut self, mut connected: Connected) -> anyhow::Result<Infallible> {
         let mut next_round = Instant::now();
         loop {
-            next_round +=
-                if self.health.is_good() { self.fleet.round } else { self.fleet.round.min(RETRY_AFTER) };
-            let mut next_poll = Instant::now() + POLL_EVERY;
+            next_round += if self.health.is_good() || self.decisions.has_seen_gap() {
+                self.fleet.round
+            } else {
+                self.fleet.round.min(RETRY_AFTER)
+            };
+            let mut next_poll = Instant::now();
             while Instant::now() < next_round {
                 let is_polling = self.fleet.is_poller() && self.health.is_good();
                 let wake = if is_polling { next_poll.min(next_round) } else { next_round };
-                let _ = timeout_at(wake, self.barrier.wanted()).await;
+                let _ = timeout_at(wake, self.barrier.woken()).await;
                 next_poll = Instant::now() + POLL_EVERY;
+                let Connected { table, since, .. } = &mut connected;
+                ensure!(
+                    !self.failover.has_moved_from(&table.database.primary, *since),
+                    "postgres.url leads to another server"
+                );
+                let has_write_begun = self.barrier.take_write_begun();
                 let waiters = self.barrier.take_waiters();
                 if !waiters.is_empty() {
-                    self.drain(session, RowScope::Committed, waiters).await?;
-                } else if is_polling && self.table.has_rows(session).await? {
-                    self.drain(session, RowScope::Free, waiters).await?;
+                    self.drain_for(table, waiters).await?;
+                } else if (is_polling || has_write_begun) && table.has_rows().await? && is_polling {
+                    self.drain(table, RowScope::Free, |_| {}).await?;
                 }
+                table.vacuum_if_due().await;
             }
             next_round = Instant::now();
-            self.round(session).await?;
+            self.round(&mut connected).await?;
         }
     }
 
     /// Carries out what [`Round`] decides. Fails only with the session.
-    async fn round(&mut self, session: &Session) -> anyhow::Result<()> {
-        let began = Instant::now();
-        let mappings = self.fleet.mappings();
-        let done_if = |is_done| if is_done { RoundEvent::Done } else { RoundEvent::StoreDown };
-        let mut event = RoundEvent::Inspected(check::inspect(session, &self.schema, &mappings).await?);
+    async fn round(&mut self, Connected { table, inspector, since }: &mut Connected) -> anyhow::Result<()> {
+        let mut as_of = Instant::now();
+        let (mappings, primary) = (self.fleet.mappings(), table.database.primary.clone());
+        let store_event =
+            |is_done| if is_done { RoundEvent::Done } else { RoundEvent::Failed(STORE_DOWN.into()) };
+        let shared = self.fleet.report(&mappings, None).await.ok().flatten();
+        if shared.as_ref().is_some_and(|shared| shared.generation > primary.timeline) {
+            bail!(
+                "postgres.url leads to an old primary; other replicas have found the one that was promoted"
+            );
+        }
+        let mut event =
+            RoundEvent::Began { is_covered: shared.is_some_and(|shared| self.fleet.is_covered_by(&shared)) };
         loop {
             event = match self.decisions.next(event) {
                 Task::Drain => {
-                    let backlog = self.table.backlog(session).await?;
-                    let is_drained = backlog.rows == 0.0
-                        || self.drain(session, RowScope::Committed, WaitingWrites::none()).await?;
-                    self.health.measured(&if is_drained { Default::default() } else { backlog });
-                    done_if(is_drained)
+                    let is_drained =
+                        !table.has_rows().await? || self.drain(table, RowScope::Committed, |_| {}).await?;
+                    self.health.measured(&if is_drained {
+                        Backlog::default()
+                    } else {
+                        table.backlog().await?
+                    });
+                    store_event(is_drained)
+                }
+                Task::Inspect => {
+                    RoundEvent::Inspected(inspector.inspect(&table.database, &self.schema, &mappings).await?)
+                }
+                Task::ConfirmPrimary => {
+                    // A little less than a round of the usual length, so that each of those connects.
+                    let recent =
+                        as_of.checked_sub(self.fleet.max_lag / (ROUNDS_PER_LAG + 1)).unwrap_or(as_of);
+                    match self.failover.confirm(&primary, recent.max(*since), USUAL_PAUSE).await {
+                        Ok(confirmed) => {
+                            as_of = as_of.min(confirmed);
+                            RoundEvent::Done
+                        }
+                        Err(error) => {
+                            RoundEvent::Failed(format!("the primary cannot be confirmed: {error:#}"))
+                        }
+                    }
                 }
                 Task::ReadCatalog => match self.fleet.report(&mappings, None).await {
                     Ok(Some(shared)) => RoundEvent::CatalogRead(shared.catalog),
                     Ok(None) => RoundEvent::IsEmbedded,
-                    Err(_) => RoundEvent::StoreDown,
+                    Err(_) => store_event(false),
                 },
                 Task::InvalidateEverything => {
                     tracing::info!(
-                        "the mapped tables or their triggers are new or have changed, so everything is invalidated"
+                        "the server, the mapped tables or their triggers are new or have changed, so everything is invalidated"
                     );
-                    done_if(
-                        self.invalidator
-                            .invalidate(Force::Hard, Source::Outbox, TagList::everything(), None)
-                            .await
-                            .is_ok(),
-                    )
+                    store_event(self.invalidate(TagList::everything()).await)
                 }
                 Task::RecordCatalog(catalog) => {
-                    done_if(self.fleet.report(&mappings, Some(catalog)).await.is_ok())
+                    store_event(self.fleet.report(&mappings, Some(catalog)).await.is_ok())
                 }
-                Task::Vouch { advice } => {
-                    self.fleet.vouch(&mappings, began);
-                    self.barrier.open();
-                    self.health.good(advice);
+                Task::RenewLease { advice } => {
+                    self.fleet.renew_lease(&mappings, as_of);
+                    self.health.advise(advice);
+                    self.succeed();
+                    let _ = self.fleet.report(&mappings, None).await;
+                    return Ok(());
+                }
+                Task::Follow => {
+                    self.succeed();
                     return Ok(());
                 }
                 Task::Fail(problem) => {
@@ -183,29 +263,66 @@ impl Drain {
         }
     }
 
-    /// Applies rows until none is due, and releases the waiters. False if the store cannot be used.
+    fn succeed(&mut self) {
+        self.fleet.note_drained(true);
+        self.barrier.open();
+        self.health.good();
+    }
+
+    async fn invalidate(&self, tags: TagList) -> bool {
+        self.invalidator.invalidate(Force::Hard, Source::Outbox, tags, None).await.is_ok()
+    }
+
+    /// Drains, and releases the waiters once it is known that their writes came to this server.
+    async fn drain_for(&self, table: &mut OutboxTable, mut waiters: WaitingWrites) -> anyhow::Result<()> {
+        let (taken_at, began) = (Instant::now(), waiters.latest_write());
+        let are_explained =
+            |table: &OutboxTable| began.is_none_or(|began| table.activity.explains_write(began));
+        let release_if_explained = |table: &OutboxTable| {
+            if are_explained(table) {
+                waiters.release();
+            }
+        };
+        if !self.drain(table, RowScope::Committed, release_if_explained).await? || waiters.is_empty() {
+            return Ok(());
+        }
+        table.has_rows().await?;
+        if are_explained(table) {
+            waiters.release();
+            return Ok(());
+        }
+        let pause =
+            if table.activity.may_be_failing_over(taken_at) { PAUSE_IN_FAILOVER } else { USUAL_PAUSE };
+        let (failover, primary) = (self.failover.clone(), table.database.primary.clone());
+        let barrier = self.barrier;
+        tokio::spawn(async move {
+            match failover.confirm(&primary, taken_at, pause).await {
+                Ok(_) => waiters.release(),
+                Err(_) => barrier.wake(),
+            }
+        });
+        Ok(())
+    }
+
+    /// Applies rows until none is due. False if the store cannot be used.
     async fn drain(
-        &mut self,
-        session: &Session,
-        reach: RowScope,
-        mut waiters: WaitingWrites,
+        &self,
+        table: &mut OutboxTable,
+        scope: RowScope,
+        mut on_applied: impl FnMut(&OutboxTable),
     ) -> anyhow::Result<bool> {
         // Rows are safe where they are, so they stay there while the store is down.
         while self.invalidator.coherence.is_up() {
-            let batch = self.table.take(session, reach).await?;
-            if self.invalidator.invalidate(Force::Hard, Source::Outbox, batch.tags, None).await.is_err() {
-                session.rows("ROLLBACK").await?;
+            let mut taken = table.take(scope).await?;
+            if !self.invalidate(std::mem::take(&mut taken.tags)).await {
+                table.put_back().await?;
                 break;
             }
             // A batch that leaves rows behind has invalidated everything.
-            waiters.release();
-            session.rows("COMMIT").await?;
-            self.rows_since_vacuum += batch.taken;
-            if self.rows_since_vacuum >= VACUUM_AFTER_ROWS {
-                self.rows_since_vacuum = 0;
-                self.table.vacuum(session).await;
-            }
-            if batch.taken < BATCH_ROWS {
+            on_applied(table);
+            let is_last = taken.count < BATCH_ROWS;
+            table.commit(taken).await?;
+            if is_last {
                 return Ok(true);
             }
         }

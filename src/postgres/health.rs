@@ -16,11 +16,14 @@ impl Health {
         self.problem.is_none()
     }
 
-    pub fn good(&mut self, advice: Option<String>) {
+    pub fn good(&mut self) {
         gauge!(OUTBOX_UP).set(1);
         if self.problem.take().is_some() {
             tracing::info!("the Postgres outbox is complete and being drained");
         }
+    }
+
+    pub fn advise(&mut self, advice: Option<String>) {
         if let Some(advice) = advice.as_ref().filter(|_| advice != self.advice) {
             tracing::warn!("{advice}");
         }

@@ -7,10 +7,13 @@
 //! - it renews the coherence's `feed` lease, without which no entry is served.
 
 mod check;
+mod connect;
 mod drain;
+mod failover;
 mod fleet;
 mod health;
 mod round;
+mod server;
 mod session;
 mod sql;
 mod table;

@@ -1,123 +1,137 @@
-//! The decisions of a round, in which a replica checks the triggers, drains the outbox, and may then vouch for it.
+//! The decisions of a round, in which a replica drains the outbox, and may check the triggers and renew the lease.
 //! It does no I/O: `drain.rs` carries out each [`Task`], and reports what happened as a [`RoundEvent`].
 
-use super::check::Installation;
+use super::check::{Catalog, Installation};
 use crate::model::Key;
-
-const STORE_DOWN: &str = "rows wait in the outbox, since Redis cannot be used";
 
 #[derive(Debug, PartialEq)]
 pub enum Task {
     Drain,
+    Inspect,
+    /// Find out on a new connection whether this is still the primary.
+    ConfirmPrimary,
     /// Find out which state of the catalog the fleet has acted on.
     ReadCatalog,
-    /// The catalog has changed, and rows may have changed with it that no trigger saw.
+    /// Rows may have changed that no trigger saw.
     InvalidateEverything,
     RecordCatalog(Key),
     /// Ends the round: every change from before it has been applied.
-    Vouch {
+    RenewLease {
         advice: Option<String>,
     },
-    /// Ends the round without vouching.
+    /// Ends the round: another replica renews the lease.
+    Follow,
+    /// Ends the round without either.
     Fail(String),
 }
 
 pub enum RoundEvent {
-    /// Begins a round.
+    /// `is_covered` says that the fleet has a lease on this server with plenty of time left.
+    Began {
+        is_covered: bool,
+    },
     Inspected(Installation),
     CatalogRead(Option<Key>),
     /// There is no fleet to ask about the catalog.
     IsEmbedded,
     Done,
-    StoreDown,
+    Failed(String),
 }
 
 #[derive(Default)]
 enum Phase {
     #[default]
     Idle,
-    /// Rows are applied even if some triggers are missing.
-    DrainingBesideGap(String),
-    RecordingGap(String),
-    Draining(CompleteCatalog),
-    Reading(CompleteCatalog),
-    Invalidating(CompleteCatalog),
-    Recording(CompleteCatalog),
-}
-
-/// A complete installation, which the round may come to vouch for.
-struct CompleteCatalog {
-    catalog: Key,
-    advice: Option<String>,
-    is_drained: bool,
+    Draining {
+        may_follow: bool,
+    },
+    Inspecting,
+    Confirming(Catalog),
+    Reading(Catalog),
+    Invalidating(Catalog),
+    Recording(Catalog),
 }
 
 #[derive(Default)]
 pub struct Round {
     phase: Phase,
-    /// The state of the catalog that this replica acted on last.
+    /// The catalog that this replica acted on last.
     seen: Option<Key>,
+    /// Whether it has found triggers missing since then.
+    saw_gap: bool,
+    /// The transactions that were prepared when it first saw that catalog. A crash or a failover has lost their outbox rows.
+    prepared: Vec<String>,
 }
 
 impl Round {
+    pub fn has_seen_gap(&self) -> bool {
+        self.saw_gap
+    }
+
     pub fn next(&mut self, event: RoundEvent) -> Task {
-        use RoundEvent::{CatalogRead, Done, Inspected, IsEmbedded, StoreDown};
+        use RoundEvent::{Began, CatalogRead, Done, Failed, Inspected, IsEmbedded};
         let (phase, task) = match (std::mem::take(&mut self.phase), event) {
-            (_, Inspected(Installation::Unusable(problem))) => self.record_gap(problem),
-            (_, Inspected(Installation::Incomplete(problem))) => {
-                (Phase::DrainingBesideGap(problem), Task::Drain)
+            (_, Began { is_covered }) => {
+                let may_follow =
+                    is_covered && self.seen.is_some() && !self.saw_gap && self.prepared.is_empty();
+                (Phase::Draining { may_follow }, Task::Drain)
             }
-            (_, Inspected(Installation::Complete { catalog, advice })) => {
-                (Phase::Draining(CompleteCatalog { catalog, advice, is_drained: false }), Task::Drain)
+            (_, Failed(problem)) => (Phase::Idle, Task::Fail(problem)),
+            (Phase::Draining { may_follow: true }, Done) => (Phase::Idle, Task::Follow),
+            (Phase::Draining { may_follow: false }, Done) => (Phase::Inspecting, Task::Inspect),
+            (Phase::Inspecting, Inspected(Installation::Incomplete(problem))) => {
+                self.saw_gap = true;
+                (Phase::Idle, Task::Fail(problem))
             }
-            (Phase::DrainingBesideGap(problem), _) => self.record_gap(problem),
-            (Phase::RecordingGap(problem), _) => (Phase::Idle, Task::Fail(problem)),
-            (Phase::Draining(candidate), event) => (
-                Phase::Reading(CompleteCatalog { is_drained: matches!(event, Done), ..candidate }),
-                Task::ReadCatalog,
-            ),
-            (Phase::Reading(candidate), CatalogRead(Some(recorded))) if recorded == candidate.catalog => {
-                self.finish(candidate)
+            (Phase::Inspecting, Inspected(Installation::Complete(catalog))) => {
+                (Phase::Confirming(catalog), Task::ConfirmPrimary)
             }
-            // Redis has lost the record, but this replica knows that nothing has changed.
-            (Phase::Reading(candidate), CatalogRead(None)) if self.seen == Some(candidate.catalog) => {
-                record(candidate)
+            (Phase::Confirming(catalog), Done) => (Phase::Reading(catalog), Task::ReadCatalog),
+            (Phase::Reading(catalog), CatalogRead(recorded)) => self.compare(recorded, catalog),
+            (Phase::Reading(catalog), IsEmbedded) => {
+                // An embedded replica that has only just started holds nothing.
+                let is_empty = self.seen.is_none() && !self.saw_gap;
+                self.compare(self.seen.or(is_empty.then_some(catalog.digest)), catalog)
             }
-            // An embedded replica that has only just started holds nothing.
-            (Phase::Reading(candidate), IsEmbedded)
-                if self.seen.is_none_or(|seen| seen == candidate.catalog) =>
-            {
-                self.finish(candidate)
-            }
-            (Phase::Reading(candidate), CatalogRead(_) | IsEmbedded) => {
-                (Phase::Invalidating(candidate), Task::InvalidateEverything)
-            }
-            (Phase::Invalidating(candidate), Done) => record(candidate),
-            (Phase::Recording(candidate), Done) => self.finish(candidate),
-            (_, CatalogRead(_) | IsEmbedded | Done | StoreDown) => {
-                (Phase::Idle, Task::Fail(STORE_DOWN.into()))
-            }
+            (Phase::Invalidating(catalog), Done) => record(catalog),
+            (Phase::Recording(catalog), Done) => self.finish(catalog),
+            _ => (Phase::Idle, Task::Fail("a round's steps came out of order".into())),
         };
         self.phase = phase;
         task
     }
 
-    /// Records a state that no complete catalog equals, so that mending it invalidates everything.
-    fn record_gap(&mut self, problem: String) -> (Phase, Task) {
-        let gap = Key::of("incomplete");
-        self.seen = Some(gap);
-        (Phase::RecordingGap(problem), Task::RecordCatalog(gap))
+    fn compare(&mut self, recorded: Option<Key>, catalog: Catalog) -> (Phase, Task) {
+        let is_as_before = self.seen == Some(catalog.digest);
+        // The catalog does not show these, so no other replica may know.
+        let gap_was_undone = self.saw_gap && is_as_before;
+        let prepared_has_ended =
+            self.prepared.iter().any(|transaction| !catalog.prepared.contains(transaction));
+        match recorded {
+            _ if gap_was_undone || prepared_has_ended => {
+                (Phase::Invalidating(catalog), Task::InvalidateEverything)
+            }
+            Some(recorded) if recorded == catalog.digest => self.finish(catalog),
+            // Redis has lost the record, but this replica knows that nothing has changed.
+            None if is_as_before => record(catalog),
+            _ => (Phase::Invalidating(catalog), Task::InvalidateEverything),
+        }
     }
 
-    fn finish(&mut self, CompleteCatalog { catalog, advice, is_drained }: CompleteCatalog) -> (Phase, Task) {
-        self.seen = Some(catalog);
-        (Phase::Idle, if is_drained { Task::Vouch { advice } } else { Task::Fail(STORE_DOWN.into()) })
+    fn finish(&mut self, Catalog { digest, advice, prepared }: Catalog) -> (Phase, Task) {
+        if self.seen.replace(digest) == Some(digest) {
+            self.prepared.retain(|transaction| prepared.contains(transaction));
+        } else {
+            self.prepared = prepared;
+        }
+        self.saw_gap = false;
+        (Phase::Idle, Task::RenewLease { advice })
     }
 }
 
-fn record(candidate: CompleteCatalog) -> (Phase, Task) {
-    let task = Task::RecordCatalog(candidate.catalog);
-    (Phase::Recording(candidate), task)
+fn record(catalog: Catalog) -> (Phase, Task) {
+    let task = Task::RecordCatalog(catalog.digest);
+    (Phase::Recording(catalog), task)
 }
 
 #[cfg(test)]
@@ -126,62 +140,79 @@ mod tests {
     use super::Task::*;
     use super::*;
 
-    const VOUCH: Task = Vouch { advice: None };
+    const RENEW: Task = RenewLease { advice: None };
 
-    fn complete(catalog: &str) -> RoundEvent {
-        Inspected(Installation::Complete { catalog: Key::of(catalog), advice: None })
+    fn complete(catalog: &str, prepared: &[&str]) -> RoundEvent {
+        let prepared = prepared.iter().map(|transaction| transaction.to_string()).collect();
+        Inspected(Installation::Complete(Catalog { digest: Key::of(catalog), advice: None, prepared }))
     }
 
     fn recorded(catalog: &str) -> RoundEvent {
         CatalogRead(Some(Key::of(catalog)))
     }
 
-    fn play<const N: usize>(round: &mut Round, events: [RoundEvent; N]) -> [Task; N] {
-        events.map(|event| round.next(event))
+    /// The tasks that follow on reading the catalog, if every one succeeds.
+    fn after(round: &mut Round, inspected: RoundEvent, read: RoundEvent) -> Vec<Task> {
+        let start = [Began { is_covered: false }, Done, inspected, Done].map(|event| round.next(event));
+        assert_eq!(start, [Drain, Inspect, ConfirmPrimary, ReadCatalog]);
+        let mut tasks = vec![round.next(read)];
+        while tasks.last() != Some(&RENEW) {
+            tasks.push(round.next(Done));
+        }
+        tasks
+    }
+
+    fn invalidating(catalog: &str) -> [Task; 3] {
+        [InvalidateEverything, RecordCatalog(Key::of(catalog)), RENEW]
     }
 
     #[test]
     fn a_new_catalog_is_recorded_only_after_everything_has_been_invalidated() {
         let round = &mut Round::default();
-        let new = RecordCatalog(Key::of("b"));
-        assert_eq!(
-            play(round, [complete("b"), Done, recorded("a"), Done, Done]),
-            [Drain, ReadCatalog, InvalidateEverything, new, VOUCH]
-        );
-        assert_eq!(play(round, [complete("b"), Done, recorded("b")]), [Drain, ReadCatalog, VOUCH]);
+        assert_eq!(after(round, complete("b", &[]), recorded("a")), invalidating("b"));
+        assert_eq!(after(round, complete("b", &[]), recorded("b")), [RENEW]);
     }
 
     #[test]
     fn a_lost_record_invalidates_only_where_the_replica_cannot_tell() {
         let round = &mut Round::default();
-        assert_eq!(
-            play(round, [complete("a"), Done, CatalogRead(None), Done, Done])[2],
-            InvalidateEverything
-        );
-        assert_eq!(
-            play(round, [complete("a"), Done, CatalogRead(None), Done])[2..],
-            [RecordCatalog(Key::of("a")), VOUCH]
-        );
+        assert_eq!(after(round, complete("a", &[]), CatalogRead(None)), invalidating("a"));
+        assert_eq!(after(round, complete("a", &[]), CatalogRead(None)), invalidating("a")[1..]);
     }
 
     #[test]
-    fn a_gap_is_drained_but_not_vouched_for_and_mending_it_invalidates() {
+    fn a_replica_follows_only_once_it_has_seen_the_triggers_and_no_gap_since() {
         let round = &mut Round::default();
-        assert_eq!(play(round, [complete("a"), Done, IsEmbedded])[2], VOUCH);
-        let gap = Inspected(Installation::Incomplete("gap".into()));
-        assert!(
-            matches!(play(round, [gap, Done, Done]), [Drain, RecordCatalog(_), Fail(problem)] if problem == "gap")
-        );
-        assert_eq!(play(round, [complete("a"), Done, IsEmbedded])[2], InvalidateEverything);
+        let when_covered =
+            |round: &mut Round| [Began { is_covered: true }, Done].map(|event| round.next(event));
+        assert_eq!(when_covered(round), [Drain, Inspect]);
+        assert_eq!(after(round, complete("a", &[]), IsEmbedded), [RENEW]);
+        assert_eq!(when_covered(round), [Drain, Follow]);
+
+        let gap = [Began { is_covered: false }, Done, Inspected(Installation::Incomplete("gap".into()))];
+        assert_eq!(gap.map(|event| round.next(event)), [Drain, Inspect, Fail("gap".into())]);
+        assert_eq!(when_covered(round), [Drain, Inspect]);
+        assert_eq!(after(round, complete("a", &[]), recorded("a")), invalidating("a"));
     }
 
     #[test]
-    fn no_round_vouches_if_any_of_its_steps_fails() {
-        for failing in 1..5 {
-            let mut events = [complete("b"), Done, recorded("a"), Done, Done];
-            events[failing] = StoreDown;
-            let tasks = play(&mut Round::default(), events);
-            assert!(!tasks.contains(&VOUCH) && tasks.contains(&Fail(STORE_DOWN.into())), "{tasks:?}");
+    fn only_a_transaction_that_was_prepared_before_this_catalog_invalidates_when_it_ends() {
+        let round = &mut Round::default();
+        assert_eq!(after(round, complete("a", &["7"]), recorded("a")), [RENEW]);
+        assert_eq!(after(round, complete("a", &["7", "8"]), recorded("a")), [RENEW]);
+        assert_eq!(after(round, complete("a", &["8"]), recorded("a")), invalidating("a"));
+        assert_eq!(after(round, complete("a", &[]), recorded("a")), [RENEW]);
+    }
+
+    #[test]
+    fn no_round_renews_the_lease_if_any_of_its_steps_fails() {
+        for failing in 1..7 {
+            let mut events =
+                [Began { is_covered: false }, Done, complete("b", &[]), Done, recorded("a"), Done, Done];
+            events[failing] = Failed("down".into());
+            let mut round = Round::default();
+            let tasks = events.map(|event| round.next(event));
+            assert!(!tasks.contains(&RENEW) && tasks.contains(&Fail("down".into())), "{tasks:?}");
         }
     }
 }

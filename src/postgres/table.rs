@@ -1,13 +1,25 @@
-//! The statements on the outbox table. No position is kept, so the order in which writers commit does not matter.
+//! The statements on the outbox table, for one session.
+//!
+//! The position in it is a snapshot, so the order in which writers commit does not matter.
 
-use super::session::Session;
-use super::sql::quoting::identifier;
+use anyhow::ensure;
+use tokio::time::Instant;
+
+use super::connect::Database;
+use super::server::{ServerActivity, run_expression};
+use super::session::ResultRow;
+use super::sql::quoting::{identifier, literal};
 use crate::model::TagList;
 
 pub const BATCH_ROWS: u64 = 100_000;
 /// A batch past either of these collapses into one invalidation of everything.
 const EXACT_ROWS: u64 = 10_000;
 const EXACT_BYTES: u64 = 4 << 20;
+const VACUUM_AFTER_ROWS: u64 = 5000;
+/// Behind a long snapshot a vacuum frees nothing and takes ever longer, so the pause after one is this many times its length.
+const PAUSE_PER_VACUUM: u32 = 100;
+/// A snapshot that sees no transaction.
+const BEGINNING: &str = "3:3:";
 
 /// Whose tags a batch has.
 #[derive(Clone, Copy)]
@@ -20,8 +32,10 @@ pub enum RowScope {
 
 /// Rows that are deleted in an open transaction, which is to commit only once their invalidation holds.
 pub struct TakenRows {
-    pub taken: u64,
+    pub count: u64,
     pub tags: TagList,
+    /// The snapshot in which no other row was left.
+    cleared: Option<String>,
 }
 
 #[derive(Default)]
@@ -31,62 +45,137 @@ pub struct Backlog {
 }
 
 pub struct OutboxTable {
-    name: String,
+    pub database: Database,
+    pub activity: ServerActivity,
+    schema: String,
+    /// The columns that each query gives about the server.
+    about_server: String,
+    /// Every row that this snapshot sees has been drained.
+    position: String,
+    rows_since_vacuum: u64,
+    next_vacuum: Instant,
 }
 
 impl OutboxTable {
-    pub fn in_schema(schema: &str) -> Self {
-        Self { name: format!("{}.outbox", identifier(schema)) }
+    pub fn new(database: Database, schema_name: &str) -> Self {
+        Self {
+            database,
+            activity: ServerActivity::default(),
+            schema: identifier(schema_name),
+            about_server: format!("{} AS run, {}", run_expression(schema_name), ServerActivity::COLUMNS),
+            position: BEGINNING.into(),
+            rows_since_vacuum: 0,
+            next_vacuum: Instant::now(),
+        }
+    }
+
+    /// Selects the `ctid` of at most so many rows that wait.
+    fn waiting(&self, most: &str) -> String {
+        let Self { schema, position, .. } = self;
+        if self.database.is_old_format {
+            return format!("SELECT ctid FROM {schema}.outbox LIMIT {most}");
+        }
+        format!("SELECT * FROM {schema}.rows_after({}, {most})", literal(position))
+    }
+
+    /// Behind a pooler, the server can change within a session.
+    async fn ask(&mut self, statements: &str) -> anyhow::Result<ResultRow> {
+        let asked = Instant::now();
+        // A serializable read could make the application's transactions fail.
+        let prefix = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; ";
+        let prefix = if self.database.is_serializable_by_default { prefix } else { "" };
+        let row = self.database.session.row(&format!("{prefix}{statements}")).await?;
+        ensure!(row.text("run") == Some(&self.database.primary.run), "the server or its outbox has changed");
+        self.activity.note_row(&row, asked);
+        Ok(row)
     }
 
     /// The one cheap statement that an idle poller runs.
-    pub async fn has_rows(&self, session: &Session) -> anyhow::Result<bool> {
-        Ok(!session.rows(&format!("SELECT FROM {} LIMIT 1", self.name)).await?.is_empty())
+    pub async fn has_rows(&mut self) -> anyhow::Result<bool> {
+        let row = self
+            .ask(&format!("SELECT {}, EXISTS ({}) AS has_rows", self.about_server, self.waiting("1")))
+            .await?;
+        if let (false, Some(snapshot)) = (row.is("has_rows"), row.text("snapshot")) {
+            snapshot.clone_into(&mut self.position);
+        }
+        Ok(row.is("has_rows"))
     }
 
-    pub async fn take(&self, session: &Session, reach: RowScope) -> anyhow::Result<TakenRows> {
-        let outbox = &self.name;
+    pub async fn take(&mut self, scope: RowScope) -> anyhow::Result<TakenRows> {
+        let Self { schema, about_server, .. } = &*self;
+        let waiting = self.waiting(&BATCH_ROWS.to_string());
+        let built_in = if self.database.is_old_format { "NULL::text" } else { "built_in" };
+        let listed = format!("{schema}.outbox WHERE ctid = ANY ((SELECT places FROM waiting)::tid[])");
         // Within one statement, the table still shows the rows that the statement deletes.
-        let source = match reach {
+        let source = match scope {
             RowScope::Free => "taken",
-            RowScope::Committed => outbox,
+            RowScope::Committed => &listed,
         };
         // The timeout frees the rows of a replica that hangs. A commit that is lost only repeats work.
         let take = format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED;
              SET LOCAL idle_in_transaction_session_timeout = '5s';
              SET LOCAL synchronous_commit = off;
-             WITH taken AS (
-                 DELETE FROM {outbox}
-                 WHERE ctid = ANY (ARRAY(SELECT ctid FROM {outbox} LIMIT {BATCH_ROWS} FOR UPDATE SKIP LOCKED))
-                 RETURNING tags
-             ), due AS (SELECT tags FROM {source} LIMIT {EXACT_ROWS} + 1)
-             SELECT (SELECT count(*) FROM taken) AS taken, count(*) AS due,
-                 CASE WHEN count(*) <= {EXACT_ROWS} AND count(tags) = count(*) AND sum(octet_length(tags)) <= {EXACT_BYTES}
-                 THEN (SELECT string_agg(tags, ' ') FROM due) END AS tags
-             FROM due"
+             SET LOCAL enable_seqscan = off;
+             SET LOCAL jit = off;
+             WITH waiting AS MATERIALIZED (SELECT ARRAY({waiting}) AS places), taken AS (
+                 DELETE FROM {schema}.outbox WHERE ctid = ANY (ARRAY(SELECT ctid FROM {listed} FOR UPDATE SKIP LOCKED))
+                 RETURNING *
+             ), due AS (SELECT tags, {built_in} AS built_in FROM {source} LIMIT {EXACT_ROWS} + 1), size AS (
+                 SELECT count(*) <= {EXACT_ROWS} AND count(coalesce(tags, built_in)) = count(*)
+                     AND coalesce(sum(octet_length(coalesce(tags, built_in))), 0) <= {EXACT_BYTES} AS is_exact
+                 FROM due
+             )
+             SELECT {about_server}, (SELECT count(*) FROM taken) AS taken, cardinality(places) AS waiting, is_exact,
+                 CASE WHEN is_exact THEN (SELECT string_agg(tags, ' ') FROM due) END AS tags,
+                 CASE WHEN is_exact THEN (SELECT string_agg(DISTINCT built_in, chr(10)) FROM due WHERE tags IS NULL) END AS built_in
+             FROM waiting, size"
         );
-        let row = session.row(&take).await?;
-        let mut tags = TagList::default();
-        match row.text("tags") {
-            Some(text) => tags.add_text_and_its_lower_case(text),
-            None if row.number("due") > 0.0 => tags = TagList::everything(),
-            None => {}
+        let row = self.ask(&take).await?;
+        let mut tags = if row.is("is_exact") { TagList::default() } else { TagList::everything() };
+        tags.add_text_and_its_lower_case(row.text("tags").unwrap_or_default());
+        for line in row.text("built_in").unwrap_or_default().lines().filter(|line| !line.is_empty()) {
+            tags.extend([line, &line.to_lowercase()]);
         }
-        Ok(TakenRows { taken: row.number("taken") as u64, tags: tags.deduplicated() })
+        let count = row.number("taken") as u64;
+        let is_cleared = count < BATCH_ROWS && count == row.number("waiting") as u64;
+        let cleared = row.text("snapshot").filter(|_| is_cleared).map(str::to_owned);
+        Ok(TakenRows { count, tags: tags.deduplicated(), cleared })
     }
 
-    pub async fn backlog(&self, session: &Session) -> anyhow::Result<Backlog> {
-        let age = "extract(epoch FROM clock_timestamp() - min(created_at))";
-        let row = session.row(&format!("SELECT count(*) AS rows, {age} AS age FROM {}", self.name)).await?;
+    pub async fn put_back(&self) -> anyhow::Result<()> {
+        self.database.session.rows("ROLLBACK").await.map(drop)
+    }
+
+    pub async fn commit(&mut self, taken: TakenRows) -> anyhow::Result<()> {
+        self.database.session.rows("COMMIT").await?;
+        if let Some(snapshot) = taken.cleared {
+            self.position = snapshot;
+        }
+        self.rows_since_vacuum += taken.count;
+        Ok(())
+    }
+
+    pub async fn backlog(&mut self) -> anyhow::Result<Backlog> {
+        let backlog = format!(
+            "SELECT {}, count(*) AS rows, extract(epoch FROM clock_timestamp() - min(created_at)) AS age
+             FROM {}.outbox WHERE ctid = ANY (ARRAY({}))",
+            self.about_server,
+            self.schema,
+            self.waiting("NULL")
+        );
+        let row = self.ask(&backlog).await?;
         Ok(Backlog { rows: row.number("rows"), age_seconds: row.number("age") })
     }
 
-    /// Every poll scans the dead rows, and autovacuum comes only once a minute. Only the table's owner may do
-    /// this, and a failure costs nothing but speed.
-    pub async fn vacuum(&self, session: &Session) {
-        let _ = session
-            .rows(&format!("VACUUM (SKIP_LOCKED, TRUNCATE false, INDEX_CLEANUP true) {}", self.name))
-            .await;
+    /// Autovacuum comes only once a minute. Only the table's owner may do this, and a failure costs only space.
+    pub async fn vacuum_if_due(&mut self) {
+        let began = Instant::now();
+        if self.rows_since_vacuum >= VACUUM_AFTER_ROWS && began >= self.next_vacuum {
+            let vacuum =
+                format!("VACUUM (SKIP_LOCKED, TRUNCATE false, INDEX_CLEANUP true) {}.outbox", self.schema);
+            let _ = self.database.session.rows(&vacuum).await;
+            (self.rows_since_vacuum, self.next_vacuum) = (0, began + began.elapsed() * PAUSE_PER_VACUUM);
+        }
     }
 }

@@ -55,7 +55,7 @@ impl Caller {
 }
 
 async fn confirm(storage: &Storage, answer: &Entry) -> Result<(), Reason> {
-    storage.invalidator.wait_for_feed().await.map_err(|_| Reason::OutboxLagging)?;
+    storage.invalidator.wait_for_feed(None).await.map_err(|_| Reason::OutboxLagging)?;
     if storage.coherence.is_valid_for(answer, Instant::now()).await {
         Ok(())
     } else {

@@ -135,7 +135,8 @@ impl Proxy {
                 Intent::Refuse(reason) => Answer::refusal(reason),
             };
             if !is_write && let Some(log_out) = Effect::of_log_out(&exchange, &answer) {
-                answer = off_hit_path(write::hold_until_invalidated(self.storage, answer, log_out)).await;
+                answer =
+                    off_hit_path(write::hold_until_invalidated(self.storage, answer, log_out, None)).await;
             }
             disconnect.disarm();
             respond::response(&self.compressor, exchange, answer)

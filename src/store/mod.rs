@@ -160,22 +160,29 @@ pub struct Member {
 }
 
 /// What a replica says about the change feed.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct DrainReport {
     /// The digest of the mappings that the rest is about.
     pub subject: Key,
+    /// The database server that it drains. A failover raises the generation.
+    pub server: String,
+    pub generation: u32,
     /// How long it offers to be the one that polls. Zero resigns.
     pub polls_for: Duration,
-    pub vouches_for: Duration,
+    /// For how much longer it knows that changes reach the cache.
+    pub lease: Duration,
     /// A state of the database's catalog that it has acted on.
     pub catalog: Option<Key>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct DrainState {
     pub is_poller: bool,
-    /// The longest that any replica vouches for.
-    pub vouched_for: Duration,
+    pub has_poller: bool,
+    /// The longest lease that any replica has on the newest server, and that server.
+    pub lease: Duration,
+    pub generation: u32,
+    pub server: String,
     pub catalog: Option<Key>,
 }
 

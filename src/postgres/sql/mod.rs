@@ -1,87 +1,107 @@
-//! The SQL that installs and removes the outbox and its triggers.
+//! The SQL that installs, removes and checks the outbox and its triggers.
 
-pub(super) mod expressions;
+mod groups;
 pub(super) mod quoting;
-pub(super) mod triggers;
+mod triggers;
 
-use self::quoting::{code, identifier};
+use self::groups::{Group, PLANNER_SETTINGS};
+use self::quoting::{code, identifier, literal};
+use self::triggers::TriggerFunction;
 use crate::config::Table;
+use crate::model::Key;
 
-/// Functions that only take text run as their owner, so that writers need no rights on the outbox.
-const AS_OWNER: &str = "SECURITY DEFINER SET search_path = pg_catalog, pg_temp";
-const PREAMBLE: &str = "BEGIN;\nSET LOCAL client_min_messages = warning;\n";
+const FUNCTIONS: [&str; 5] = [
+    "invalidate(text)",
+    "invalidate(text[])",
+    "invalidate_all()",
+    "rows_after(pg_snapshot, bigint)",
+    "tags_of(jsonb[])",
+];
 
 pub fn install(schema_name: &str, tables: &[Table]) -> String {
-    let schema = identifier(schema_name);
-    // No NOTIFY: it holds a global lock through the commit, so writers would take turns at the disk.
-    let enqueue = |tags: &str, condition: &str| {
-        code(&format!(
-            "BEGIN
-    IF {condition} THEN
-        INSERT INTO {schema}.outbox (tags) VALUES ({tags});
-    END IF;
-END"
-        ))
-    };
-    let one = enqueue("$1", "$1 <> ''");
-    let many = enqueue("array_to_string($1, ' ')", "array_to_string($1, ' ') <> ''");
-    let all = enqueue("NULL", "true");
-    let triggers = triggers::install(schema_name, tables);
-    let drop_triggers = triggers::remove(schema_name);
-    format!(
-        "{PREAMBLE}
-CREATE SCHEMA IF NOT EXISTS {schema};
-GRANT USAGE ON SCHEMA {schema} TO PUBLIC;
-
--- Tags are separated by spaces. NULL stands for everything.
--- If tagcache connects as another role, grant that role SELECT, UPDATE and DELETE on this table.
-CREATE TABLE IF NOT EXISTS {schema}.outbox (
-    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
-    tags text
-);
--- The triggers run as the writer. This allows no more than the functions below do.
-GRANT INSERT (tags) ON {schema}.outbox TO PUBLIC;
-
-CREATE OR REPLACE FUNCTION {schema}.invalidate(tag text) RETURNS void
-LANGUAGE plpgsql {AS_OWNER} AS {one};
-
-CREATE OR REPLACE FUNCTION {schema}.invalidate(tags text[]) RETURNS void
-LANGUAGE plpgsql {AS_OWNER} AS {many};
-
-CREATE OR REPLACE FUNCTION {schema}.invalidate_all() RETURNS void
-LANGUAGE plpgsql {AS_OWNER} AS {all};
-
-GRANT EXECUTE ON FUNCTION {schema}.invalidate(text), {schema}.invalidate(text[]), {schema}.invalidate_all() TO PUBLIC;
-
--- The triggers of an earlier run go first, so that a table that is no longer mapped loses its own.
-{drop_triggers}{triggers}
--- Whatever changed without these triggers was never announced.
-INSERT INTO {schema}.outbox (tags) VALUES (NULL);
-
-COMMIT;
-"
-    )
+    script(schema_name, tables, true, &create_outbox(schema_name))
 }
 
 pub fn remove(schema_name: &str) -> String {
     let schema = identifier(schema_name);
-    let drop_triggers = triggers::remove(schema_name);
-    let drop_schema = code(&format!(
+    let drop_outbox = format!(
         "BEGIN
-    DROP SCHEMA IF EXISTS {schema};
-EXCEPTION WHEN dependent_objects_still_exist OR insufficient_privilege THEN
-    RAISE WARNING 'the schema holds other objects or has another owner, so it stays';
-END"
-    ));
-    format!(
-        "{PREAMBLE}
-{drop_triggers}
-DROP FUNCTION IF EXISTS {schema}.invalidate(text), {schema}.invalidate(text[]), {schema}.invalidate_all();
-DROP TABLE IF EXISTS {schema}.outbox;
-DO {drop_schema};
+    DROP FUNCTION IF EXISTS {};
+    DROP TABLE IF EXISTS {schema}.outbox;
+    BEGIN
+        DROP SCHEMA IF EXISTS {schema};
+    EXCEPTION WHEN dependent_objects_still_exist OR insufficient_privilege THEN
+        RAISE WARNING 'the schema holds other objects or has another owner, so it stays';
+    END;
+END",
+        functions(&schema)
+    );
+    script(schema_name, &[], false, &drop_outbox)
+}
 
-COMMIT;
-"
+/// Gives rows of a `kind` and a `message`: each `gap`, each piece of `advice`, and the digest of the `catalog`.
+/// It reads only the catalog, so it needs no rights on the tables.
+pub(super) fn check(schema_name: &str, tables: &[Table]) -> String {
+    let targets = groups::targets(schema_name, &Group::all(tables), |_| Vec::new());
+    format!("{PLANNER_SETTINGS}\n{targets}{}", include_str!("check.sql"))
+}
+
+/// `outbox` is a block that creates or drops that.
+fn script(schema_name: &str, tables: &[Table], is_installing: bool, outbox: &str) -> String {
+    let steps = format!(
+        include_str!("steps.sql"),
+        schema = literal(schema_name),
+        // Outboxes in two schemas may watch the same table.
+        trigger_prefix = literal(&format!("tagcache_{:.8}_", Key::of(schema_name).to_string())),
+        is_installing = is_installing,
+        grants = code(&grants(&identifier(schema_name))),
+        outbox = code(&format!("DO {}", code(outbox))),
+    );
+    let texts = |group: &Group<'_>| TriggerFunction { schema_name, group }.texts();
+    let block = format!(
+        include_str!("script.sql"),
+        planner_settings = PLANNER_SETTINGS,
+        targets = groups::targets(schema_name, &Group::all(tables), texts),
+        steps = steps.trim_end(),
+    );
+    format!("DO {};\n", code(&block))
+}
+
+fn functions(schema: &str) -> String {
+    FUNCTIONS.map(|function| format!("{schema}.{function}")).join(", ")
+}
+
+/// These allow no more than the functions do.
+fn grants(schema: &str) -> String {
+    format!(
+        "GRANT USAGE ON SCHEMA {schema} TO PUBLIC; GRANT INSERT (tags, built_in) ON {schema}.outbox TO PUBLIC; \
+         ALTER TABLE {schema}.outbox DISABLE ROW LEVEL SECURITY;"
+    )
+}
+
+fn create_outbox(schema_name: &str) -> String {
+    let schema = identifier(schema_name);
+    let enqueue = |tags: &str, condition: &str| {
+        code(&format!("    BEGIN INSERT INTO {schema}.outbox (tags) SELECT {tags} WHERE {condition}; END"))
+    };
+    let rows_after = format!(
+        "    BEGIN
+        RETURN QUERY SELECT ctid FROM {schema}.outbox WHERE xid >= pg_snapshot_xmax(since)
+        UNION ALL SELECT ctid FROM {schema}.outbox WHERE xid = ANY (ARRAY(
+            SELECT open FROM pg_snapshot_xip(since) open WHERE pg_visible_in_snapshot(open, pg_current_snapshot())
+        )) LIMIT most;
+    END"
+    );
+    format!(
+        include_str!("outbox.sql"),
+        outbox_name = literal(&format!("{schema}.outbox")),
+        grants = grants(&schema),
+        one = enqueue("$1", "$1 <> ''"),
+        many = enqueue("array_to_string($1, ' ')", "array_to_string($1, ' ') <> ''"),
+        all = enqueue("NULL", "true"),
+        rows_after = code(&rows_after),
+        max_tags = triggers::MAX_TAGS,
+        functions = functions(&schema),
+        schema = schema,
     )
 }

@@ -11,7 +11,9 @@ pub fn code(body: &str) -> String {
     format!("{tag}\n{body}\n{tag}")
 }
 
-/// Quotes `table` or `schema.table`.
-pub fn relation(name: &str) -> String {
-    name.splitn(2, '.').map(identifier).collect::<Vec<_>>().join(".")
+pub fn array(items: impl IntoIterator<Item: AsRef<str>>) -> String {
+    format!(
+        "ARRAY[{}]::text[]",
+        Vec::from_iter(items.into_iter().map(|item| literal(item.as_ref()))).join(", ")
+    )
 }

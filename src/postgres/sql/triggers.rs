@@ -1,201 +1,166 @@
-//! The triggers of the mapped tables: one function for each table, whatever its number of mappings.
+//! The trigger function of a group of mappings.
+//!
+//! How a column is read, and in which schema a lookup's table is, differ between tables. So the function is a text for
+//! Postgres's `format`, whose arguments are each column's old and new value, and then each lookup's table.
 
-use super::expressions::{has_changed, other_tables, tags, tags_of_update};
-use super::quoting::{code, identifier, literal, relation};
-use crate::config::{Table, Watched};
-use crate::model::Key;
+use super::groups::Group;
+use super::quoting::{identifier, literal};
+use crate::config::{Lookup, Table, Watched};
+use crate::model::TagList;
+use crate::template::{Piece, Template};
 
-/// A statement that names more tags than this invalidates everything instead.
-const MAX_TAGS_PER_STATEMENT: usize = 50_000;
-/// Reading a row can run casts that its table's owner defined, so triggers gain no rights.
-const AS_WRITER: &str = "SECURITY INVOKER SET timezone = 'UTC'";
-/// Starts the comment by which a function says which mappings it serves.
-pub const MARK: &str = "-- Mapping ";
+/// A statement that names more than this invalidates every tag that its table could give.
+pub const MAX_TAGS: usize = 50_000;
+const MAX_BYTES: usize = 1 << 20;
+/// Stands for a `%` that is not to be escaped. Postgres allows it in no name or text.
+const PLACEHOLDER: char = '\0';
 
-pub fn mark(mapping: &Table) -> String {
-    format!("{MARK}{:.16}", mapping.digest().to_string())
+#[derive(Clone, Copy)]
+enum Side {
+    Old,
+    New,
 }
 
-pub fn remove(schema_name: &str) -> String {
-    let body = code(&format!(
-        "DECLARE
-    old_function regprocedure;
-BEGIN
-    FOR old_function IN
-        SELECT p.oid FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
-        WHERE n.nspname = {} AND p.proname ~ '^tagcache_table_[0-9]+$'
-    LOOP
-        EXECUTE format('DROP FUNCTION %s CASCADE', old_function);
-    END LOOP;
-END",
-        literal(schema_name)
-    ));
-    format!("DO {body};\n")
+pub struct TriggerFunction<'a> {
+    pub schema_name: &'a str,
+    pub group: &'a Group<'a>,
 }
 
-pub fn install(schema_name: &str, tables: &[Table]) -> String {
-    let mut groups: Vec<(String, Vec<&Table>)> = Vec::new();
-    for table in tables.iter().filter(|table| !table.tags.is_empty()) {
-        let relation = relation(&table.full_name());
-        match groups.iter_mut().find(|(known, _)| *known == relation) {
-            Some((_, mappings)) => mappings.push(table),
-            None => groups.push((relation, vec![table])),
+impl TriggerFunction<'_> {
+    /// The function's body, and an expression over two rows that fails if it cannot work on a table.
+    pub fn texts(&self) -> Vec<String> {
+        if self.group.mappings.is_empty() {
+            return Vec::new();
+        }
+        let escape = |text: String| text.replace('%', "%%").replace(PLACEHOLDER, "%");
+        vec![escape(self.body()), escape(self.tags_of_update())]
+    }
+
+    fn body(&self) -> String {
+        let Group { mappings, lookups, .. } = self.group;
+        let schema = identifier(self.schema_name);
+        let mut any_tag = TagList::default();
+        mappings
+            .iter()
+            .flat_map(|mapping| &mapping.tags)
+            .for_each(|template| template.add_any_tag(&mut any_tag));
+        let both_rows = self.tags(mappings, &[Side::Old, Side::New]);
+        // With lookups it runs as the table's owner. On another's table, it would run that one's casts with those rights.
+        let is_on_own_table =
+            " AND (SELECT pg_get_userbyid(relowner) FROM pg_class WHERE oid = TG_RELID) = current_user";
+        format!(
+            include_str!("trigger.sql"),
+            marks = Vec::from_iter(self.group.marks()).join("\n"),
+            outbox_name = literal(&format!("{schema}.outbox")),
+            schema = schema,
+            is_safe = if lookups.is_empty() { "" } else { is_on_own_table },
+            updated = self.tags_of_update(),
+            inserted = self.tags(mappings, &[Side::New]),
+            deleted = self.tags(mappings, &[Side::Old]),
+            of_one_row = super::quoting::code(&format!(
+                "SELECT {both_rows} FROM (SELECT $1 AS tagcache_old, $2 AS tagcache_new) changed"
+            )),
+            any_tag = literal(any_tag.as_lines()),
+            max_tags = MAX_TAGS,
+            max_bytes = MAX_BYTES,
+        )
+    }
+
+    fn column(&self, name: &str, side: Side) -> String {
+        let index = self.group.columns.iter().position(|column| column == name).unwrap_or_default();
+        format!("{PLACEHOLDER}{}$s", 2 * index + side as usize + 1)
+    }
+
+    /// Takes a foreign key's lock, so that the row is not renamed before this change commits. A row that is missing,
+    /// or is being renamed, fails the cast, and so all of the table's tags are invalidated.
+    fn looked_up(&self, lookup: &Lookup, side: Side) -> String {
+        let Lookup { by, table, key, column } = lookup;
+        let index = self.group.lookups.iter().position(|known| *known == lookup).unwrap_or_default();
+        let parent = format!("{PLACEHOLDER}{}$s", 2 * self.group.columns.len() + index + 1);
+        let (by, key, column) = (self.column(by, side), identifier(key), identifier(column));
+        let fail =
+            format!("to_jsonb((count(*) || {})::int)", literal(&format!(" rows of {table} match a lookup")));
+        format!(
+            "(SELECT CASE WHEN count(*) = 1 THEN jsonb_agg(tagcache_value) WHEN {by} IS NOT NULL THEN {fail} END FROM (
+                    SELECT tagcache_parent.{column} FROM {parent} tagcache_parent
+                    WHERE tagcache_parent.{key} = {by} FOR KEY SHARE SKIP LOCKED
+                ) tagcache_found (tagcache_value))"
+        )
+    }
+
+    /// The tags that a template gives for a row, separated by spaces. Values are written as JSON writes them.
+    fn tag(&self, mapping: &Table, template: &Template, side: Side) -> String {
+        let json_of = |field: &str| match mapping.lookups.get(field) {
+            Some(lookup) => self.looked_up(lookup, side),
+            None => format!("to_jsonb({})", self.column(field, side)),
+        };
+        let (mut as_text, mut as_json) = (Vec::new(), Vec::new());
+        for piece in template.pieces() {
+            let (text, json) = match piece {
+                Piece::Text(text) => (literal(text), format!("to_jsonb({}::text)", literal(text))),
+                Piece::Field(field) => (format!("({} #>> '{{}}')", json_of(field)), json_of(field)),
+            };
+            as_text.push(text);
+            as_json.push(json);
+        }
+        let of_any_values =
+            format!("{}.tags_of(ARRAY[{}])", identifier(self.schema_name), as_json.join(", "));
+        if template.fields().any(|field| mapping.lookups.contains_key(field)) {
+            return of_any_values;
+        }
+        let is_array = Vec::from_iter(
+            template.fields().map(|field| format!("jsonb_typeof({}) = 'array'", json_of(field))),
+        );
+        match is_array.join(" OR ") {
+            none if none.is_empty() => as_text.join(" || "),
+            has_array => {
+                format!("CASE WHEN {has_array} THEN {of_any_values} ELSE {} END", as_text.join(" || "))
+            }
         }
     }
-    let named = groups.iter().filter(|(_, mappings)| !mappings[0].is_wildcard());
-    let named = Vec::from_iter(named.map(|(relation, _)| format!("to_regclass({})", literal(relation))));
-    let named = format!("SELECT unnest(ARRAY[{}]::oid[])", named.join(", "));
-    let install_one = |(index, (relation, mappings)): (usize, &(String, Vec<&Table>))| {
-        let function = format!("{}.tagcache_table_{index}", identifier(schema_name));
-        // Outboxes in two schemas may watch the same table.
-        let trigger = format!("tagcache_{:.8}_{index}", Key::of(schema_name).to_string());
-        let body = code(&function_body(schema_name, mappings));
-        let (checks, roots) = if mappings[0].is_wildcard() {
-            let others = other_tables(schema_name, mappings[0], tables, &named);
-            (String::new(), format!("SELECT oid FROM ({others}) others WHERE can_be_watched"))
-        } else {
-            (checks(relation, mappings), format!("SELECT {}::regclass::oid", literal(relation)))
+
+    fn tags(&self, mappings: &[&Table], sides: &[Side]) -> String {
+        let mut expressions = Vec::new();
+        for mapping in mappings {
+            for template in &mapping.tags {
+                let sides = if template.fields().next().is_some() { sides } else { &sides[..1] };
+                expressions.extend(sides.iter().map(|side| self.tag(mapping, template, *side)));
+            }
+        }
+        format!("ARRAY[{}]", expressions.join(",\n                "))
+    }
+
+    /// Whether an UPDATE changed what a mapping watches. Rows are compared as stored, since not every type has `=`.
+    fn has_changed(&self, watched: &Watched) -> String {
+        let image = |(side, row): (Side, &str)| match watched {
+            Watched::Only(columns) => {
+                format!(
+                    "ROW({})",
+                    Vec::from_iter(columns.iter().map(|column| self.column(column, side))).join(", ")
+                )
+            }
+            Watched::AllBut(ignored) if ignored.is_empty() => row.to_owned(),
+            Watched::AllBut(ignored) => {
+                // Both rows get the old values of the ignored columns, as text, which every type can be read from.
+                let values = ignored.iter().map(|column| {
+                    format!(
+                        "jsonb_build_object({}, (tagcache_old).{}::text)",
+                        literal(column),
+                        identifier(column)
+                    )
+                });
+                format!("jsonb_populate_record({row}, {})", Vec::from_iter(values).join(" || "))
+            }
         };
-        let attach = code(&attach(&checks, &roots, &function, &trigger));
-        // A lookup must find the table that was checked, whatever the writer's own search path.
-        let has_lookups = mappings.iter().any(|mapping| !mapping.lookups.is_empty());
-        let search_path = if has_lookups { " SET search_path FROM CURRENT" } else { "" };
-        format!(
-            "\nCREATE FUNCTION {function}() RETURNS trigger\nLANGUAGE plpgsql {AS_WRITER}{search_path} AS {body};\n\nDO {attach};\n"
-        )
-    };
-    groups.iter().enumerate().map(install_one).collect()
-}
+        let [old, new] = [(Side::Old, "tagcache_old"), (Side::New, "tagcache_new")].map(image);
+        format!("record_image_ne({old}, {new}) IS NOT FALSE")
+    }
 
-/// The tags of one updated row, as statements. Each expression is set up anew in every transaction, so few are reached.
-fn add_tags_of_update(mappings: &[&Table], old: &str, new: &str) -> String {
-    let statements = |mapping: &&Table| {
-        let add = |row| format!("tagcache_tags := tagcache_tags || {};", tags(&[mapping], &[row]));
-        format!(
-            "IF {} THEN
-                    {}
-                    IF {} THEN
-                        {}
-                    END IF;
-                END IF;",
-            has_changed(&mapping.watched, old, new),
-            add(new),
-            has_changed(&Watched::Only(mapping.columns_in_tags()), old, new),
-            add(old),
-        )
-    };
-    mappings.iter().map(statements).collect::<Vec<_>>().join("\n                ")
-}
-
-fn function_body(schema_name: &str, mappings: &[&Table]) -> String {
-    let schema = identifier(schema_name);
-    let marks = mappings.iter().map(|mapping| mark(mapping)).collect::<Vec<_>>().join("\n");
-    let collect = |tags: &str, rows: &str| {
-        format!(
-            "tagcache_tags := ARRAY(SELECT DISTINCT unnest({tags})
-                    FROM {rows} LIMIT {MAX_TAGS_PER_STATEMENT} + 1);"
-        )
-    };
-    let inserted = collect(&tags(mappings, &["changed"]), "new_rows changed");
-    let deleted = collect(&tags(mappings, &["changed"]), "old_rows changed");
-    let one_updated = add_tags_of_update(mappings, "tagcache_old", "tagcache_new");
-    let numbered = |rows| {
-        format!("(SELECT row_number() OVER () AS place, tagcache_row AS fields FROM {rows} tagcache_row)")
-    };
-    let many_updated = collect(
-        &tags_of_update(mappings, "(earlier.fields)", "(later.fields)"),
-        &format!(
-            "{} earlier\n                    FULL JOIN {} later USING (place)",
-            numbered("old_rows"),
-            numbered("new_rows")
-        ),
-    );
-    // TRUNCATE shows no rows, so it is exact only where no tag depends on one.
-    let is_constant = mappings.iter().all(|mapping| mapping.columns_in_tags().is_empty());
-    let truncated = if is_constant { tags(mappings, &["changed"]) } else { "NULL".to_owned() };
-    format!(
-        "{marks}
-DECLARE
-    tagcache_tags text[] := '{{}}';
-    tagcache_old record;
-    tagcache_new record;
-    tagcache_rows int := 0;
-BEGIN
-    BEGIN
-        IF TG_OP = 'UPDATE' THEN
-            FOR tagcache_old IN SELECT * FROM old_rows LIMIT 2 LOOP
-                tagcache_rows := tagcache_rows + 1;
-            END LOOP;
-            -- The usual UPDATE has one row, and is spared the join.
-            IF tagcache_rows = 1 THEN
-                SELECT * INTO tagcache_new FROM new_rows;
-                {one_updated}
-            ELSIF tagcache_rows > 1 THEN
-                -- The two tables list their rows in the same order.
-                {many_updated}
-            END IF;
-        ELSIF TG_OP = 'INSERT' THEN
-            {inserted}
-        ELSIF TG_OP = 'DELETE' THEN
-            {deleted}
-        ELSE
-            tagcache_tags := {truncated};
-        END IF;
-    EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception
-        OR serialization_failure OR deadlock_detected THEN
-        RAISE WARNING 'tagcache: %, so everything is invalidated', SQLERRM;
-        tagcache_tags := NULL;
-    END;
-    IF cardinality(tagcache_tags) BETWEEN 1 AND {MAX_TAGS_PER_STATEMENT} THEN
-        INSERT INTO {schema}.outbox (tags) VALUES (array_to_string(tagcache_tags, ' '));
-    ELSIF cardinality(tagcache_tags) IS DISTINCT FROM 0 THEN
-        PERFORM {schema}.invalidate_all();
-    END IF;
-    RETURN NULL;
-END"
-    )
-}
-
-/// Statements that fail if the table cannot be watched as these mappings say.
-fn checks(relation: &str, mappings: &[&Table]) -> String {
-    let relation_literal = literal(relation);
-    let tags = tags_of_update(mappings, "tagcache_row", "tagcache_row");
-    format!(
-        "
-    -- A column that does not exist fails here, not in the application's writes.
-    PERFORM {tags} FROM {relation} tagcache_row LIMIT 0;
-    -- A statement fires the triggers of the table that it names, and of no other in its family.
-    IF EXISTS (SELECT FROM pg_inherits WHERE inhrelid = {relation_literal}::regclass) THEN
-        RAISE EXCEPTION '% is a partition or a child table; map its parent instead', {relation_literal};
-    END IF;"
-    )
-}
-
-/// Puts the triggers on the tables that `roots` selects, and on their partitions and children.
-fn attach(checks: &str, roots: &str, function: &str, trigger: &str) -> String {
-    let function_literal = literal(function);
-    format!(
-        "DECLARE
-    tagcache_target regclass;
-    tagcache_event record;
-BEGIN{checks}
-    FOR tagcache_target IN
-        WITH RECURSIVE family (id) AS (
-            {roots}
-            UNION SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = id
-        ) SELECT id FROM family
-    LOOP
-        FOR tagcache_event IN SELECT * FROM (VALUES
-            ('insert', 'REFERENCING NEW TABLE AS new_rows'),
-            ('update', 'REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows'),
-            ('delete', 'REFERENCING OLD TABLE AS old_rows'),
-            ('truncate', '')
-        ) AS events (name, transition) LOOP
-            EXECUTE format('CREATE TRIGGER {trigger}_%s AFTER %s ON %s %s FOR EACH STATEMENT EXECUTE FUNCTION %s()',
-                tagcache_event.name, tagcache_event.name, tagcache_target, tagcache_event.transition, {function_literal});
-            EXECUTE format('ALTER TABLE ONLY %s ENABLE ALWAYS TRIGGER {trigger}_%s', tagcache_target, tagcache_event.name);
-        END LOOP;
-    END LOOP;
-END"
-    )
+    fn tags_of_update(&self) -> String {
+        let case = |mapping: &&Table| {
+            let tags = self.tags(&[mapping], &[Side::Old, Side::New]);
+            format!("CASE WHEN {} THEN {tags} END", self.has_changed(&mapping.watched))
+        };
+        Vec::from_iter(self.group.mappings.iter().map(case)).join("\n                || ")
+    }
 }

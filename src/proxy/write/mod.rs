@@ -22,7 +22,7 @@ use crate::net::body::Body;
 use crate::rules::fields;
 use crate::rules::graphql::Contents;
 use crate::rules::reason::Reason;
-use crate::rules::write::Reach;
+use crate::rules::write::{Reach, is_refused};
 use crate::support::off_hit_path;
 use crate::upstream::origin::{OriginError, OriginReply, Patience};
 
@@ -45,7 +45,8 @@ async fn carry_out(
     client: oneshot::Sender<Answer>,
 ) {
     let invalidates = Invalidates::before_sending(services, &exchange).await;
-    let invalidate = |reply| invalidate(services, &exchange, &invalidates, reply);
+    let began = services.storage.invalidator.before_write();
+    let invalidate = |reply| invalidate(services, &exchange, &invalidates, began, reply);
     let late = Notify::new();
     let mut reply = exchange.forward(body, Rewrite::None, Patience::NotifyAndWait(&late));
     tokio::select! {
@@ -63,6 +64,7 @@ async fn invalidate(
     services: &'static Services,
     exchange: &Exchange,
     invalidates: &Invalidates,
+    began: Instant,
     mut reply: OriginReply,
 ) -> Answer {
     let storage = &services.storage;
@@ -83,7 +85,9 @@ async fn invalidate(
     exchange.trace("invalidate", effect.tags.len());
     services.observer.on_write(exchange, &reply, &effect.tags);
     let reason = if effect.tags.is_empty() { Reason::Refused } else { Reason::Acknowledged };
-    hold_until_invalidated(storage, Answer::forwarded(reason, reply), effect).await
+    let is_refused = reply.as_ref().is_ok_and(|response| is_refused(response.status()));
+    hold_until_invalidated(storage, Answer::forwarded(reason, reply), effect, (!is_refused).then_some(began))
+        .await
 }
 
 /// Whether a GraphQL server has answered with its playground, or has turned down a hash.
@@ -102,8 +106,13 @@ async fn ran_no_operation(
         && fields::media_type(response.headers())[..] == *b"text/html"
 }
 
-pub async fn hold_until_invalidated(storage: &Storage, answer: Answer, effect: Effect) -> Answer {
-    match storage.invalidator.after_write(effect.tags, effect.settle).await {
+pub async fn hold_until_invalidated(
+    storage: &Storage,
+    answer: Answer,
+    effect: Effect,
+    began: Option<Instant>,
+) -> Answer {
+    match storage.invalidator.after_write(effect.tags, effect.settle, began).await {
         Ok(()) => answer,
         Err(Pending) => answer.because(Reason::Pending),
     }

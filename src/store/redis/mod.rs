@@ -212,28 +212,32 @@ impl SharedStore for RedisStore {
     }
 
     fn report_drain(&self, report: DrainReport) -> StoreFuture<'_, DrainState> {
+        let DrainReport { subject, server, generation, polls_for, lease, catalog } = report;
         let call = move |_| {
-            let about_subject =
-                |what| format!("{}:{:.16}:{what}", self.outbox_key, report.subject.to_string());
+            let about_subject = |what| format!("{}:{:.16}:{what}", self.outbox_key, subject.to_string());
             let keys = (&self.outbox_key, about_subject("vouch"), about_subject("catalog"), &self.absent_key);
-            let catalog = report.catalog.as_ref().map_or(&[][..], Key::as_ref);
-            DRAIN.call(
-                4,
-                keys,
-                (
-                    &self.presence.id,
-                    millis(report.polls_for),
-                    millis(report.vouches_for),
-                    self.max_ttl,
-                    catalog,
-                ),
-            )
+            let catalog = catalog.as_ref().map_or(&[][..], Key::as_ref);
+            let times = (millis(polls_for), millis(lease), self.max_ttl);
+            DRAIN.call(4, keys, (&self.presence.id, times, catalog, generation, &server))
         };
         async move {
-            let (is_poller, vouched_for, catalog): (bool, Millis, Option<Vec<u8>>) =
-                self.link.data(&DRAIN, call).await?;
+            let (is_poller, has_poller, lease, generation, server, catalog): (
+                _,
+                _,
+                Millis,
+                _,
+                _,
+                Option<Vec<u8>>,
+            ) = self.link.data(&DRAIN, call).await?;
             let catalog = catalog.and_then(|bytes| <[u8; 32]>::try_from(bytes).ok()).map(Key::from);
-            Ok(DrainState { is_poller, vouched_for: Duration::from_millis(vouched_for), catalog })
+            Ok(DrainState {
+                is_poller,
+                has_poller,
+                lease: Duration::from_millis(lease),
+                generation,
+                server,
+                catalog,
+            })
         }
         .boxed()
     }

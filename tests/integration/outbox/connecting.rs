@@ -2,7 +2,7 @@
 
 use super::{SCHEMA, TABLES, sql_for};
 use crate::support::postgres::Postgres;
-use crate::support::process::free_port;
+use crate::support::process::{free_port, run};
 use crate::support::proxy::command;
 use crate::support::{Certificates, Origin, Proxy, Redis};
 
@@ -53,6 +53,23 @@ async fn a_certificate_is_trusted_as_the_url_says() {
             }
         }
     }
+}
+
+#[tokio::test]
+async fn a_certificate_of_version_1_gets_advice_that_works() {
+    let sign = async |flags: &str| {
+        let certificates = Certificates::self_signed();
+        let [ca, key, certificate] = ["ca", "key", "cert"].map(|name| certificates.path(name));
+        let script = format!(
+            "openssl req -new -key {key} -subj /CN=localhost | openssl x509 -req -CA {ca} -CAkey {key} -out {certificate} {flags}"
+        );
+        run("bash", &["-c", &script]).await;
+        let database = Postgres::with(certificates).await;
+        start(&(database.url("owner") + "?sslmode=verify-full"), &format!("postgres.ca_file = '{ca}'")).await
+    };
+    let log = sign("").await.err().unwrap();
+    assert!(log.contains("version 1") && log.contains("-extfile"), "{log}");
+    sign("-extfile <(echo subjectAltName=IP:127.0.0.1)").await.unwrap();
 }
 
 #[tokio::test]

@@ -87,8 +87,11 @@ async fn no_read_is_stale_for_longer_than_max_lag_while_the_source_is_broken() {
     let install = sql_for(TABLES, &[]).await;
     let rebuild = "CREATE TABLE copy (LIKE books INCLUDING ALL); INSERT INTO copy SELECT * FROM books;
         DROP TABLE books; ALTER TABLE copy RENAME TO books";
+    let function =
+        super::texts(&owner, "SELECT proname::text FROM pg_proc WHERE proname ~ '^tagcache_table'").await;
+    let drop_function = format!("DROP FUNCTION tagcache.{} CASCADE", function[0]);
     let faults = [
-        ("DROP FUNCTION tagcache.tagcache_table_0 CASCADE", install.as_str()),
+        (drop_function.as_str(), install.as_str()),
         (rebuild, &install),
         ("ALTER TABLE books DISABLE TRIGGER USER", "ALTER TABLE books ENABLE TRIGGER USER"),
         ("", ""),

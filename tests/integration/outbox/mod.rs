@@ -1,12 +1,17 @@
 //! The Postgres outbox, from the printed SQL to a fresh response.
 
 mod connecting;
+mod coverage;
+mod failover;
 mod faults;
+mod harmless;
 mod health;
 mod identities;
+mod installing;
 mod letter_case;
 mod mixed_load;
 mod other_tables;
+mod random_tables;
 mod triggers;
 mod writes;
 
@@ -17,7 +22,7 @@ use tokio_postgres::{Client, SimpleQueryMessage};
 
 use crate::support::postgres::{self, Postgres};
 use crate::support::proxy::{NO_SETTLE, command};
-use crate::support::{Origin, eventually, respond};
+use crate::support::{Origin, Proxy, eventually, respond};
 
 const SCHEMA: &str = "
     CREATE TABLE authors (name text PRIMARY KEY);
@@ -50,6 +55,19 @@ fn draining(database: &Postgres) -> String {
 
 async fn count(client: &Client, rows: &str) -> i64 {
     client.query_one(&format!("SELECT count(*) FROM {rows}"), &[]).await.unwrap().get(0)
+}
+
+/// The first column of a query.
+async fn texts(client: &Client, query: &str) -> Vec<String> {
+    client.query(query, &[]).await.unwrap().iter().map(|row| row.get(0)).collect()
+}
+
+/// Those of the URLs that are still hits once a statement has been drained.
+async fn spared_by<'a>(proxy: &Proxy, urls: &[&'a str], client: &Client, statement: &str) -> Vec<&'a str> {
+    proxy.warm(urls, &[]).await;
+    client.batch_execute(statement).await.unwrap();
+    assert_eq!(proxy.send("POST", "/barrier", &[]).await.reason(), "invalidation-acknowledged");
+    proxy.hits_among(urls, &[]).await
 }
 
 async fn drained(owner: &Client) {

@@ -15,7 +15,7 @@ const MORE_TABLES: &str = "
     CREATE TABLE visits (at int);
     CREATE TABLE outbox (message text);
     CREATE SCHEMA branch;
-    CREATE TABLE branch.books (id int);
+    CREATE TABLE branch.shelves (id int);
     CREATE TABLE \"Odd 'name\" (value json);
     CREATE TABLE sales (year int) PARTITION BY LIST (year);
     CREATE TABLE sales_rest PARTITION OF sales DEFAULT;";
@@ -32,17 +32,12 @@ async fn a_change_to_any_other_table_names_the_wildcards_tags() {
     let proxy = Proxy::start(&origin, &format!("{}{TABLES}", draining(&database))).await;
     assert!(proxy.log().contains("does not own: foreign_owned"), "{}", proxy.log());
 
-    let spared_by = async |statement: &str| {
-        proxy.warm(&URLS, &[]).await;
-        owner.batch_execute(statement).await.unwrap();
-        assert_eq!(proxy.send("POST", "/barrier", &[]).await.reason(), "invalidation-acknowledged");
-        proxy.hits_among(&URLS, &[]).await
-    };
+    let spared_by = async |statement: &str| super::spared_by(&proxy, &URLS, &owner, statement).await;
     for statement in [
         "INSERT INTO authors VALUES ('cy')",
         "UPDATE authors SET name = 'di' WHERE name = 'cy'",
         "INSERT INTO outbox VALUES ('m')",
-        "INSERT INTO branch.books VALUES (1)",
+        "INSERT INTO branch.shelves VALUES (1)",
         "INSERT INTO \"Odd 'name\" VALUES ('1'), ('2')",
         "UPDATE \"Odd 'name\" SET value = '3'",
         "INSERT INTO sales_rest VALUES (1)",

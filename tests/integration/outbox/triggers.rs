@@ -12,7 +12,7 @@ async fn each_kind_of_statement_invalidates_what_it_changed() {
         format!("{}postgres.ca_file = '{}'", draining(&database), database.certificates.path("ca"));
     let (proxy, app) = (Proxy::start(&origin, &over_tls).await, database.connect("app").await);
     assert_eq!(count(&owner, "pg_stat_ssl WHERE ssl").await, 1);
-    let cases: [(&str, &[usize]); 11] = [
+    let cases: [(&str, &[usize]); 12] = [
         ("UPDATE books SET author = 'bo' WHERE id = 1", &[1, 4]),
         ("BEGIN; DELETE FROM books; ROLLBACK", &[0, 1, 2, 3, 4]),
         ("UPDATE books SET version = 1 WHERE false", &[0, 1, 2, 3, 4]),
@@ -21,8 +21,9 @@ async fn each_kind_of_statement_invalidates_what_it_changed() {
         ("INSERT INTO books VALUES (1, 'ann') ON CONFLICT (id) DO UPDATE SET author = 'ann'", &[1, 3, 4]),
         ("SELECT tagcache.invalidate('other')", &[0, 1, 2, 3]),
         ("SELECT tagcache.invalidate(ARRAY['other', NULL, 'book:2'])", &[0, 2, 3]),
-        ("INSERT INTO books SELECT generate_series(10, 100009)", &[]),
-        ("TRUNCATE books", &[]),
+        ("INSERT INTO books SELECT generate_series(10, 60009)", &[4]),
+        ("UPDATE books SET version = 2", &[4]),
+        ("TRUNCATE books", &[4]),
         ("SELECT tagcache.invalidate('x' || n) FROM generate_series(1, 10001) n", &[]),
     ];
     for (statement, survivors) in cases {
@@ -51,7 +52,7 @@ async fn each_kind_of_statement_invalidates_what_it_changed() {
         .await
         .unwrap();
     drained(&owner).await;
-    assert!(proxy.hits_among(&URLS, &[]).await.is_empty());
+    assert!(proxy.hits_among(&URLS[..4], &[]).await.is_empty());
 }
 
 #[tokio::test]
@@ -128,8 +129,9 @@ async fn odd_names_and_values_stay_text_and_give_the_same_tags_from_every_source
         0
     );
 
-    for (template, cause) in [("{missing}", "missing"), ("fine", "map its parent")] {
-        let sql = sql_for(&format!("[[tables]]\nname = 'part'\ntags = ['{template}']"), &[]).await;
+    owner.batch_execute("CREATE TABLE plain ()").await.unwrap();
+    for (table, cause) in [("plain", "has no column missing"), ("part", "map its parent")] {
+        let sql = sql_for(&format!("[[tables]]\nname = '{table}'\ntags = ['{{missing}}']"), &[]).await;
         assert!(format!("{:?}", owner.batch_execute(&sql).await.unwrap_err()).contains(cause));
         owner.batch_execute("ROLLBACK").await.unwrap();
     }
@@ -195,7 +197,8 @@ async fn an_update_names_only_the_mappings_whose_columns_it_changed() {
 async fn rows_from_the_first_releases_triggers_are_drained_and_reinstalling_replaces_those() {
     let (database, origin) = (Postgres::start().await, Origin::tagged_by_url().await);
     let owner = database.connect("owner").await;
-    let released = std::fs::read_to_string(in_repository("tests/integration/outbox/released.sql")).unwrap();
+    let released =
+        std::fs::read_to_string(in_repository("tests/integration/outbox/triggers-0.1.0.sql")).unwrap();
     owner.batch_execute(&[SCHEMA, &released].concat()).await.unwrap();
     owner.batch_execute("UPDATE books SET version = 1 WHERE id = 1").await.unwrap();
     let proxy = Proxy::start(&origin, &(draining(&database) + TABLES)).await;
@@ -244,13 +247,13 @@ async fn a_lookup_names_a_parent_as_urls_do_and_fails_closed() {
     other.batch_execute("BEGIN; UPDATE books SET sold = 1").await.unwrap();
     assert_eq!(survivors_of(&owner, review_emma).await, urls[1..]);
     other.batch_execute("COMMIT; BEGIN; UPDATE books SET slug = 'emma-2' WHERE id = 1").await.unwrap();
-    assert!(survivors_of(&owner, review_emma).await.is_empty());
+    assert_eq!(survivors_of(&owner, review_emma).await, ["/other"]);
     other.batch_execute("ROLLBACK; BEGIN; INSERT INTO reviews VALUES (1, 2)").await.unwrap();
     assert!(owner.batch_execute("SELECT FROM books WHERE id = 1 FOR UPDATE NOWAIT").await.is_err());
     other.batch_execute("ROLLBACK").await.unwrap();
 
-    assert!(survivors_of(&owner, "INSERT INTO reviews VALUES (9, 1)").await.is_empty());
-    assert!(survivors_of(&database.connect("app").await, review_emma).await.is_empty());
+    assert_eq!(survivors_of(&owner, "INSERT INTO reviews VALUES (9, 1)").await, ["/other"]);
+    assert_eq!(survivors_of(&database.connect("app").await, review_emma).await, urls[1..]);
     proxy.warm(&urls, &[]).await;
     proxy
         .invalidate(r#"{"type": "INSERT", "table": "reviews", "record": {"book_id": 1, "book": "x"}}"#)

@@ -2,19 +2,27 @@
 
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use tokio_postgres::{Client, NoTls};
 
-use super::process::{Process, free_port, wait_for_port};
+use super::process::{Process, free_port, in_repository, wait_for_port};
 use super::{Certificates, eventually};
 
 /// Postgres refuses to run as root.
 const NOBODY: u32 = 65534;
 
+#[derive(Clone, Copy, Debug)]
+pub enum Version {
+    /// The system's own, which is 15 on Debian 12.
+    System,
+    Eighteen,
+}
+
 pub struct Postgres {
     pub port: u16,
+    version: Version,
     process: Process,
     folder: tempfile::TempDir,
     pub certificates: Certificates,
@@ -24,41 +32,83 @@ fn is_root() -> bool {
     tempfile::tempfile().unwrap().metadata().unwrap().uid() == 0
 }
 
-fn program(name: &str, folder: &Path) -> Command {
-    // Debian keeps the server's programs off the path.
-    let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-    let found =
-        versions.map(|version| version.path().join("bin").join(name)).filter(|path| path.exists()).max();
-    let mut command = Command::new(found.unwrap_or(name.into()));
-    if is_root() {
-        command.uid(NOBODY).gid(NOBODY);
+impl Version {
+    fn path_of(self, program: &str) -> PathBuf {
+        // Debian keeps the server's programs off the path. The other two are where tests/run installs them.
+        let debian = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+        let folders = match self {
+            Self::System => Vec::from_iter(debian.map(|version| version.path())),
+            Self::Eighteen => [
+                "/usr/lib/postgresql/18",
+                "/opt/tagcache-postgres-18",
+                &in_repository("target/tools/postgres-18"),
+            ]
+            .map(PathBuf::from)
+            .into(),
+        };
+        let found =
+            folders.iter().map(|folder| folder.join("bin").join(program)).filter(|path| path.exists()).min();
+        match self {
+            Self::System => found.unwrap_or(program.into()),
+            Self::Eighteen => found.expect("Postgres 18 is missing; tests/run installs it"),
+        }
     }
-    command.current_dir(folder).args(["-D", "data"]).stdout(Stdio::null()).stderr(Stdio::null());
-    command
+
+    /// A program that works on the data in `folder`.
+    fn command(self, program: &str, folder: &Path) -> Command {
+        let mut command = Command::new(self.path_of(program));
+        if is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command.current_dir(folder).args(["-D", "data"]).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+    }
+
+    fn spawn(self, folder: &Path, port: u16) -> Process {
+        let mut server = self.command("postgres", folder);
+        server.args(["-p", &port.to_string(), "-h", "127.0.0.1", "-k", "", "--fsync=off"]);
+        server.args(["--max_prepared_transactions=2", "--wal_level=logical"]);
+        Process::spawn(server.args(["--ssl=on", "--ssl_cert_file=../cert", "--ssl_key_file=../key"]))
+    }
+}
+
+fn folder_with(certificates: &Certificates) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let files = ["cert", "key"].map(|name| folder.path().join(name));
+    for (name, file) in ["cert", "key"].iter().zip(&files) {
+        std::fs::copy(certificates.path(name), file).unwrap();
+        std::fs::set_permissions(file, std::fs::Permissions::from_mode(0o600)).unwrap();
+    }
+    for path in files.iter().map(AsRef::as_ref).chain([folder.path()]).filter(|_| is_root()) {
+        std::os::unix::fs::chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
+    }
+    folder
 }
 
 impl Postgres {
     pub async fn start() -> Self {
-        Self::with(Certificates::new()).await
+        Self::of(Version::System).await
+    }
+
+    pub async fn of(version: Version) -> Self {
+        Self::create(version, Certificates::new()).await
     }
 
     pub async fn with(certificates: Certificates) -> Self {
-        let (port, folder) = (free_port(), tempfile::tempdir().unwrap());
-        let files = ["cert", "key"].map(|name| folder.path().join(name));
-        for (name, file) in ["cert", "key"].iter().zip(&files) {
-            std::fs::copy(certificates.path(name), file).unwrap();
-            std::fs::set_permissions(file, std::fs::Permissions::from_mode(0o600)).unwrap();
-        }
-        for path in files.iter().map(AsRef::as_ref).chain([folder.path()]).filter(|_| is_root()) {
-            std::os::unix::fs::chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
-        }
-        let mut init = program("initdb", folder.path());
+        Self::create(Version::System, certificates).await
+    }
+
+    async fn create(version: Version, certificates: Certificates) -> Self {
+        let (port, folder) = (free_port(), folder_with(&certificates));
+        let mut init = version.command("initdb", folder.path());
         init.args(["--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", "--no-sync"]);
         assert!(Process::spawn(&mut init).exited().await.success(), "initdb failed");
-        let access = "host all guarded 127.0.0.1/32 scram-sha-256\nhost all all 127.0.0.1/32 trust\n";
+        let access =
+            "host all guarded 127.0.0.1/32 scram-sha-256\nhost all,replication all 127.0.0.1/32 trust\n";
         std::fs::write(folder.path().join("data/pg_hba.conf"), access).unwrap();
 
-        let postgres = Self { port, process: Self::spawn(folder.path(), port), folder, certificates };
+        let postgres =
+            Self { port, version, process: version.spawn(folder.path(), port), folder, certificates };
         let superuser = postgres.connect_to("postgres", "postgres").await;
         for statement in [
             "CREATE ROLE owner LOGIN",
@@ -71,19 +121,28 @@ impl Postgres {
         postgres
     }
 
-    fn spawn(folder: &Path, port: u16) -> Process {
-        let mut server = program("postgres", folder);
-        server.args([
-            "-p",
-            &port.to_string(),
-            "-h",
-            "127.0.0.1",
-            "-k",
-            "",
-            "--fsync=off",
-            "--max_prepared_transactions=2",
-        ]);
-        Process::spawn(server.args(["--ssl=on", "--ssl_cert_file=../cert", "--ssl_key_file=../key"]))
+    /// A streaming standby of the server that `port` leads to.
+    pub async fn standby(port: u16) -> Self {
+        let (version, certificates) = (Version::System, Certificates::new());
+        let folder = folder_with(&certificates);
+        let mut copy = version.command("pg_basebackup", folder.path());
+        copy.args(["-h", "127.0.0.1", "-p", &port.to_string(), "-U", "postgres"]);
+        copy.args(["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]);
+        assert!(Process::spawn(&mut copy).exited().await.success(), "pg_basebackup failed");
+        let port = free_port();
+        let standby =
+            Self { port, version, process: version.spawn(folder.path(), port), folder, certificates };
+        standby.connect("postgres").await;
+        standby
+    }
+
+    pub async fn promote(&self) {
+        self.connect("postgres").await.batch_execute("SELECT pg_promote()").await.unwrap();
+    }
+
+    /// The path of a client program, such as `psql`.
+    pub fn tool(&self, name: &str) -> String {
+        self.version.path_of(name).display().to_string()
     }
 
     /// Ends it without a checkpoint, as a crash would.
@@ -93,7 +152,7 @@ impl Postgres {
     }
 
     pub fn restart(&mut self) {
-        self.process = Self::spawn(self.folder.path(), self.port);
+        self.process = self.version.spawn(self.folder.path(), self.port);
     }
 
     pub fn url(&self, role: &str) -> String {

@@ -11,6 +11,7 @@ use tokio::sync::watch;
 
 pub struct Relay {
     pub port: u16,
+    target: Arc<Mutex<u16>>,
     is_cut: watch::Sender<bool>,
     /// How long each read is held back, in both directions.
     delay: Arc<Mutex<Duration>>,
@@ -23,12 +24,14 @@ impl Relay {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (is_cut, state) = watch::channel(false);
         let port = listener.local_addr().unwrap().port();
-        let relay = Self { port, is_cut, delay: Arc::default(), is_deaf: Arc::default() };
+        let target = Arc::new(Mutex::new(target));
+        let relay =
+            Self { port, target: target.clone(), is_cut, delay: Arc::default(), is_deaf: Arc::default() };
         let (delay, is_deaf) = (relay.delay.clone(), relay.is_deaf.clone());
         tokio::spawn(async move {
             while let Ok((mut near, _)) = listener.accept().await {
                 let (mut state, delay, is_deaf) = (state.clone(), delay.clone(), is_deaf.clone());
-                let number = is_deaf.lock().len();
+                let (number, target) = (is_deaf.lock().len(), *target.lock());
                 is_deaf.lock().push(false);
                 tokio::spawn(async move {
                     let Ok(mut far) = TcpStream::connect(("127.0.0.1", target)).await else { return };
@@ -49,6 +52,11 @@ impl Relay {
 
     pub fn setting(&self) -> String {
         format!("redis.url = 'redis://127.0.0.1:{}'\n", self.port)
+    }
+
+    /// Sends new connections elsewhere, and leaves the open ones, as a change in DNS does.
+    pub fn move_to(&self, target: u16) {
+        *self.target.lock() = target;
     }
 
     pub fn cut(&self) {
