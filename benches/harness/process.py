@@ -79,9 +79,12 @@ class Process:
             self._child.wait()
 
     def cpu_seconds(self) -> float:
-        """User and system time so far."""
-        stats = [(entry / "stat").read_text().rpartition(")")[2].split() for entry in self._family()]
-        return sum(int(stat[11]) + int(stat[12]) for stat in stats) / os.sysconf("SC_CLK_TCK")
+        """User and system time so far, with that of children that have ended."""
+        try:
+            stats = [(entry / "stat").read_text().rpartition(")")[2].split() for entry in self._family()]
+        except (FileNotFoundError, ProcessLookupError):
+            return self.cpu_seconds()  # A child has just ended.
+        return sum(int(ticks) for stat in stats for ticks in stat[11:15]) / os.sysconf("SC_CLK_TCK")
 
     def memory(self, field: str = "VmRSS") -> int:
         """A field of /proc/PID/status, in bytes."""

@@ -56,6 +56,8 @@ DEFAULT_ROWS: dict[str, Row] = {
     "postgres": outbox.commit_to_fresh,
     "triggers": outbox.triggers,
     "idle-outbox": outbox.idle,
+    "many-tables": outbox.many_tables,
+    "long-snapshot": outbox.long_snapshot,
     "memory": capacity.memory,
 }
 ROWS: dict[str, Row] = {

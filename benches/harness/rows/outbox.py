@@ -17,6 +17,9 @@ TAGS = ["books", "book:{id}", "author:{author_id}:books"]
 BOOKS = 100_000
 WRITERS = 32
 IDLE_REPLICAS = 10
+MANY_TABLES = 1000
+MANY_REPLICAS = 20
+DRAINED_ROWS = 1_000_000
 
 
 def _create(postgres: Postgres, table: str) -> None:
@@ -27,9 +30,13 @@ def _create(postgres: Postgres, table: str) -> None:
     )
 
 
-def _install(lab: Lab, postgres: Postgres, tags: list[str]) -> tagcache.Settings:
+def _install(lab: Lab, postgres: Postgres, tags: list[str], other_tables: int = 0) -> tagcache.Settings:
     _create(postgres, "books")
-    settings = {"postgres.url": postgres.url, "tables": [{"name": "books", "tags": tags}]}
+    tables = [{"name": "books", "tags": tags}]
+    for name in (f"shelf_{number}" for number in range(other_tables)):
+        postgres.execute(f"CREATE TABLE {name} (id bigint PRIMARY KEY, owner int, title text, at timestamptz);")
+        tables.append({"name": name, "tags": [name, f"{name}:{{id}}"]})
+    settings = {"postgres.url": postgres.url, "tables": tables}
     config = tagcache.write_config(lab.directory("outbox"), settings)
     postgres.execute(output_of([lab.options.binary, "pg", "sql", "--config", config]))
     return settings
@@ -95,3 +102,48 @@ def idle(lab: Lab) -> None:
     require(queries > IDLE_REPLICAS, "the replicas did not look at the outbox")
     rate = queries / (time.monotonic() - started)
     lab.findings.add("Ten idle replicas", "queries to Postgres", rate, Unit.PER_SECOND, at_most(150))
+
+
+def _share_of_core(lab: Lab, postgres: Postgres) -> float:
+    started, used = time.monotonic(), postgres.process.cpu_seconds()
+    time.sleep(lab.options.rounds * lab.options.seconds)
+    return (postgres.process.cpu_seconds() - used) / (time.monotonic() - started)
+
+
+def _median_write(postgres: Postgres, fleet: Fleet) -> float:
+    """In milliseconds. Each write must be acknowledged, and must bring with it a commit made just before."""
+    times = []
+    for number in range(100):
+        old = fleet.cache(number)
+        postgres.execute(f"UPDATE books SET stock = stock + 1 WHERE id = {number};")
+        started = time.perf_counter()
+        require("invalidation-acknowledged" in fleet.write(BOOKS + number), "a write was not acknowledged")
+        times.append((time.perf_counter() - started) * 1000)
+        require(fleet.is_fresh(number, old), "a replica served an entry after a write had been acknowledged")
+    return median(times)
+
+
+def many_tables(lab: Lab) -> None:
+    postgres = Postgres(lab)
+    fleet = Fleet(lab, _install(lab, postgres, ["book:{id}"], MANY_TABLES - 1), MANY_REPLICAS)
+    postgres.execute("VACUUM ANALYZE;")
+    work = f"{MANY_TABLES:,} watched tables and {MANY_REPLICAS} idle replicas"
+    lab.findings.add(work, "of a core in Postgres", _share_of_core(lab, postgres), Unit.SHARE, at_most(0.05))
+    lab.findings.note(work, f"A write is acknowledged in a median of {_median_write(postgres, fleet):.1f} ms.")
+
+
+def long_snapshot(lab: Lab) -> None:
+    postgres = Postgres(lab, "max_prepared_transactions=1")
+    fleet = Fleet(lab, _install(lab, postgres, ["book:{id}"]))
+    # An open transaction keeps dead rows as a snapshot does, and a prepared one needs no second connection.
+    postgres.execute("BEGIN; SELECT pg_current_xact_id(); PREPARE TRANSACTION 'held';")
+    for _ in range(DRAINED_ROWS // 10_000):
+        postgres.execute("SELECT count(tagcache.invalidate('x' || n)) FROM generate_series(1, 10000) n;")
+    wait_until(
+        lambda: postgres.execute("SELECT count(*) FROM tagcache.outbox;") == "0", "the outbox to empty", 1
+    )
+    size = int(postgres.execute("SELECT pg_relation_size('tagcache.outbox');"))
+    require(size > 40 * DRAINED_ROWS, "the drained rows were not kept")
+    work = f"A snapshot held over {DRAINED_ROWS:,} drained rows"
+    lab.findings.add(work, "of a core in Postgres", _share_of_core(lab, postgres), Unit.SHARE, at_most(0.1))
+    lab.findings.note(work, f"A write is acknowledged in a median of {_median_write(postgres, fleet):.1f} ms.")

@@ -5,7 +5,7 @@ from statistics import median, quantiles
 from ..checks import require
 from ..lab import Lab
 from ..load.connection import Connection
-from ..load.requests import book, get, invalidation
+from ..load.requests import book, get, invalidation, put_book
 from ..results import Unit, at_most
 from ..servers import tagcache
 from ..servers.origin import NginxOrigin
@@ -29,6 +29,10 @@ class Fleet:
         for reader in self._readers:
             reader.send(request)
         return {reader.receive().headers["x-fetch"] for reader in self._readers}
+
+    def write(self, number: int) -> str:
+        """The `Cache-Status` of a write through one of the replicas."""
+        return self._readers[number % len(self._readers)].ask(put_book(number)).headers["cache-status"]
 
     def cache(self, number: int) -> set[str]:
         cached = self.read(number)

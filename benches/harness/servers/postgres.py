@@ -36,14 +36,12 @@ class Postgres:
             f"-k{home}",
             *(f"--{each}" for each in settings),
         ]
+        command: list[str | Path] = [programs / "postgres", "-F", *flags]
         if has_slow_disk:
             source, library = Path(__file__).with_name("slow_disk.c"), home / "slow_disk.so"
             output_of(["cc", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-o", library, source])
-            lab.start(
-                ["env", f"LD_PRELOAD={library}", programs / "postgres", *flags], home, port, cores, user
-            )
-        else:
-            lab.start([programs / "postgres", "-F", *flags], home, port, cores, user)
+            command = ["env", f"LD_PRELOAD={library}", programs / "postgres", *flags]
+        self.process = lab.start(command, home, port, cores, user)
         ready = supervised([programs / "pg_isready", "-q", "-d", self.url])
         wait_until(lambda: subprocess.call(ready, env=environment()) == 0, "Postgres to start")
 
