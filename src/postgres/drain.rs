@@ -11,7 +11,7 @@ use anyhow::{Context, bail, ensure};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::check::Inspector;
+use super::check::{Inspector, Installation};
 use super::connect::{ConnectError, Database, PostgresConnector};
 use super::failover::{FailoverCheck, PAUSE_IN_FAILOVER, USUAL_PAUSE};
 use super::fleet::{Coordinator, Mappings, POLLER_GRACE, ROUNDS_PER_LAG};
@@ -20,7 +20,7 @@ use super::round::{Round, RoundEvent, Task};
 use super::table::{BATCH_ROWS, Backlog, OutboxTable, RowScope};
 use crate::config::PostgresSettings;
 use crate::invalidation::{Barrier, Invalidator, Source, WaitingWrites};
-use crate::model::TagList;
+use crate::model::{Key, TagList};
 use crate::store::Force;
 
 const POLL_EVERY: Duration = Duration::from_millis(10);
@@ -199,8 +199,9 @@ impl Drain {
                 "postgres.url leads to an old primary; other replicas have found the one that was promoted"
             );
         }
-        let mut event =
-            RoundEvent::Began { is_covered: shared.is_some_and(|shared| self.fleet.is_covered_by(&shared)) };
+        let covered =
+            shared.filter(|shared| self.fleet.is_covered_by(shared)).and_then(|shared| shared.catalog);
+        let mut event = RoundEvent::Began { covered };
         loop {
             event = match self.decisions.next(event) {
                 Task::Drain => {
@@ -214,7 +215,12 @@ impl Drain {
                     store_event(is_drained)
                 }
                 Task::Inspect => {
-                    RoundEvent::Inspected(inspector.inspect(&table.database, &self.schema, &mappings).await?)
+                    let installation = inspector.inspect(&table.database, &self.schema, &mappings).await?;
+                    if matches!(installation, Installation::Incomplete(_)) && self.fleet.is_poller() {
+                        // The others then stop following, and look for themselves.
+                        let _ = self.fleet.report(&mappings, Some(Key::of("incomplete"))).await;
+                    }
+                    RoundEvent::Inspected(installation)
                 }
                 Task::ConfirmPrimary => {
                     // A little less than a round of the usual length, so that each of those connects.

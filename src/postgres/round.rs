@@ -26,9 +26,9 @@ pub enum Task {
 }
 
 pub enum RoundEvent {
-    /// `is_covered` says that the fleet has a lease on this server with plenty of time left.
+    /// `covered` is the recorded catalog, if the fleet has a lease on this server with plenty of time left.
     Began {
-        is_covered: bool,
+        covered: Option<Key>,
     },
     Inspected(Installation),
     CatalogRead(Option<Key>),
@@ -71,9 +71,9 @@ impl Round {
     pub fn next(&mut self, event: RoundEvent) -> Task {
         use RoundEvent::{Began, CatalogRead, Done, Failed, Inspected, IsEmbedded};
         let (phase, task) = match (std::mem::take(&mut self.phase), event) {
-            (_, Began { is_covered }) => {
+            (_, Began { covered }) => {
                 let may_follow =
-                    is_covered && self.seen.is_some() && !self.saw_gap && self.prepared.is_empty();
+                    covered.is_some() && covered == self.seen && !self.saw_gap && self.prepared.is_empty();
                 (Phase::Draining { may_follow }, Task::Drain)
             }
             (_, Failed(problem)) => (Phase::Idle, Task::Fail(problem)),
@@ -153,7 +153,7 @@ mod tests {
 
     /// The tasks that follow on reading the catalog, if every one succeeds.
     fn after(round: &mut Round, inspected: RoundEvent, read: RoundEvent) -> Vec<Task> {
-        let start = [Began { is_covered: false }, Done, inspected, Done].map(|event| round.next(event));
+        let start = [Began { covered: None }, Done, inspected, Done].map(|event| round.next(event));
         assert_eq!(start, [Drain, Inspect, ConfirmPrimary, ReadCatalog]);
         let mut tasks = vec![round.next(read)];
         while tasks.last() != Some(&RENEW) {
@@ -184,12 +184,12 @@ mod tests {
     fn a_replica_follows_only_once_it_has_seen_the_triggers_and_no_gap_since() {
         let round = &mut Round::default();
         let when_covered =
-            |round: &mut Round| [Began { is_covered: true }, Done].map(|event| round.next(event));
+            |round: &mut Round| [Began { covered: Some(Key::of("a")) }, Done].map(|event| round.next(event));
         assert_eq!(when_covered(round), [Drain, Inspect]);
         assert_eq!(after(round, complete("a", &[]), IsEmbedded), [RENEW]);
         assert_eq!(when_covered(round), [Drain, Follow]);
 
-        let gap = [Began { is_covered: false }, Done, Inspected(Installation::Incomplete("gap".into()))];
+        let gap = [Began { covered: None }, Done, Inspected(Installation::Incomplete("gap".into()))];
         assert_eq!(gap.map(|event| round.next(event)), [Drain, Inspect, Fail("gap".into())]);
         assert_eq!(when_covered(round), [Drain, Inspect]);
         assert_eq!(after(round, complete("a", &[]), recorded("a")), invalidating("a"));
@@ -208,7 +208,7 @@ mod tests {
     fn no_round_renews_the_lease_if_any_of_its_steps_fails() {
         for failing in 1..7 {
             let mut events =
-                [Began { is_covered: false }, Done, complete("b", &[]), Done, recorded("a"), Done, Done];
+                [Began { covered: None }, Done, complete("b", &[]), Done, recorded("a"), Done, Done];
             events[failing] = Failed("down".into());
             let mut round = Round::default();
             let tasks = events.map(|event| round.next(event));

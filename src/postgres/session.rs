@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::{Client, Config, SimpleQueryMessage, SimpleQueryRow};
@@ -47,12 +48,25 @@ impl Session {
     }
 }
 
+/// Selects text that may not be UTF-8. A database in `SQL_ASCII` stores such text, and then refuses to send it.
+pub fn as_bytes(text: &str) -> String {
+    format!(
+        "encode(convert_to({text}, CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END), 'base64')"
+    )
+}
+
 pub struct ResultRow(SimpleQueryRow);
 
 impl ResultRow {
     /// `None` for NULL.
     pub fn text(&self, column: &str) -> Option<&str> {
         self.0.try_get(column).ok()?
+    }
+
+    /// For a column that was selected with [`as_bytes`]. It is empty for NULL.
+    pub fn bytes_as_text(&self, column: &str) -> anyhow::Result<String> {
+        let bytes = BASE64_STANDARD.decode(self.text(column).unwrap_or_default().replace('\n', ""))?;
+        Ok(String::from_utf8_lossy_owned(bytes))
     }
 
     pub fn number(&self, column: &str) -> f64 {

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::connect::Database;
 use super::server::{ServerActivity, run_expression};
-use super::session::ResultRow;
+use super::session::{ResultRow, as_bytes};
 use super::sql::quoting::{identifier, literal};
 use crate::model::TagList;
 
@@ -111,6 +111,7 @@ impl OutboxTable {
             RowScope::Free => "taken",
             RowScope::Committed => &listed,
         };
+        let tags = as_bytes("(SELECT string_agg(tags, ' ') FROM due)");
         // The timeout frees the rows of a replica that hangs. A commit that is lost only repeats work.
         let take = format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED;
@@ -127,13 +128,13 @@ impl OutboxTable {
                  FROM due
              )
              SELECT {about_server}, (SELECT count(*) FROM taken) AS taken, cardinality(places) AS waiting, is_exact,
-                 CASE WHEN is_exact THEN (SELECT string_agg(tags, ' ') FROM due) END AS tags,
+                 CASE WHEN is_exact THEN {tags} END AS tags,
                  CASE WHEN is_exact THEN (SELECT string_agg(DISTINCT built_in, chr(10)) FROM due WHERE tags IS NULL) END AS built_in
              FROM waiting, size"
         );
         let row = self.ask(&take).await?;
         let mut tags = if row.is("is_exact") { TagList::default() } else { TagList::everything() };
-        tags.add_text_and_its_lower_case(row.text("tags").unwrap_or_default());
+        tags.add_text_and_its_lower_case(&row.bytes_as_text("tags")?);
         for line in row.text("built_in").unwrap_or_default().lines().filter(|line| !line.is_empty()) {
             tags.extend([line, &line.to_lowercase()]);
         }

@@ -23,6 +23,10 @@ UNION ALL
 SELECT 'advice', 'changes on the servers of these foreign partitions are not seen: ' || left(string_agg(full_name, ', '), 500), NULL
 FROM members WHERE is_foreign
 UNION ALL
+SELECT 'advice', 'the triggers on these were enabled without ALWAYS, so they miss sessions in the replica role until they are reinstalled: '
+    || left(string_agg(DISTINCT tgrelid::regclass::text, ', '), 500), NULL
+FROM triggers WHERE tgenabled = 'O'
+UNION ALL
 -- A row's xmin changes whenever the row does, which also shows a change that was undone.
 SELECT 'catalog', encode(sha256(convert_to(string_agg(part, ';' ORDER BY part), 'UTF8')), 'hex'), NULL FROM (
     SELECT concat_ws(' ', m.oid, m.full_name, t.versions, (

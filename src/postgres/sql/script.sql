@@ -5,6 +5,8 @@ DECLARE
     tagcache_step text[];
     tagcache_pause float;
     tagcache_deadline timestamptz;
+    tagcache_settings jsonb := (SELECT jsonb_object_agg(name, current_setting(name))
+        FROM unnest(ARRAY['lock_timeout', 'client_min_messages', 'enable_nestloop', 'jit']) name);
     -- A block can commit only if it was sent by itself, and outside a transaction.
     tagcache_parts text[] := string_to_array(current_query(), substring(current_query() FROM '^\s*DO (\$\w+\$)'));
     tagcache_commits boolean := transaction_timestamp() = statement_timestamp()
@@ -40,4 +42,6 @@ BEGIN
             COMMIT;
         END IF;
     END LOOP;
+    -- A migration may go on in this transaction.
+    PERFORM set_config(key, value, true) FROM jsonb_each_text(tagcache_settings);
 END

@@ -33,8 +33,10 @@
     UNION ALL
     -- A mapping that cannot work fails here, and not in the application's writes.
     SELECT 2, s.full_name, format('SELECT %s FROM ONLY %s tagcache_old, ONLY %2$s tagcache_new LIMIT 0;', s.trial, s.full_name)
-        || format('CREATE OR REPLACE FUNCTION %I.%I() RETURNS trigger LANGUAGE plpgsql %s SET timezone = UTC SET jit = off AS %L;',
-            {schema}, s.function, CASE WHEN s.has_lookups THEN 'SECURITY DEFINER SET search_path = pg_catalog, pg_temp' END, s.source)
+        || format('CREATE OR REPLACE FUNCTION %I.%I() RETURNS trigger LANGUAGE plpgsql %s '
+            -- A cascade runs it as the table's owner, and with the writer's path.
+            || 'SET search_path = pg_catalog, pg_temp SET timezone = UTC SET jit = off AS %L;',
+            {schema}, s.function, CASE WHEN s.has_lookups THEN 'SECURITY DEFINER' END, s.source)
         -- A lookup runs as the table's owner, who needs the right to create only to be given the function.
         || CASE WHEN NOT s.has_lookups OR pg_get_userbyid(s.relowner) = current_user THEN '' ELSE format(
             CASE WHEN s.relowner = n.nspowner THEN '%3$s' ELSE 'GRANT CREATE ON SCHEMA %1$I TO %2$s; %3$s; REVOKE CREATE ON SCHEMA %1$I FROM %2$s' END,

@@ -16,7 +16,7 @@ BEGIN
             -- The usual UPDATE has one row, and is spared the join.
             tagcache_tags := ARRAY(SELECT array_to_string({updated}, ' ')
                 FROM old_rows tagcache_old, new_rows tagcache_new LIMIT 2);
-            IF cardinality(tagcache_tags) > 1 THEN
+            IF cardinality(tagcache_tags) <> 1 THEN
                 -- The two tables list their rows in the same order.
                 tagcache_tags := ARRAY(SELECT DISTINCT unnest({updated})
                     FROM (SELECT row_number() OVER () AS place, tagcache_old FROM old_rows tagcache_old) earlier

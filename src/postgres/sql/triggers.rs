@@ -159,7 +159,13 @@ impl TriggerFunction<'_> {
     fn tags_of_update(&self) -> String {
         let case = |mapping: &&Table| {
             let tags = self.tags(&[mapping], &[Side::Old, Side::New]);
-            format!("CASE WHEN {} THEN {tags} END", self.has_changed(&mapping.watched))
+            let mut has_changed = self.has_changed(&mapping.watched);
+            // A virtual column is not in the row, and may follow from one that is ignored.
+            if matches!(&mapping.watched, Watched::AllBut(ignored) if !ignored.is_empty()) {
+                has_changed +=
+                    &format!(" OR {}", self.has_changed(&Watched::Only(mapping.columns_in_tags())));
+            }
+            format!("CASE WHEN {has_changed} THEN {tags} END")
         };
         Vec::from_iter(self.group.mappings.iter().map(case)).join("\n                || ")
     }

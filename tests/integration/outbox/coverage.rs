@@ -7,7 +7,8 @@ use crate::support::{Origin, Proxy, eventually};
 #[tokio::test]
 async fn a_virtual_column_gives_its_tag_and_an_array_one_for_each_item() {
     let (database, origin) = (Postgres::of(Version::Eighteen).await, Origin::tagged_by_url().await);
-    let mapping = "[[tables]]\nname = 'shirts'\ntags = ['slug:{slug}', 'label:{labels}']\n";
+    let mapping =
+        "[[tables]]\nname = 'shirts'\ntags = ['slug:{slug}', 'label:{labels}']\nignore_columns = ['name']\n";
     let schema =
         "CREATE TABLE shirts (name text, slug text GENERATED ALWAYS AS (name || '-x'), labels text[]);";
     let owner = database.connect("owner").await;
@@ -16,13 +17,41 @@ async fn a_virtual_column_gives_its_tag_and_an_array_one_for_each_item() {
     let urls = ["/slug:a-x", "/slug:b-x", "/label:red", "/label:blue", "/label:green"];
     for (statement, spared) in [
         ("INSERT INTO shirts (name, labels) VALUES ('a', '{red,blue}')", &[urls[1], urls[4]][..]),
-        ("UPDATE shirts SET name = 'b', labels = '{}'", &urls[4..]),
+        ("UPDATE shirts SET labels = '{}'", &[urls[1], urls[4]]),
+        ("UPDATE shirts SET name = 'b'", &urls[2..]),
         ("DELETE FROM shirts", &[urls[0], urls[2], urls[3], urls[4]]),
     ] {
         assert_eq!(spared_by(&proxy, &urls, &owner, statement).await, spared, "{statement}");
     }
     owner.batch_execute("ALTER TABLE shirts ALTER slug SET EXPRESSION AS (name || '-y')").await.unwrap();
     eventually("that is a gap", async || proxy.log().contains("the triggers on shirts are missing")).await;
+}
+
+#[tokio::test]
+async fn a_row_that_is_lost_on_its_way_to_another_partition_is_named() {
+    let (database, origin) = (Postgres::start().await, Origin::tagged_by_url().await);
+    let schema = "CREATE TABLE books (id int, author text) PARTITION BY LIST (id);
+        CREATE TABLE kept PARTITION OF books DEFAULT; CREATE TABLE skipped PARTITION OF books FOR VALUES IN (9);
+        CREATE FUNCTION skip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        CREATE TRIGGER skip BEFORE INSERT ON skipped FOR EACH ROW EXECUTE FUNCTION skip(); INSERT INTO books VALUES (1);";
+    let owner = database.connect("owner").await;
+    owner.batch_execute(&[schema, &sql_for(TABLES, &[]).await].concat()).await.unwrap();
+    let proxy = Proxy::start(&origin, &(draining(&database) + TABLES)).await;
+    assert_eq!(spared_by(&proxy, &URLS, &owner, "UPDATE books SET id = 9").await, URLS[1..]);
+}
+
+#[tokio::test]
+async fn a_value_that_is_not_utf_8_does_not_stop_the_drain() {
+    let (database, origin) = (Postgres::start().await, Origin::tagged_by_url().await);
+    let create = "CREATE DATABASE bytes OWNER owner ENCODING SQL_ASCII TEMPLATE template0";
+    database.connect("postgres").await.batch_execute(create).await.unwrap();
+    let owner =
+        crate::support::postgres::connect(&database.url("owner").replace("shop", "bytes")).await.unwrap();
+    owner.batch_execute(&[SCHEMA, &sql_for(TABLES, &[]).await].concat()).await.unwrap();
+    let proxy = Proxy::start(&origin, &(draining(&database).replace("shop", "bytes") + TABLES)).await;
+    let insert =
+        r"INSERT INTO authors VALUES (E'caf\xe9'); UPDATE books SET author = E'caf\xe9' WHERE id = 1";
+    assert_eq!(spared_by(&proxy, &URLS, &owner, insert).await, ["/book:2", "/author:bo", "/other"]);
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! Whatever is wrong with the outbox or odd about a table, the application's statements succeed.
 
 use super::{SCHEMA, TABLES, URLS, count, draining, installed, spared_by, sql_for};
-use crate::support::postgres::Postgres;
+use crate::support::postgres::{Postgres, Version};
 use crate::support::proxy::command;
 use crate::support::{Origin, Proxy, eventually};
 
@@ -50,6 +50,17 @@ async fn statements_take_no_transaction_id_of_their_own() {
         .await
         .unwrap();
     assert!(newest().await - before < 10);
+}
+
+#[tokio::test]
+async fn a_cascade_does_not_run_a_writers_code_as_the_owner() {
+    let database = Postgres::of(Version::Eighteen).await;
+    let owner = database.connect("owner").await;
+    owner.batch_execute(&[SCHEMA, &sql_for(TABLES, &[]).await].concat()).await.unwrap();
+    let cascade =
+        "CREATE DOMAIN pg_temp.text AS pg_catalog.text CHECK (false); DELETE FROM authors WHERE name = 'ann'";
+    database.connect("app").await.batch_execute(cascade).await.unwrap();
+    assert_eq!(count(&owner, "tagcache.outbox WHERE tags ~ 'book:1'").await, 1);
 }
 
 #[tokio::test]

@@ -49,6 +49,24 @@ async fn missing_triggers_are_named_and_send_reads_to_the_origin_until_they_are_
 }
 
 #[tokio::test]
+async fn every_replica_learns_of_a_gap_long_before_the_lease_ends() {
+    let ((database, owner), origin, redis) =
+        (installed().await, Origin::tagged_by_url().await, Redis::start().await);
+    let settings = format!("postgres.max_lag = '1h'\n{}{TABLES}", draining(&database));
+    let mut replicas = Vec::new();
+    for _ in 0..3 {
+        replicas.push(Proxy::on(Some(&redis), &origin, &settings).await);
+    }
+    for (change, is_up) in [("DISABLE", 0.0), ("ENABLE", 1.0)] {
+        owner.batch_execute(&format!("ALTER TABLE books {change} TRIGGER USER")).await.unwrap();
+        for replica in &replicas {
+            eventually(change, async || replica.metric("tagcache_outbox_up").await == is_up).await;
+        }
+    }
+    assert!(replicas[0].log().contains("enabled without ALWAYS"), "{}", replicas[0].log());
+}
+
+#[tokio::test]
 async fn a_change_that_no_trigger_sees_invalidates_everything_also_while_no_replica_runs() {
     let ((database, owner), origin, redis) =
         (installed().await, Origin::tagged_by_url().await, Redis::start().await);

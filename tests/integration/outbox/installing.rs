@@ -76,6 +76,12 @@ async fn reinstalling_leaves_alone_what_has_not_changed() {
     owner.batch_execute(&sql_for(&more, &[]).await).await.unwrap();
     assert_eq!((texts(&owner, versions).await, count(&owner, OUR_TRIGGERS).await), (before, 8));
 
+    let in_migration = format!("BEGIN; SET LOCAL lock_timeout = '7s'; {}", sql_for(&more, &[]).await);
+    owner.batch_execute(&in_migration).await.unwrap();
+    let settings = "SELECT current_setting('lock_timeout') || current_setting('enable_nestloop')";
+    assert_eq!(texts(&owner, settings).await, ["7son"]);
+    owner.batch_execute("COMMIT").await.unwrap();
+
     // Within a transaction it cannot let go of its locks, so it fails at once.
     let removal = format!("BEGIN; {}", sql_for(TABLES, &["--remove"]).await);
     assert!(format!("{:?}", owner.batch_execute(&removal).await.unwrap_err()).contains("books is in use"));
