@@ -40,7 +40,15 @@ pub async fn check_connection(
 
 /// Compares again only when the catalog or the mappings have changed. It serves one session.
 #[derive(Default)]
-pub struct Inspector(Option<(String, Arc<[Table]>, Installation)>);
+pub struct Inspector(Option<Inspection>);
+
+struct Inspection {
+    /// The catalog cannot change while this stays the same.
+    snapshot: String,
+    version: String,
+    mappings: Arc<[Table]>,
+    installation: Installation,
+}
 
 impl Inspector {
     pub async fn inspect(
@@ -49,20 +57,28 @@ impl Inspector {
         schema_name: &str,
         tables: &Arc<[Table]>,
     ) -> anyhow::Result<Installation> {
-        let state = database.session.row(&catalog_version(schema_name)).await?;
-        let version = state.text("version").unwrap_or_default();
-        let mut installation = match &self.0 {
-            Some((known, mappings, found)) if known == version && Arc::ptr_eq(mappings, tables) => {
-                found.clone()
-            }
-            _ => compare(database, schema_name, tables).await?,
+        let session = &database.session;
+        let now = session.row("SELECT pg_current_snapshot() AS snapshot").await?;
+        let snapshot = now.text("snapshot").unwrap_or_default().to_owned();
+        let last = self.0.as_ref().filter(|last| Arc::ptr_eq(&last.mappings, tables));
+        if let Some(last) = last.filter(|last| last.snapshot == snapshot) {
+            return Ok(last.installation.clone());
+        }
+        let state = session.row(&catalog_version(schema_name)).await?;
+        let version = state.text("version").unwrap_or_default().to_owned();
+        let mut installation = match last.filter(|last| last.version == version) {
+            Some(last) => last.installation.clone(),
+            None => compare(database, schema_name, tables).await?,
         };
-        self.0 = Some((version.to_owned(), tables.clone(), installation.clone()));
         if let Installation::Complete(catalog) = &mut installation {
             catalog.prepared =
                 state.text("prepared").unwrap_or_default().split_whitespace().map(str::to_owned).collect();
         }
-        Ok(installation)
+        Ok(self
+            .0
+            .insert(Inspection { snapshot, version, mappings: tables.clone(), installation })
+            .installation
+            .clone())
     }
 }
 

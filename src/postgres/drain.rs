@@ -24,6 +24,7 @@ use crate::model::{Key, TagList};
 use crate::store::Force;
 
 const POLL_EVERY: Duration = Duration::from_millis(10);
+const POLL_IDLE_SERVER_EVERY: Duration = Duration::from_millis(20);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 /// However long a round is, a replica that stops waits no longer for another to take over.
 const LONGEST_HAND_OVER: Duration = Duration::from_secs(3);
@@ -167,8 +168,9 @@ impl Drain {
                 let is_polling = self.fleet.is_poller() && self.health.is_good();
                 let wake = if is_polling { next_poll.min(next_round) } else { next_round };
                 let _ = timeout_at(wake, self.barrier.woken()).await;
-                next_poll = Instant::now() + POLL_EVERY;
-                let Connected { table, since, .. } = &mut connected;
+                let (Connected { table, since, .. }, now) = (&mut connected, Instant::now());
+                next_poll =
+                    now + if table.activity.is_idle(now) { POLL_IDLE_SERVER_EVERY } else { POLL_EVERY };
                 ensure!(
                     !self.failover.has_moved_from(&table.database.primary, *since),
                     "postgres.url leads to another server"

@@ -9,6 +9,8 @@ use super::sql::quoting::{identifier, literal};
 
 /// After a standby has left, it may be promoted and take over the address within this time.
 const FAILOVER_TIME: Duration = Duration::from_secs(60);
+/// A server on which no transaction has ended for this long is idle.
+const IDLE_TIME: Duration = Duration::from_secs(2);
 
 /// One run of one primary, with one outbox.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -58,6 +60,10 @@ impl ServerActivity {
         if standbys < std::mem::replace(&mut self.standbys, standbys) {
             self.standby_left = Some(asked);
         }
+    }
+
+    pub fn is_idle(&self, now: Instant) -> bool {
+        self.written_since.is_none_or(|written| now > written + IDLE_TIME)
     }
 
     pub fn may_be_failing_over(&self, now: Instant) -> bool {

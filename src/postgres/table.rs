@@ -90,8 +90,16 @@ impl OutboxTable {
         Ok(row)
     }
 
-    /// The one cheap statement that an idle poller runs.
     pub async fn has_rows(&mut self) -> anyhow::Result<bool> {
+        // On an idle server, this is all that runs: without a commit there is no new row.
+        let asked = Instant::now();
+        if self.activity.is_idle(asked) {
+            let row = self.database.session.row(&format!("SELECT {}", ServerActivity::COLUMNS)).await?;
+            self.activity.note_row(&row, asked);
+            if row.text("snapshot") == Some(&self.position) {
+                return Ok(false);
+            }
+        }
         let row = self
             .ask(&format!("SELECT {}, EXISTS ({}) AS has_rows", self.about_server, self.waiting("1")))
             .await?;

@@ -105,6 +105,7 @@ def idle(lab: Lab) -> None:
 
 
 def _share_of_core(lab: Lab, postgres: Postgres) -> float:
+    time.sleep(3)  # The set-up's own work ends.
     started, used = time.monotonic(), postgres.process.cpu_seconds()
     time.sleep(lab.options.rounds * lab.options.seconds)
     return (postgres.process.cpu_seconds() - used) / (time.monotonic() - started)
