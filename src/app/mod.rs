@@ -83,7 +83,7 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
     let mut outbox = None;
     if let Some(url) = &settings.postgres.url {
         let mappings = Box::new(|| proxy.live().config.tables.clone());
-        let started = Outbox::start(&settings.postgres, invalidator, mappings).await;
+        let started = Outbox::start(&settings, invalidator, mappings).await;
         outbox = Some(started.with_context(|| format!("postgres.url: cannot use {url}"))?);
     }
     tokio::spawn(reloader.run());

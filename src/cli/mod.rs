@@ -9,7 +9,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
+use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use serde::Serialize;
 
 use self::client::AdminClient;
@@ -94,15 +94,25 @@ enum Command {
     /// Work with the Postgres outbox
     #[command(subcommand)]
     Pg(PgCommand),
+    /// Print the one file with which an API reports its SQL
+    Middleware { language: Language },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
 
+#[derive(Clone, ValueEnum)]
+enum Language {
+    /// For the pg driver under any HTTP framework; save it as tagcache.cjs
+    Node,
+    /// For Django and SQLAlchemy, under WSGI and ASGI; save it as tagcache.py
+    Python,
+}
+
 #[derive(Subcommand)]
 enum PgCommand {
-    /// Print idempotent SQL for the outbox and the triggers of [[tables]]
+    /// Print idempotent SQL for the outbox, and for the triggers of [[tables]] and [sql]
     Sql {
-        /// The TOML file with [[tables]]. The SQL drops the triggers of tables that it does not name
+        /// The TOML file of settings. The SQL drops the triggers that it does not call for
         #[arg(long, value_name = "FILE")]
         config: PathBuf,
         /// Print the SQL that removes it all instead
@@ -241,6 +251,9 @@ async fn execute(command: Command) -> anyhow::Result<String> {
             if config.settings.upstream.url.is_none() {
                 eprintln!("note: upstream.url is not set, so serve will need --upstream");
             }
+            if config.sql.is_none() && !config.settings.sql.tables.is_empty() {
+                eprintln!("note: sql.secret is not set, so [sql.tables] has no effect");
+            }
             if connect {
                 return connect::try_servers(&config).await.map(|()| String::new());
             }
@@ -256,11 +269,25 @@ async fn execute(command: Command) -> anyhow::Result<String> {
         }
         Command::Bypass { state, admin } => admin.client()?.bypass(state == "on").await,
         Command::Pg(PgCommand::Sql { config, remove }) => {
-            let (schema, tables) = Config::load_tables(&FileFlag { config: Some(config) }.sources())?;
-            if tables.is_empty() && !remove {
-                eprintln!("note: there are no [[tables]], so this SQL leaves no triggers");
+            let (settings, tables) = Config::load_tables(&FileFlag { config: Some(config) }.sources())?;
+            // Whoever installs the triggers need not know the secret.
+            let sql_tables =
+                Some(&settings.sql.tables).filter(|tables| settings.sql.is_on() || !tables.is_empty());
+            if tables.is_empty() && sql_tables.is_none() && !remove {
+                eprintln!("note: neither [[tables]] nor sql.secret is set, so this SQL leaves no triggers");
             }
-            Ok(if remove { postgres::remove_sql(&schema) } else { postgres::install_sql(&schema, &tables) })
+            let schema = &settings.postgres.schema;
+            Ok(if remove {
+                postgres::remove_sql(schema)
+            } else {
+                postgres::install_sql(schema, &tables, sql_tables)
+            })
+        }
+        Command::Middleware { language: Language::Node } => {
+            Ok(include_str!("../middleware/tagcache.cjs").into())
+        }
+        Command::Middleware { language: Language::Python } => {
+            Ok(include_str!("../middleware/tagcache.py").into())
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();

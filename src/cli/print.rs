@@ -13,6 +13,11 @@ fn printable(text: &str) -> String {
     text.replace(|each: char| each.is_control() && each != '\n', "\u{fffd}")
 }
 
+/// Tags from SQL have spaces.
+fn listed(tags: &[String]) -> String {
+    tags.join(if tags.iter().any(|tag| tag.contains(' ')) { "; " } else { " " })
+}
+
 fn percent(share: f64) -> String {
     format!("{:5.1}%", share * 100.0)
 }
@@ -35,6 +40,7 @@ pub fn explanation(report: Explanation) -> anyhow::Result<String> {
     writeln!(text, "reason  {}: {}", report.reason, report.explanation)?;
     report.fix.iter().try_for_each(|fix| writeln!(text, "fix     {fix}"))?;
     report.settling.iter().try_for_each(|settling| writeln!(text, "settle  {settling}"))?;
+    report.sql.iter().try_for_each(|note| writeln!(text, "sql     {note}"))?;
     report.status.iter().try_for_each(|status| writeln!(text, "status  {status}"))?;
     if report.shadow {
         writeln!(text, "shadow  The route is in shadow mode, so clients get the origin's answer.")?;
@@ -86,7 +92,7 @@ pub fn advice(advice: Advice) -> anyhow::Result<String> {
         let what =
             if finding.paths.is_empty() { finding.difference.clone() } else { finding.paths.join(", ") };
         writeln!(text, "{:6}  {}: {} in {what}", finding.count, route_name(&finding.route), diagnosis.kind)?;
-        writeln!(text, "        last at {}, with the tags: {}", finding.url, finding.tags.join(" "))?;
+        writeln!(text, "        last at {}, with the tags: {}", finding.url, listed(&finding.tags))?;
         writeln!(text, "        fix: {}", diagnosis.fix)?;
     }
     text +=
@@ -119,7 +125,7 @@ pub fn entries(replica: &str, list: EntryList) -> anyhow::Result<String> {
         writeln!(text, "\n{:>10}  {:>7}  {:>7}  status  path and tags", "size", "age", "fresh")?;
     }
     for entry in &list.entries {
-        let tags = entry.tags.join(" ");
+        let tags = listed(&entry.tags);
         writeln!(
             text,
             "{:>10}  {:>5} s  {:>5} s  {:>6}  {}  {tags}",

@@ -51,8 +51,9 @@ pub(super) fn of(route: &RouteSettings, settings: &Settings) -> Key {
     print.add("tags", &route.tags);
     print.add("templates", route.tags.iter().any(|tag| tag.contains('{')).then_some(TEMPLATE_FORMAT));
     print.add_switch("partition", route.credentials == Some(CredentialMode::Partition));
-    print.add("identity", route.identity.as_ref().map(|identity| of_identity(identity, route)));
+    print.add("identity", route.identity.as_ref().map(|identity| of_identity(identity, route, settings)));
     print.add_switch("graphql", route.graphql);
+    print.add("sql", of_sql(route, settings));
     print.add("override", route.overrides.iter().map(|obstacle| obstacle.name()));
     print.add("stale_while_revalidate", route.stale_while_revalidate.map(millis));
     print.add("stale_if_error", route.stale_if_error.map(millis));
@@ -65,8 +66,16 @@ pub(super) fn of(route: &RouteSettings, settings: &Settings) -> Key {
     print.0.finish()
 }
 
-pub(super) fn of_identity(identity: &IdentitySettings, route: &RouteSettings) -> Key {
+/// `None` if the route has no tags from SQL. The rest of `[sql.tables]` takes effect through the triggers.
+fn of_sql(route: &RouteSettings, settings: &Settings) -> Option<Key> {
     let mut print = Fingerprint::default();
+    settings.sql.tables.iter().for_each(|(name, table)| print.add(name, &table.ignore_clock));
+    (route.sql && settings.sql.is_on()).then(|| print.0.finish())
+}
+
+pub(super) fn of_identity(identity: &IdentitySettings, route: &RouteSettings, settings: &Settings) -> Key {
+    let mut print = Fingerprint::default();
+    print.add("sql", of_sql(route, settings));
     print.add("path", [&identity.path]);
     print.add("header", &identity.header);
     print.add("partition", &identity.partition);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::{HeaderName, Uri};
 
-use super::{IdentitySettings, Invalid, RouteSettings, fingerprint, validate};
+use super::{IdentitySettings, Invalid, RouteSettings, Settings, fingerprint, validate};
 use crate::model::Key;
 use crate::support::time::{Millis, millis};
 use crate::template::RouteTemplate;
@@ -32,6 +32,7 @@ impl Identity {
         key: &str,
         settings: &IdentitySettings,
         route: &RouteSettings,
+        general: &Settings,
     ) -> Result<Self, Invalid> {
         let own = |name| format!("{key}.{name}");
         validate::require(key, route.credentials.is_none(), "cannot be set beside credentials")?;
@@ -66,7 +67,7 @@ impl Identity {
             partition,
             tags: settings.tags.iter().map(|source| template("tags", source)).collect::<Result<_, _>>()?,
             ttl: settings.ttl.map(millis),
-            fingerprint: fingerprint::of_identity(settings, route),
+            fingerprint: fingerprint::of_identity(settings, route, general),
         })
     }
 

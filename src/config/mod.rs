@@ -10,6 +10,7 @@ mod route;
 mod routes;
 mod secret;
 mod settings;
+mod sql;
 mod tables;
 mod tag_rules;
 mod validate;
@@ -27,6 +28,7 @@ pub use self::route::{NO_ROUTE, Posts, Route, UpstreamUrl};
 pub use self::routes::{RouteIndexes, Routes};
 pub use self::secret::Secret;
 pub use self::settings::*;
+pub use self::sql::SqlTags;
 pub use self::tables::{Table, Watched};
 pub use self::validate::{MAX_SETTLE, MAX_WINDOW};
 use crate::model::TagRules;
@@ -40,6 +42,8 @@ pub struct Config {
     pub settings: Settings,
     pub routes: Routes,
     pub tables: Arc<[Table]>,
+    /// `None` without tags from SQL.
+    pub sql: Option<SqlTags>,
     pub tag_rules: Arc<TagRules>,
     pub request_rules: RequestRules,
     pub response_rules: ResponseRules,
@@ -102,8 +106,9 @@ impl Config {
         };
         let tokens = validate::admin_tokens(&settings.admin)?;
         Ok(Self {
+            sql: SqlTags::new(&settings)?,
+            tag_rules: Arc::new(tag_rules::of(&routes, &tables, settings.sql.is_on())),
             settings,
-            tag_rules: Arc::new(tag_rules::of(&routes, &tables)),
             routes,
             tables,
             request_rules,
@@ -115,12 +120,12 @@ impl Config {
         })
     }
 
-    /// The schema and the table mappings alone, which need none of the files that other settings name.
-    pub fn load_tables(sources: &Sources) -> anyhow::Result<(String, Vec<Table>)> {
+    /// What the triggers are made from, which needs none of the files that other settings name.
+    pub fn load_tables(sources: &Sources) -> anyhow::Result<(Settings, Vec<Table>)> {
         let layers = sources.read()?;
         let settings = layers.settings()?;
-        let tables = Table::all(&settings).map_err(|invalid| layers.blame(&invalid))?;
-        Ok((settings.postgres.schema, tables))
+        let tables = sql::check_tables(&settings.sql.tables).and_then(|()| Table::all(&settings));
+        Ok((settings, tables.map_err(|invalid| layers.blame(&invalid))?))
     }
 
     /// The first setting that differs in `other` and that a running process cannot change.
@@ -131,6 +136,9 @@ impl Config {
                     .into_iter()
                     .find_map(|(key, changed)| changed.then_some(key))
             };
+        }
+        if self.sql.is_some() != other.sql.is_some() {
+            return Some("sql.secret");
         }
         first_changed!(
             proxy.listen,
@@ -151,8 +159,8 @@ impl Config {
 
     /// The files whose change calls for a reload, beside the settings file.
     pub fn watched_files(&self) -> impl Iterator<Item = &PathBuf> {
-        let Settings { proxy, admin, upstream, .. } = &self.settings;
-        [&proxy.tls_cert_file, &proxy.tls_key_file, &admin.token_file, &upstream.ca_file]
+        let Settings { proxy, admin, upstream, sql, .. } = &self.settings;
+        [&proxy.tls_cert_file, &proxy.tls_key_file, &admin.token_file, &upstream.ca_file, &sql.secret_file]
             .into_iter()
             .flatten()
     }

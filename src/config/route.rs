@@ -74,6 +74,8 @@ pub struct Route {
     pub pattern: String,
     pub upstream: Option<UpstreamUrl>,
     pub cache: bool,
+    /// Whether its entries get tags from SQL.
+    pub sql: bool,
     pub shadow: bool,
     pub limits: Limits,
     pub overrides: Vec<Obstacle>,
@@ -100,8 +102,10 @@ impl Route {
             (None, None) => None,
         };
         validate::patterns(&key("ignore_query"), &route.ignore_query)?;
-        let identity =
-            route.identity.as_ref().map(|identity| Identity::new(&key("identity"), identity, route));
+        let identity = route
+            .identity
+            .as_ref()
+            .map(|identity| Identity::new(&key("identity"), identity, route, settings));
         let client_cache_control =
             route.client_cache_control.as_deref().map(HeaderValue::from_str).transpose();
         Ok(Self {
@@ -109,6 +113,7 @@ impl Route {
             pattern: route.path.clone(),
             upstream,
             cache: route.cache,
+            sql: route.sql && settings.sql.is_on(),
             shadow: route.shadow.unwrap_or(settings.cache.shadow),
             limits: limits(route, settings, key)?,
             overrides: route.overrides.clone(),
@@ -135,6 +140,7 @@ impl Route {
         };
         let (own, limits) = (&self.limits, &other.limits);
         other.cache
+            && (self.sql || !other.sql)
             && (self.shadow || !other.shadow)
             && shares_no_wider
             && is_within(own.route_ttl, limits.route_ttl)

@@ -1,12 +1,12 @@
 //! Every setting with its default. `docs/settings.md` describes them, and a test keeps the two in step.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Secret;
 use crate::rules::storable::Obstacle;
@@ -50,6 +50,7 @@ section!(Settings {
     redis: RedisSettings = RedisSettings::default(),
     replica: ReplicaSettings = ReplicaSettings::default(),
     postgres: PostgresSettings = PostgresSettings::default(),
+    sql: SqlSettings = SqlSettings::default(),
     audit: AuditSettings = AuditSettings::default(),
     log: LogSettings = LogSettings::default(),
     /// It is only checked here. By now its keys have been copied into the routes.
@@ -161,6 +162,37 @@ section!(PostgresSettings {
     max_lag: Duration = Duration::from_secs(5),
 });
 
+section!(SqlSettings {
+    secret: Option<Secret> = None,
+    secret_file: Option<PathBuf> = None,
+    max_head: ByteSize = ByteSize::kib(4),
+    tables: SqlTables = SqlTables::new(),
+});
+
+pub type SqlTables = BTreeMap<String, SqlTable>;
+
+section!(SqlTable {
+    /// Each has its columns in order of name.
+    #[serde(deserialize_with = "keys")]
+    keys: Vec<Vec<String>> = Vec::new(),
+    ignore_columns: Vec<String> = Vec::new(),
+    ignore_clock: Vec<String> = Vec::new(),
+});
+
+fn keys<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Vec<String>>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "a key must be a column's name, or a list of names")]
+    enum WrittenKey {
+        One(String),
+        Several(BTreeSet<String>),
+    }
+    let columns = |key| match key {
+        WrittenKey::One(column) => vec![column],
+        WrittenKey::Several(columns) => Vec::from_iter(columns),
+    };
+    Ok(Vec::deserialize(deserializer)?.into_iter().map(columns).collect())
+}
+
 section!(AuditSettings { sample: f64 = 0.0 });
 
 section!(LogSettings {
@@ -173,6 +205,7 @@ section!(RouteSettings {
     path: String = String::new(),
     upstream: Option<String> = None,
     cache: bool = true,
+    sql: bool = true,
     shadow: Option<bool> = None,
     #[serde(with = "duration::optional")]
     ttl: Option<Duration> = None,
@@ -248,6 +281,12 @@ pub enum CredentialMode {
 pub enum LogFormat {
     Plain,
     Json,
+}
+
+impl SqlSettings {
+    pub fn is_on(&self) -> bool {
+        self.secret.is_some() || self.secret_file.is_some()
+    }
 }
 
 impl Settings {

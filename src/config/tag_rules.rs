@@ -3,11 +3,14 @@
 use std::cmp::Ordering;
 
 use super::{Route, Routes, Table};
-use crate::model::{Key, KeyBuilder, TagList, TagRules};
+use crate::model::{ALL_TABLES, Key, KeyBuilder, TagList, TagRules};
 use crate::rules::write::Reach;
 
-pub(super) fn of(routes: &Routes, tables: &[Table]) -> TagRules {
+pub(super) fn of(routes: &Routes, tables: &[Table], has_sql_tags: bool) -> TagRules {
     let mut rules = TagRules::default();
+    if has_sql_tags {
+        rules.add(Key::of("sql"), &TagList::from_iter([ALL_TABLES]));
+    }
     for route in routes.iter() {
         for template in &route.invalidates {
             let mut rule = KeyBuilder::default();

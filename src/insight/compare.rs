@@ -163,7 +163,7 @@ pub async fn judge(seen: &Observations, read: &Read, comparer: Comparer, body: B
         evidence,
         time: SystemTime::now(),
         url: query::redacted(&exchange.uri),
-        tags: entry.tags().own().take(TAGS_SHOWN).map(str::to_owned).collect(),
+        tags: entry.tags().of_data().take(TAGS_SHOWN).map(str::to_owned).collect(),
     };
     if seen.findings.add(finding.clone()) {
         let Finding { route, url, paths, .. } = finding;

@@ -77,7 +77,7 @@ pub fn list_entries(cache: &Cache, filter: &EntryFilter) -> EntryList {
 }
 
 fn describe(entry: &Entry, now: Millis) -> EntryReport {
-    let own_tags = || entry.tags().own();
+    let own_tags = || entry.tags().of_data();
     EntryReport {
         path: entry.tags().iter().find_map(tag::path_in).unwrap_or_default().to_owned(),
         status: entry.content.status.as_u16(),

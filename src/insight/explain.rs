@@ -17,8 +17,9 @@ use crate::proxy::lookup::{Action, Miss, Plan, Read, Search, Stored, Wanted};
 use crate::proxy::request::{ByHead, Exchange, Intent};
 use crate::rules::reason::{Cause, Reason};
 use crate::server::Client;
+use crate::sql;
 
-/// If nothing can be served, it asks the origin once and does not store the answer. It may store the caller's identity.
+/// If nothing can be served, or an entry depends on a whole table, it asks the origin once and does not store the answer. It may store the caller's identity.
 pub async fn explain(proxy: &'static Proxy, uri: Uri, mut headers: HeaderMap) -> Explanation {
     let live = proxy.live();
     if let Ok(host) = live.config.settings.proxy.listen.to_string().parse() {
@@ -73,6 +74,12 @@ async fn trace(
         }
     };
     report.describe_entry(&entry, tier);
+    // An entry keeps no statements, so they are asked for again.
+    if entry.tags().iter().any(sql::is_wider_than_a_key)
+        && let Ok(fetched) = fill::fetch(&read, Form::Whole, None).await
+    {
+        report.describe_sql(&fetched);
+    }
     Ok((reason.into(), entry.tags().clone()))
 }
 
@@ -114,6 +121,7 @@ fn plan_for_usual_clients(read: &Read, miss: &Miss) -> Option<Plan> {
 async fn try_fill(read: &Read, report: &mut Explanation) -> Result<TagList, Cause> {
     let fetched = fill::fetch(read, Form::Whole, None).await.map_err(|error| error.reason())?;
     report.status = Some(fetched.response.status().as_u16());
+    report.describe_sql(&fetched);
     let (draft, response) = Admitted::by_head(read, &fetched)?.prepare(read, fetched);
     // A body of unknown length shows only by being read whether it fits.
     let body = buffer::sample(&read.storage.cache, response.into_body(), read.exchange.response_timeout())

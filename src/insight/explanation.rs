@@ -9,11 +9,13 @@ use tokio::time::Instant;
 use super::fix::{self, Circumstances};
 use crate::coherence::Unsettled;
 use crate::model::{Entry, Key};
+use crate::proxy::fill::Fetched;
 use crate::proxy::lookup::Read;
 use crate::proxy::request::Exchange;
 use crate::rules::query;
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::Scope;
+use crate::sql::{Remark, Widening};
 use crate::support::time::steady_time;
 
 /// The keyed headers whose values cannot be secrets.
@@ -44,6 +46,9 @@ pub struct Explanation {
     /// Why an entry that is fetched now has a short life.
     #[serde(default)]
     pub settling: Option<String>,
+    /// The statements that widen its entry, or keep it from being stored.
+    #[serde(default)]
+    pub sql: Vec<String>,
     pub tags: Vec<TagReport>,
 }
 
@@ -111,6 +116,28 @@ impl Explanation {
         for (name, _) in &entry.content.variant.selectors {
             self.add_key_part("vary", name.as_str());
         }
+    }
+
+    pub(super) fn describe_sql(&mut self, fetched: &Fetched) {
+        let widening = |Remark { table, cause, statement }: &Remark| match cause {
+            Widening::Unlisted => {
+                format!("A change of {table} ends every entry, since it is not in [sql.tables]: {statement}")
+            }
+            Widening::NoKey => format!("It depends on all of {table}, since no key is bound in: {statement}"),
+            Widening::Values => format!(
+                "It depends on all of {table}, since a key has too many values or one in doubt in: {statement}"
+            ),
+            Widening::Size => {
+                format!("It depends on all of {table}, since it has too many tags by: {statement}")
+            }
+        };
+        self.sql = match fetched.sql.as_deref() {
+            Some(Ok(dependencies)) => dependencies.remarks.iter().map(widening).collect(),
+            Some(Err(refusal)) if !refusal.detail.is_empty() => {
+                vec![format!("Not stored: {}", refusal.detail)]
+            }
+            _ => Vec::new(),
+        };
     }
 
     pub(super) fn describe_settling(&mut self, unsettled: Unsettled) {

@@ -18,6 +18,7 @@ use crate::proxy::lookup::{Miss, Read};
 use crate::rules::credentials::{Credential, Rank, Secrets};
 use crate::rules::storable::Scope;
 use crate::rules::{cookies, fields};
+use crate::sql;
 
 /// Past this, the rarest cause makes room.
 const MAX_CAUSES: usize = 512;
@@ -129,6 +130,7 @@ pub(super) fn cause_of_tag(tag: &str) -> (WasteKind, Option<String>) {
         EVERYTHING => (WasteKind::Everything, None),
         _ if Wildcard::parse(tag).is_some() => (WasteKind::UnknownValue, Some(tag.to_owned())),
         _ if tag::is_credential(tag) => (WasteKind::AuthorsWrite, None),
+        _ if tag::is_from_sql(tag) => (WasteKind::Tag, Some(sql::without_values(tag))),
         _ if tag::is_built_in(tag) => (WasteKind::NearbyWrite, None),
         _ => (WasteKind::Tag, Some(family_of(tag))),
     }

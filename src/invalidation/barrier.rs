@@ -38,7 +38,7 @@ impl Barrier {
     /// Returns once every change that was committed before the call has been applied. With the time at which a write
     /// began, the feed also makes sure that it reads the database to which that write went.
     pub async fn pass(&self, write_began: Option<Instant>) -> Result<(), Pending> {
-        if !self.is_passable.load(Relaxed) {
+        if !self.is_open() {
             return Err(Pending);
         }
         let (waiter, drained) = oneshot::channel();
@@ -66,6 +66,10 @@ impl Barrier {
 
     pub fn take_waiters(&self) -> WaitingWrites {
         std::mem::take(&mut self.waiting.lock())
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.is_passable.load(Relaxed)
     }
 
     pub fn open(&self) {

@@ -4,18 +4,22 @@ mod barrier;
 mod json;
 pub mod purge;
 mod rows;
+mod schema;
 pub mod webhook;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use metrics::{Histogram, counter, histogram};
 use tokio::time::Instant;
 
 pub use self::barrier::{Barrier, WaitingWrites};
+use self::schema::CurrentSchema;
 use crate::coherence::{Coherence, Pending};
 use crate::config::Settings;
 use crate::model::{MAX_TAG_BYTES, Spellings, TagList, tag};
+use crate::sql::Analyser;
 use crate::store::{Force, Invalidation};
 use crate::telemetry::catalogue::{INVALIDATION_DURATION, INVALIDATIONS};
 
@@ -69,6 +73,8 @@ pub enum BadCall {
 }
 
 const MAX_TAGS_PER_CALL: usize = 100_000;
+/// An API refreshes what it keeps in memory only after its commit.
+const LEAST_SETTLE_OF_ALL_TABLES: Duration = Duration::from_secs(2);
 
 fn malformed(cause: impl ToString) -> BadCall {
     BadCall::Malformed(cause.to_string())
@@ -149,6 +155,7 @@ pub struct Invalidator {
     pub coherence: &'static Coherence,
     /// With a change feed, what a write waits for beside its own invalidation.
     pub barrier: Option<Barrier>,
+    pub schema: CurrentSchema,
     durations: Histogram,
 }
 
@@ -157,8 +164,18 @@ impl Invalidator {
         Self {
             coherence,
             barrier: settings.has_change_feed().then(Barrier::default),
+            schema: CurrentSchema::default(),
             durations: histogram!(INVALIDATION_DURATION),
         }
+    }
+
+    /// For tags from SQL. `None` if the change feed cannot say what its triggers name.
+    pub async fn analyser(&self) -> Option<Arc<Analyser>> {
+        self.schema.analyser(self.coherence, self.barrier.as_ref()?).await
+    }
+
+    pub fn settle_of_all_tables(&self) -> Duration {
+        self.coherence.default_settle.max(LEAST_SETTLE_OF_ALL_TABLES)
     }
 
     /// Returns the time to give to [`Self::after_write`].

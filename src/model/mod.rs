@@ -14,6 +14,6 @@ pub use self::headers::Headers;
 pub use self::key::{Key, KeyBuilder};
 pub use self::lifetime::{Grace, Lifetime};
 pub use self::path::{CanonicalPath, Spelling, Spellings};
-pub use self::tag::{EVERYTHING, FleetTagId, MAX_TAG_BYTES, TagId, TagList, Wildcard};
+pub use self::tag::{ALL_TABLES, EVERYTHING, FleetTagId, MAX_TAG_BYTES, TagId, TagList, Wildcard};
 pub use self::tag_rules::TagRules;
 pub use self::variant::{Address, Variant, Vary};

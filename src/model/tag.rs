@@ -11,6 +11,11 @@ use super::key::Key;
 use super::path::{CanonicalPath, MAX_DEPTH, Spellings};
 
 pub const EVERYTHING: &str = "all entries";
+/// Every entry with tags from SQL has this one.
+pub const ALL_TABLES: &str = "all tables";
+/// The start of the other tags from SQL, and the end of one for a table that is not listed.
+pub const TABLE_PREFIX: &str = "table ";
+pub const UNLISTED: &str = ", which is not listed";
 pub const MAX_TAG_BYTES: usize = 1024;
 const WILDCARD: &str = "tags like ";
 
@@ -21,6 +26,10 @@ pub fn split(text: &str) -> impl Iterator<Item = &str> {
 
 pub fn is_built_in(tag: &str) -> bool {
     tag.contains(' ')
+}
+
+pub fn is_from_sql(tag: &str) -> bool {
+    tag == ALL_TABLES || tag.starts_with(TABLE_PREFIX)
 }
 
 pub fn is_credential(tag: &str) -> bool {
@@ -108,6 +117,11 @@ impl TagList {
     /// Those that are not built in.
     pub fn own(&self) -> impl Iterator<Item = &str> {
         self.iter().filter(|tag| !is_built_in(tag))
+    }
+
+    /// Those that stand for the data in a response: the users' own, and those from SQL.
+    pub fn of_data(&self) -> impl Iterator<Item = &str> {
+        self.iter().filter(|tag| !is_built_in(tag) || is_from_sql(tag))
     }
 
     pub fn from_lines(lines: &str) -> Self {

@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 
 use super::connect::{Database, INSTALL, PostgresConnector};
 use super::session::ResultRow;
 use super::sql::{self, quoting::literal};
-use crate::config::{PostgresSettings, Table};
+use crate::config::{Config, Settings, SqlTables, Table};
 use crate::model::{Key, KeyBuilder};
+use crate::sql::{Schema, Watch};
+
+/// How many tables a message names.
+const MAX_NAMED: usize = 20;
 
 #[derive(Clone)]
 pub enum Installation {
@@ -24,24 +28,61 @@ pub struct Catalog {
     pub advice: Option<String>,
     /// The transactions that are prepared for a two-phase commit.
     pub prepared: Vec<String>,
+    /// For tags from SQL.
+    pub schema: Option<Arc<Schema>>,
 }
 
 /// Connects and checks the triggers, as a replica would. Returns advice, if there is any.
-pub async fn check_connection(
-    settings: &PostgresSettings,
-    tables: &[Table],
-) -> anyhow::Result<Option<String>> {
-    let database = PostgresConnector::new(settings)?.connect().await?;
-    match compare(&database, &settings.schema, tables).await? {
-        Installation::Complete(catalog) => Ok(catalog.advice),
+pub async fn check_connection(Config { settings, tables, .. }: &Config) -> anyhow::Result<Option<String>> {
+    let database = PostgresConnector::new(&settings.postgres)?.connect().await?;
+    let catalog = match Inspector::new(settings)?.compare(&database, tables).await? {
+        Installation::Complete(catalog) => catalog,
         Installation::Incomplete(problem) => bail!(problem),
+    };
+    if let Some(schema) = &catalog.schema {
+        let rows = database
+            .session
+            .rows(&sql::check_sql_tables(&settings.postgres.schema, &settings.sql.tables))
+            .await?;
+        let problems = Vec::from_iter(rows.iter().filter_map(|row| row.text("message")));
+        ensure!(problems.is_empty(), "sql.tables: {}", problems.join("; "));
+        ensure!(schema.watches().next().is_some(), "no table has triggers for tags from SQL; {INSTALL}");
+        let outdated = outdated_tables(schema, &settings.sql.tables);
+        ensure!(
+            outdated.is_empty(),
+            "the triggers on {} are not those of [sql.tables]; {INSTALL}",
+            outdated.join(", ")
+        );
     }
+    Ok(catalog.advice)
+}
+
+/// Replicas go by the installed triggers, so these differences are safe. They are still not what the user asked for.
+fn outdated_tables<'a>(schema: &'a Schema, tables: &'a SqlTables) -> Vec<&'a str> {
+    let is_current = |name: &str, watch: &Watch| match tables.get(name) {
+        Some(table) => {
+            watch.is_listed && watch.keys == table.keys && watch.ignore_columns == table.ignore_columns
+        }
+        None => !watch.is_listed,
+    };
+    schema
+        .watches()
+        .filter(|(name, watch)| !is_current(name, watch))
+        .map(|(name, _)| name)
+        .take(MAX_NAMED)
+        .collect()
 }
 
 /// Compares again only when the catalog or the mappings have changed. It serves one session.
-#[derive(Default)]
-pub struct Inspector(Option<Inspection>);
+#[derive(Clone)]
+pub struct Inspector {
+    schema_name: String,
+    /// With tags from SQL, the database's name in `postgres.url`.
+    database_name: Option<String>,
+    last: Option<Inspection>,
+}
 
+#[derive(Clone)]
 struct Inspection {
     /// The catalog cannot change while this stays the same.
     snapshot: String,
@@ -51,75 +92,99 @@ struct Inspection {
 }
 
 impl Inspector {
+    pub fn new(settings: &Settings) -> anyhow::Result<Self> {
+        let name = settings.postgres.connection()?.config.get_dbname().unwrap_or_default().to_owned();
+        Ok(Self {
+            schema_name: settings.postgres.schema.clone(),
+            database_name: settings.sql.is_on().then_some(name),
+            last: None,
+        })
+    }
+
     pub async fn inspect(
         &mut self,
         database: &Database,
-        schema_name: &str,
         tables: &Arc<[Table]>,
     ) -> anyhow::Result<Installation> {
         let session = &database.session;
         let now = session.row("SELECT pg_current_snapshot() AS snapshot").await?;
         let snapshot = now.text("snapshot").unwrap_or_default().to_owned();
-        let last = self.0.as_ref().filter(|last| Arc::ptr_eq(&last.mappings, tables));
+        let last = self.last.as_ref().filter(|last| Arc::ptr_eq(&last.mappings, tables));
         if let Some(last) = last.filter(|last| last.snapshot == snapshot) {
             return Ok(last.installation.clone());
         }
-        let state = session.row(&catalog_version(schema_name)).await?;
+        let state = session.row(&catalog_version(&self.schema_name)).await?;
         let version = state.text("version").unwrap_or_default().to_owned();
         let mut installation = match last.filter(|last| last.version == version) {
             Some(last) => last.installation.clone(),
-            None => compare(database, schema_name, tables).await?,
+            None => self.compare(database, tables).await?,
         };
         if let Installation::Complete(catalog) = &mut installation {
             catalog.prepared =
                 state.text("prepared").unwrap_or_default().split_whitespace().map(str::to_owned).collect();
         }
         Ok(self
-            .0
+            .last
             .insert(Inspection { snapshot, version, mappings: tables.clone(), installation })
             .installation
             .clone())
     }
-}
 
-async fn compare(database: &Database, schema_name: &str, tables: &[Table]) -> anyhow::Result<Installation> {
-    let rows = database.session.rows(&sql::check(schema_name, tables)).await?;
-    let is_excused = |row: &ResultRow| database.is_old_format && row.is("is_new_rule");
-    let messages = |kind: &str| {
-        let kind_of = |row| if is_excused(row) { Some("advice") } else { ResultRow::text(row, "kind") };
-        Vec::from_iter(
-            rows.iter().filter(|row| kind_of(*row) == Some(kind)).filter_map(|row| row.text("message")),
-        )
-    };
-    let gaps = messages("gap");
-    if !gaps.is_empty() {
-        return Ok(Installation::Incomplete(format!("{}; {INSTALL}", gaps.join("; "))));
+    async fn compare(&self, database: &Database, tables: &[Table]) -> anyhow::Result<Installation> {
+        let rows = database.session.rows(&sql::check(&self.schema_name, tables)).await?;
+        let is_excused = |row: &ResultRow| database.is_old_format && row.is("is_new_rule");
+        let messages = |kind: &str| {
+            let kind_of = |row| if is_excused(row) { Some("advice") } else { ResultRow::text(row, "kind") };
+            Vec::from_iter(
+                rows.iter().filter(|row| kind_of(*row) == Some(kind)).filter_map(|row| row.text("message")),
+            )
+        };
+        let gaps = messages("gap");
+        if !gaps.is_empty() {
+            return Ok(Installation::Incomplete(format!("{}; {INSTALL}", gaps.join("; "))));
+        }
+        let mut advice = messages("advice");
+        let upgrade = format!(
+            "the triggers are from 0.2.0; they work, but can fail a write, so reinstall them: {INSTALL}"
+        );
+        advice.extend(database.is_old_format.then_some(upgrade.as_str()));
+        let mut advice = Vec::from_iter(advice.into_iter().map(str::to_owned));
+        let mut digest = KeyBuilder::default();
+        digest.part(&database.primary.run).part(messages("catalog").concat());
+        let mut schema = None;
+        if let Some(database_name) = &self.database_name {
+            let row = database.session.row(&sql::schema(&self.schema_name)).await?;
+            let json = row.text("schema").unwrap_or_default();
+            digest.part(json);
+            let unwatched = schema.insert(Arc::new(Schema::parse(json, database_name)?)).unwatched();
+            let unwatched = Vec::from_iter(unwatched.take(MAX_NAMED)).join(", ");
+            advice.extend((!unwatched.is_empty()).then(|| {
+            format!("changes of these are not seen, so no response that reads them is stored: {unwatched}; for a new table, {INSTALL}")
+        }));
+        }
+        Ok(Installation::Complete(Catalog {
+            digest: digest.finish(),
+            advice: Some(advice.join("; ")).filter(|advice| !advice.is_empty()),
+            prepared: Vec::new(),
+            schema,
+        }))
     }
-    let mut advice = messages("advice");
-    let upgrade =
-        format!("the triggers are from 0.2.0; they work, but can fail a write, so reinstall them: {INSTALL}");
-    advice.extend(database.is_old_format.then_some(upgrade.as_str()));
-    Ok(Installation::Complete(Catalog {
-        digest: KeyBuilder::default().part(&database.primary.run).part(messages("catalog").concat()).finish(),
-        advice: Some(advice.join("; ")).filter(|advice| !advice.is_empty()),
-        prepared: Vec::new(),
-    }))
 }
 
 /// A cheap summary of all that the comparison reads. A row's `xmin` changes whenever the row does.
 fn catalog_version(schema_name: &str) -> String {
     let ours = format!("(SELECT oid FROM pg_namespace WHERE nspname = {})", literal(schema_name));
-    let lasting = "relkind IN ('r', 'p', 'f') AND relpersistence <> 't'";
+    let lasting = "relkind IN ('r', 'p', 'f', 'v', 'm') AND relpersistence <> 't'";
     let sources = [
         format!("pg_class WHERE {lasting}"),
-        format!("pg_proc WHERE pronamespace = {ours}"),
+        "pg_proc WHERE oid >= 16384".to_owned(),
+        "pg_operator WHERE oid >= 16384".to_owned(),
         format!(
             "pg_attribute WHERE attnum > 0 AND attrelid = ANY (ARRAY(
                 SELECT oid FROM pg_class WHERE {lasting} AND (relhastriggers OR relnamespace = {ours})))"
         ),
     ];
-    let whole =
-        "pg_namespace pg_trigger pg_inherits pg_attrdef pg_index pg_enum pg_subscription_rel pg_auth_members";
+    let whole = "pg_namespace pg_trigger pg_inherits pg_attrdef pg_index pg_enum pg_subscription_rel pg_auth_members pg_policy pg_rewrite";
     let summary =
         |source: &str| format!("(SELECT concat(count(*), ':', sum(xmin::text::bigint)) FROM {source})");
     let summaries = Vec::from_iter(sources.iter().map(String::as_str).chain(whole.split(' ')).map(summary));

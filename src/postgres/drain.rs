@@ -18,7 +18,7 @@ use super::fleet::{Coordinator, Mappings, POLLER_GRACE, ROUNDS_PER_LAG};
 use super::health::Health;
 use super::round::{Round, RoundEvent, Task};
 use super::table::{BATCH_ROWS, Backlog, OutboxTable, RowScope};
-use crate::config::PostgresSettings;
+use crate::config::Settings;
 use crate::invalidation::{Barrier, Invalidator, Source, WaitingWrites};
 use crate::model::{Key, TagList};
 use crate::store::Force;
@@ -42,6 +42,8 @@ struct Drain {
     fleet: Arc<Coordinator>,
     failover: Arc<FailoverCheck>,
     schema: String,
+    /// Each session begins with a copy.
+    new_inspector: Inspector,
     health: Health,
     decisions: Round,
 }
@@ -56,7 +58,7 @@ struct Connected {
 impl Outbox {
     /// Applies the backlog, or logs why it cannot. Fails only on a set-up that would never work.
     pub async fn start(
-        settings: &PostgresSettings,
+        settings: &Settings,
         invalidator: &'static Invalidator,
         mappings: Mappings,
     ) -> anyhow::Result<Self> {
@@ -66,8 +68,9 @@ impl Outbox {
             invalidator,
             barrier,
             fleet: fleet.clone(),
-            failover: Arc::new(FailoverCheck::new(PostgresConnector::new(settings)?)),
-            schema: settings.schema.clone(),
+            failover: Arc::new(FailoverCheck::new(PostgresConnector::new(&settings.postgres)?)),
+            schema: settings.postgres.schema.clone(),
+            new_inspector: Inspector::new(settings)?,
             health: Health::default(),
             decisions: Round::default(),
         };
@@ -140,7 +143,7 @@ impl Drain {
         let database = database.inspect_err(|error| self.fail(error.to_string())).ok()?;
         self.fleet.note_session(&database.primary);
         let table = OutboxTable::new(database, &self.schema);
-        let mut connected = Connected { table, inspector: Inspector::default(), since: Instant::now() };
+        let mut connected = Connected { table, inspector: self.new_inspector.clone(), since: Instant::now() };
         let first_round = self.round(&mut connected).await;
         first_round
             .inspect_err(|error| self.fail(format!("the Postgres outbox cannot be used: {error:#}")))
@@ -168,7 +171,7 @@ impl Drain {
                 let is_polling = self.fleet.is_poller() && self.health.is_good();
                 let wake = if is_polling { next_poll.min(next_round) } else { next_round };
                 let _ = timeout_at(wake, self.barrier.woken()).await;
-                let (Connected { table, since, .. }, now) = (&mut connected, Instant::now());
+                let (Connected { table, inspector, since }, now) = (&mut connected, Instant::now());
                 next_poll =
                     now + if table.activity.is_idle(now) { POLL_IDLE_SERVER_EVERY } else { POLL_EVERY };
                 ensure!(
@@ -181,6 +184,14 @@ impl Drain {
                     self.drain_for(table, waiters).await?;
                 } else if (is_polling || has_write_begun) && table.has_rows().await? && is_polling {
                     self.drain(table, RowScope::Free, |_| {}).await?;
+                }
+                if self.invalidator.schema.take_wanted() {
+                    let stamp = self.invalidator.coherence.stamp();
+                    let schema = match inspector.inspect(&table.database, &self.fleet.mappings()).await? {
+                        Installation::Complete(catalog) => catalog.schema,
+                        Installation::Incomplete(_) => None,
+                    };
+                    self.invalidator.schema.publish(schema, stamp.clock);
                 }
                 table.vacuum_if_due().await;
             }
@@ -217,7 +228,7 @@ impl Drain {
                     store_event(is_drained)
                 }
                 Task::Inspect => {
-                    let installation = inspector.inspect(&table.database, &self.schema, &mappings).await?;
+                    let installation = inspector.inspect(&table.database, &mappings).await?;
                     if matches!(installation, Installation::Incomplete(_)) && self.fleet.is_poller() {
                         // The others then stop following, and look for themselves.
                         let _ = self.fleet.report(&mappings, Some(Key::of("incomplete"))).await;
@@ -322,7 +333,16 @@ impl Drain {
         // Rows are safe where they are, so they stay there while the store is down.
         while self.invalidator.coherence.is_up() {
             let mut taken = table.take(scope).await?;
-            if !self.invalidate(std::mem::take(&mut taken.tags)).await {
+            let (named, unlisted) = tokio::join!(
+                self.invalidate(std::mem::take(&mut taken.tags)),
+                self.invalidator.invalidate(
+                    Force::Hard,
+                    Source::Outbox,
+                    std::mem::take(&mut taken.unlisted),
+                    Some(self.invalidator.settle_of_all_tables())
+                ),
+            );
+            if !named || unlisted.is_err() {
                 table.put_back().await?;
                 break;
             }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::server::PrimaryServer;
 use crate::coherence::Coherence;
-use crate::config::{PostgresSettings, Table};
+use crate::config::{Settings, Table};
 use crate::model::{Key, KeyBuilder};
 use crate::store::{DrainReport, DrainState};
 
@@ -25,6 +25,7 @@ pub struct Coordinator {
     coherence: &'static Coherence,
     mappings: Mappings,
     schema: String,
+    has_sql_tags: bool,
     pub max_lag: Duration,
     /// How often each replica looks at the outbox, and reports.
     pub round: Duration,
@@ -45,8 +46,10 @@ struct Membership {
 }
 
 impl Coordinator {
-    pub fn new(settings: &PostgresSettings, coherence: &'static Coherence, mappings: Mappings) -> Self {
+    pub fn new(settings: &Settings, coherence: &'static Coherence, mappings: Mappings) -> Self {
+        let (has_sql_tags, settings) = (settings.sql.is_on(), &settings.postgres);
         Self {
+            has_sql_tags,
             coherence,
             mappings,
             schema: settings.schema.clone(),
@@ -67,7 +70,10 @@ impl Coordinator {
             return *subject;
         }
         let mut digest = KeyBuilder::default();
-        digest.part("2").part(&self.schema).part(self.max_lag.as_millis().to_le_bytes());
+        digest
+            .part([2, self.has_sql_tags.into()])
+            .part(&self.schema)
+            .part(self.max_lag.as_millis().to_le_bytes());
         mappings.iter().for_each(|mapping| _ = digest.part(mapping.full_name()).part(mapping.digest()));
         state.subject.insert((mappings.clone(), digest.finish())).1
     }

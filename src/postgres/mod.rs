@@ -20,4 +20,4 @@ mod table;
 
 pub use self::check::check_connection;
 pub use self::drain::Outbox;
-pub use self::sql::{install as install_sql, remove as remove_sql};
+pub use self::sql::{install as install_sql, remove as remove_sql, schema as schema_sql};

@@ -118,7 +118,7 @@ impl Round {
         }
     }
 
-    fn finish(&mut self, Catalog { digest, advice, prepared }: Catalog) -> (Phase, Task) {
+    fn finish(&mut self, Catalog { digest, advice, prepared, .. }: Catalog) -> (Phase, Task) {
         if self.seen.replace(digest) == Some(digest) {
             self.prepared.retain(|transaction| prepared.contains(transaction));
         } else {
@@ -144,7 +144,12 @@ mod tests {
 
     fn complete(catalog: &str, prepared: &[&str]) -> RoundEvent {
         let prepared = prepared.iter().map(|transaction| transaction.to_string()).collect();
-        Inspected(Installation::Complete(Catalog { digest: Key::of(catalog), advice: None, prepared }))
+        Inspected(Installation::Complete(Catalog {
+            digest: Key::of(catalog),
+            advice: None,
+            prepared,
+            schema: None,
+        }))
     }
 
     fn recorded(catalog: &str) -> RoundEvent {

@@ -10,6 +10,7 @@ use super::server::{ServerActivity, run_expression};
 use super::session::{ResultRow, as_bytes};
 use super::sql::quoting::{identifier, literal};
 use crate::model::TagList;
+use crate::sql::RowChanges;
 
 pub const BATCH_ROWS: u64 = 100_000;
 /// A batch past either of these collapses into one invalidation of everything.
@@ -34,6 +35,8 @@ pub enum RowScope {
 pub struct TakenRows {
     pub count: u64,
     pub tags: TagList,
+    /// Those that end every entry with tags from SQL.
+    pub unlisted: TagList,
     /// The snapshot in which no other row was left.
     cleared: Option<String>,
 }
@@ -112,7 +115,11 @@ impl OutboxTable {
     pub async fn take(&mut self, scope: RowScope) -> anyhow::Result<TakenRows> {
         let Self { schema, about_server, .. } = &*self;
         let waiting = self.waiting(&BATCH_ROWS.to_string());
-        let built_in = if self.database.is_old_format { "NULL::text" } else { "built_in" };
+        let new_columns = if self.database.is_old_format {
+            "NULL::text AS built_in, NULL::text AS row_changes"
+        } else {
+            "built_in, row_changes"
+        };
         let listed = format!("{schema}.outbox WHERE ctid = ANY ((SELECT places FROM waiting)::tid[])");
         // Within one statement, the table still shows the rows that the statement deletes.
         let source = match scope {
@@ -120,6 +127,7 @@ impl OutboxTable {
             RowScope::Committed => &listed,
         };
         let tags = as_bytes("(SELECT string_agg(tags, ' ') FROM due)");
+        let row_changes = as_bytes("(SELECT string_agg(DISTINCT row_changes COLLATE \"C\", ' ') FROM due)");
         // The timeout frees the rows of a replica that hangs. A commit that is lost only repeats work.
         let take = format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED;
@@ -130,13 +138,13 @@ impl OutboxTable {
              WITH waiting AS MATERIALIZED (SELECT ARRAY({waiting}) AS places), taken AS (
                  DELETE FROM {schema}.outbox WHERE ctid = ANY (ARRAY(SELECT ctid FROM {listed} FOR UPDATE SKIP LOCKED))
                  RETURNING *
-             ), due AS (SELECT tags, {built_in} AS built_in FROM {source} LIMIT {EXACT_ROWS} + 1), size AS (
-                 SELECT count(*) <= {EXACT_ROWS} AND count(coalesce(tags, built_in)) = count(*)
-                     AND coalesce(sum(octet_length(coalesce(tags, built_in))), 0) <= {EXACT_BYTES} AS is_exact
+             ), due AS (SELECT tags, {new_columns} FROM {source} LIMIT {EXACT_ROWS} + 1), size AS (
+                 SELECT count(*) <= {EXACT_ROWS} AND count(coalesce(tags, built_in, row_changes)) = count(*)
+                     AND coalesce(sum(octet_length(coalesce(tags, built_in, row_changes))), 0) <= {EXACT_BYTES} AS is_exact
                  FROM due
              )
              SELECT {about_server}, (SELECT count(*) FROM taken) AS taken, cardinality(places) AS waiting, is_exact,
-                 CASE WHEN is_exact THEN {tags} END AS tags,
+                 CASE WHEN is_exact THEN {tags} END AS tags, CASE WHEN is_exact THEN {row_changes} END AS row_changes,
                  CASE WHEN is_exact THEN (SELECT string_agg(DISTINCT built_in, chr(10)) FROM due WHERE tags IS NULL) END AS built_in
              FROM waiting, size"
         );
@@ -146,10 +154,12 @@ impl OutboxTable {
         for line in row.text("built_in").unwrap_or_default().lines().filter(|line| !line.is_empty()) {
             tags.extend([line, &line.to_lowercase()]);
         }
+        let RowChanges { slices, unlisted } = RowChanges::parse(&row.bytes_as_text("row_changes")?);
+        tags.append(&slices);
         let count = row.number("taken") as u64;
         let is_cleared = count < BATCH_ROWS && count == row.number("waiting") as u64;
         let cleared = row.text("snapshot").filter(|_| is_cleared).map(str::to_owned);
-        Ok(TakenRows { count, tags: tags.deduplicated(), cleared })
+        Ok(TakenRows { count, tags: tags.deduplicated(), unlisted, cleared })
     }
 
     pub async fn put_back(&self) -> anyhow::Result<()> {

@@ -35,7 +35,7 @@ impl Caller {
     /// those of the credential.
     pub async fn is_in_same_partition(&self, storage: &Storage) -> bool {
         let Ok(answer) = &self.answer else { return false };
-        let tags = answer.tags().own().chain([EVERYTHING]).collect();
+        let tags = answer.tags().of_data().chain([EVERYTHING]).collect();
         confirm(storage, &Entry::new(Content::default(), &tags, answer.stamp())).await.is_ok()
     }
 

@@ -26,6 +26,7 @@ mod read;
 pub(crate) mod request;
 mod respond;
 mod shadow;
+mod sql;
 mod storage;
 mod tally;
 mod write;

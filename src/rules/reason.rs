@@ -123,6 +123,20 @@ reasons! {
         "Have clients use the usual spelling, or cover both with one route.";
     QueryNotAllowed Pass "query-not-allowed" "The query has a parameter, or a value, that the route's allow_query does not list."
         "Add it to allow_query, once the route's tags cover all that can change the response to it.";
+    SqlNoReport Pass "sql-no-report" "The response has no report of its SQL. The API lacks the middleware, or has another secret."
+        "Load the file that tagcache middleware prints, and give the API the same TAGCACHE_SQL__SECRET. Or set sql = false on the route.";
+    SqlBadReport Pass "sql-bad-report" "The report of the response's SQL is malformed, or past a limit." "";
+    SqlIncomplete Pass "sql-incomplete" "The middleware could not report all of the response's SQL, as when the body is streamed or the report does not fit."
+        "If it does not fit, and nothing between tagcache and the API limits a response's head, raise sql.max_head.";
+    SqlNone Pass "sql-none" "The request read no table, so nothing says when its response changes."
+        "Give the route tags or a ttl, and set sql = false on it.";
+    SqlNotUnderstood Pass "sql-not-understood" "The request ran SQL that is not understood, or a function that is volatile or may read tables." "";
+    SqlUnwatched Pass "sql-unwatched" "The request read a relation that has no triggers, or another database."
+        "If it is a new table, run tagcache pg sql again.";
+    SqlClock Pass "sql-clock" "The request's SQL reads the clock, or compares a date or time with a value that may come from one."
+        "If the response may outlive that moment by its ttl, list the column in its table's ignore_clock.";
+    SqlWrite Pass "sql-write" "The request changed rows, so it must run each time."
+        "If it only notes something like a last visit, list those columns in the table's ignore_columns.";
     SettingsDiffer Pass "settings-differ" "Replicas differ in an invalidates or a table's mapping that could name one of the response's tags, as they do during a rollout." "";
     Bypass Pass "bypass" "The bypass switch is on." "Run tagcache bypass off.";
     StoreDown Pass "store-down" "Redis cannot be used." "The log names the cause.";

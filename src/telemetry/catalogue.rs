@@ -62,6 +62,7 @@ catalogue! {
     Gauge OUTBOX_UP "tagcache_outbox_up" "1 while this replica drains the Postgres outbox and finds its triggers complete; absent without postgres.url.";
     Gauge OUTBOX_BACKLOG "tagcache_outbox_backlog" "Rows in the Postgres outbox.";
     Gauge OUTBOX_AGE "tagcache_outbox_age_seconds" "Age of the oldest row in the Postgres outbox.";
+    Counter SQL_REPORTS "tagcache_sql_reports_total" "Reports of SQL that were due, by result (read, missing, malformed). Missing ones mean no middleware, or another secret.";
     Counter AUDITS "tagcache_audits_total" "Audited hits, by route pattern and result (same, differs, skipped).";
     Counter DROPPED_LOGS "tagcache_dropped_log_lines_total" "Log lines that were dropped because standard error was not read in time.";
     Counter SHADOWED "tagcache_shadow_comparisons_total" "Would-be hits in shadow mode, by route pattern and result (same, differs, skipped).";

@@ -20,6 +20,7 @@ use super::upload::{Upload, UploadProgress};
 use crate::net::body::{self, Body, BoxError};
 use crate::net::stall::Stall;
 use crate::rules::{fields, write};
+use crate::sql::ReportHeader;
 use crate::support::allocator::Allowance;
 use crate::telemetry::{Counted, RouteMetrics};
 use crate::upstream::origin::{Origin, OriginError, OriginReply, OriginRequest, Patience};
@@ -259,6 +260,9 @@ impl<'a> OriginCall<'a> {
             head.headers.remove(header::CONTENT_LENGTH);
         }
         fields::remove_hop_by_hop(&mut head.headers);
+        if let Some(report) = ReportHeader::take(&mut head.headers) {
+            head.extensions.insert(report);
+        }
         head.version = http::Version::HTTP_11;
         let is_open_ended = body.size_hint().exact().is_none() && fields::is_event_stream(&head.headers);
         let stall = (!is_open_ended).then(|| Stall::new(self.upstream.settings.response_timeout));

@@ -1,12 +1,9 @@
-//! The mappings that one table's triggers serve together, and the SQL that finds those tables.
+//! The mappings that one table's triggers serve together.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::quoting::{array, literal};
+use super::targets::TriggerTarget;
 use crate::config::{Lookup, Table, Watched};
-
-/// Estimates for these queries are poor, and a nested loop would take the square of the tables.
-pub const PLANNER_SETTINGS: &str = "SET LOCAL enable_nestloop = off; SET LOCAL jit = off;";
 
 /// The mappings of one name in one schema, or in any.
 pub struct Group<'a> {
@@ -47,52 +44,20 @@ impl<'a> Group<'a> {
         self.mappings.iter().map(|mapping| format!("-- Mapping {:.16}", mapping.digest().to_string()))
     }
 
-    fn ignored_columns(&self) -> impl Iterator<Item = &String> {
-        self.mappings.iter().flat_map(|mapping| match &mapping.watched {
+    pub fn target(&self, texts: Vec<String>) -> TriggerTarget<'a> {
+        let ignored = self.mappings.iter().flat_map(|mapping| match &mapping.watched {
             Watched::Only(_) => &[][..],
             Watched::AllBut(ignored) => ignored,
-        })
-    }
-}
-
-/// The start of a query, whose common table expressions list what is to be watched. `body` gives an array for each group.
-pub fn targets(schema_name: &str, groups: &[Group<'_>], body: impl Fn(&Group<'_>) -> Vec<String>) -> String {
-    let nullable = |text: Option<&str>| text.map_or("NULL".to_owned(), literal);
-    let mut group_rows = Vec::new();
-    let mut lookup_rows = Vec::new();
-    for (place, group) in groups.iter().enumerate() {
-        let Table { schema, name, .. } = group.named_by;
-        let lists =
-            [array(group.marks()), array(&group.columns), array(group.ignored_columns()), array(body(group))];
-        group_rows.push(format!(
-            "({place}, {}, {}, {})",
-            nullable(schema.as_deref()),
-            literal(name),
-            lists.join(", ")
-        ));
-        for (number, Lookup { table, column, .. }) in group.lookups.iter().enumerate() {
-            let (schema, name) =
-                table.split_once('.').map_or((None, &**table), |(schema, name)| (Some(schema), name));
-            lookup_rows.push(format!(
-                "({place}, {number}, {}, {}, {})",
-                nullable(schema),
-                literal(name),
-                literal(column)
-            ));
+        });
+        TriggerTarget {
+            schema: self.named_by.schema.as_deref(),
+            name: &self.named_by.name,
+            marks: self.marks().collect(),
+            columns: self.columns.clone(),
+            ignored: ignored.cloned().collect(),
+            also_needed: Vec::new(),
+            lookups: self.lookups.clone(),
+            texts,
         }
     }
-    // A first row gives the columns their types, also where there is no other.
-    let values = |typed: &str, rows: Vec<String>| {
-        let rows = String::from_iter(rows.iter().map(|row| format!(",\n        {row}")));
-        format!("SELECT * FROM (VALUES ({typed}){rows}) given WHERE column1 IS NOT NULL")
-    };
-    format!(
-        include_str!("targets.sql"),
-        schema = literal(schema_name),
-        groups = values(
-            "NULL::int, NULL::name, NULL::name, NULL::text[], NULL::text[], NULL::text[], NULL::text[]",
-            group_rows
-        ),
-        lookups = values("NULL::int, NULL::int, NULL::name, NULL::name, NULL::name", lookup_rows),
-    )
 }

@@ -1,13 +1,17 @@
 //! The SQL that installs, removes and checks the outbox and its triggers.
 
+mod function;
 mod groups;
+mod mappings;
 pub(super) mod quoting;
-mod triggers;
+mod rows;
+mod targets;
 
-use self::groups::{Group, PLANNER_SETTINGS};
+use self::groups::Group;
+use self::mappings::TriggerFunction;
 use self::quoting::{code, identifier, literal};
-use self::triggers::TriggerFunction;
-use crate::config::Table;
+use self::targets::{KEY_KIND, PLANNER_SETTINGS, TriggerSet, TriggerTarget};
+use crate::config::{SqlTables, Table};
 use crate::model::Key;
 
 const FUNCTIONS: [&str; 5] = [
@@ -18,8 +22,20 @@ const FUNCTIONS: [&str; 5] = [
     "tags_of(jsonb[])",
 ];
 
-pub fn install(schema_name: &str, tables: &[Table]) -> String {
-    script(schema_name, tables, true, &create_outbox(schema_name))
+/// `sql_tables` is `None` without tags from SQL.
+pub fn install(schema_name: &str, tables: &[Table], sql_tables: Option<&SqlTables>) -> String {
+    let target = |group| Group::target(group, TriggerFunction { schema_name, group }.texts());
+    let groups = Group::all(tables);
+    let of_rows = sql_tables.map(|tables| rows::targets(schema_name, tables)).unwrap_or_default();
+    script(&[
+        plan(
+            schema_name,
+            TriggerSet::Mappings,
+            &Vec::from_iter(groups.iter().map(target)),
+            Edge::First(&create_outbox(schema_name)),
+        ),
+        plan(schema_name, TriggerSet::Rows, &of_rows, Edge::None),
+    ])
 }
 
 pub fn remove(schema_name: &str) -> String {
@@ -36,34 +52,75 @@ pub fn remove(schema_name: &str) -> String {
 END",
         functions(&schema)
     );
-    script(schema_name, &[], false, &drop_outbox)
+    script(&[
+        plan(schema_name, TriggerSet::Mappings, &[], Edge::None),
+        plan(schema_name, TriggerSet::Rows, &[], Edge::Last(&drop_outbox)),
+    ])
 }
 
 /// Gives rows of a `kind` and a `message`: each `gap`, each piece of `advice`, and the digest of the `catalog`.
 /// It reads only the catalog, so it needs no rights on the tables.
 pub(super) fn check(schema_name: &str, tables: &[Table]) -> String {
-    let targets = groups::targets(schema_name, &Group::all(tables), |_| Vec::new());
-    format!("{PLANNER_SETTINGS}\n{targets}{}", include_str!("check.sql"))
+    let targets = Vec::from_iter(Group::all(tables).iter().map(|group| group.target(Vec::new())));
+    format!(
+        "{PLANNER_SETTINGS}\n{}{}",
+        targets::query(schema_name, TriggerSet::Mappings, &targets),
+        include_str!("check.sql")
+    )
 }
 
-/// `outbox` is a block that creates or drops that.
-fn script(schema_name: &str, tables: &[Table], is_installing: bool, outbox: &str) -> String {
+/// Gives a `message` for each thing in `[sql.tables]` that installing would refuse.
+pub(super) fn check_sql_tables(schema_name: &str, tables: &SqlTables) -> String {
+    let targets = targets::query(schema_name, TriggerSet::Rows, &rows::targets(schema_name, tables));
+    format!("{PLANNER_SETTINGS}\n{targets}SELECT message FROM problems LIMIT 10")
+}
+
+/// Gives the `schema` for tags from SQL.
+pub fn schema(schema_name: &str) -> String {
+    format!(
+        include_str!("schema.sql"),
+        schema = literal(schema_name),
+        function_prefix = TriggerSet::Rows.function_prefix(),
+        key_kind = KEY_KIND.trim_end(),
+    )
+}
+
+/// A block that creates the outbox before a plan's other steps, or drops it after them.
+enum Edge<'a> {
+    First(&'a str),
+    Last(&'a str),
+    None,
+}
+
+/// A statement that adds the steps for one set of triggers to those of the script.
+fn plan(schema_name: &str, set: TriggerSet, targets: &[TriggerTarget<'_>], edge: Edge<'_>) -> String {
+    let step =
+        |block: Option<&str>| block.map_or("''".to_owned(), |block| code(&format!("DO {}", code(block))));
+    let (first, last) = match edge {
+        Edge::First(block) => (Some(block), None),
+        Edge::Last(block) => (None, Some(block)),
+        Edge::None => (None, None),
+    };
+    let is_for_rows = set == TriggerSet::Rows;
+    // Outboxes in two schemas may watch the same table.
+    let fleet = Key::of(schema_name).to_string();
     let steps = format!(
         include_str!("steps.sql"),
         schema = literal(schema_name),
-        // Outboxes in two schemas may watch the same table.
-        trigger_prefix = literal(&format!("tagcache_{:.8}_", Key::of(schema_name).to_string())),
-        is_installing = is_installing,
+        function_prefix = set.function_prefix(),
+        trigger_prefix = literal(&format!("tagcache_{fleet:.8}_{}", if is_for_rows { "rows_" } else { "" })),
+        is_for_rows = is_for_rows,
+        is_installing = first.is_some(),
         grants = code(&grants(&identifier(schema_name))),
-        outbox = code(&format!("DO {}", code(outbox))),
+        first_step = step(first),
+        last_step = step(last),
     );
-    let texts = |group: &Group<'_>| TriggerFunction { schema_name, group }.texts();
-    let block = format!(
-        include_str!("script.sql"),
-        planner_settings = PLANNER_SETTINGS,
-        targets = groups::targets(schema_name, &Group::all(tables), texts),
-        steps = steps.trim_end(),
-    );
+    format!("{}{};\n", targets::query(schema_name, set, targets), steps.trim_end())
+}
+
+fn script(plans: &[String]) -> String {
+    let block =
+        format!(include_str!("script.sql"), planner_settings = PLANNER_SETTINGS, plans = plans.concat());
     format!("DO {};\n", code(&block))
 }
 
@@ -74,7 +131,7 @@ fn functions(schema: &str) -> String {
 /// These allow no more than the functions do.
 fn grants(schema: &str) -> String {
     format!(
-        "GRANT USAGE ON SCHEMA {schema} TO PUBLIC; GRANT INSERT (tags, built_in) ON {schema}.outbox TO PUBLIC; \
+        "GRANT USAGE ON SCHEMA {schema} TO PUBLIC; GRANT INSERT (tags, built_in, row_changes) ON {schema}.outbox TO PUBLIC; \
          ALTER TABLE {schema}.outbox DISABLE ROW LEVEL SECURITY;"
     )
 }
@@ -100,7 +157,7 @@ fn create_outbox(schema_name: &str) -> String {
         many = enqueue("array_to_string($1, ' ')", "array_to_string($1, ' ') <> ''"),
         all = enqueue("NULL", "true"),
         rows_after = code(&rows_after),
-        max_tags = triggers::MAX_TAGS,
+        max_tags = mappings::MAX_TAGS,
         functions = functions(&schema),
         schema = schema,
     )

@@ -7,9 +7,10 @@ BEGIN
     IF NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = {outbox_name}::regclass AND attname = 'xid') THEN
         TRUNCATE {schema}.outbox;
         -- No publication includes an unlogged table. A crash or a failover empties it, and replicas notice those.
-        -- `tags` are separated by spaces. Without them a row stands for the lines of `built_in`, or else everything.
+        -- `tags` are separated by spaces. `built_in` has one on each line, and `row_changes` is JSON for tags from SQL.
+        -- A row with none of the three stands for everything.
         ALTER TABLE {schema}.outbox SET UNLOGGED, DROP COLUMN IF EXISTS id,
-            ADD COLUMN built_in text, ADD COLUMN xid xid8 NOT NULL DEFAULT pg_current_xact_id();
+            ADD COLUMN built_in text, ADD COLUMN row_changes text, ADD COLUMN xid xid8 NOT NULL DEFAULT pg_current_xact_id();
         CREATE INDEX ON {schema}.outbox (xid);
         {grants}
         INSERT INTO {schema}.outbox (tags) VALUES (NULL);

@@ -1,6 +1,6 @@
 -- Works out what differs from the settings, and changes only that, one table at a time.
 DECLARE
-    tagcache_problems text;
+    tagcache_problems text[];
     tagcache_steps text[];
     tagcache_step text[];
     tagcache_pause float;
@@ -13,9 +13,9 @@ DECLARE
         AND cardinality(tagcache_parts) = 3 AND tagcache_parts[3] ~ '^[;\s]*$';
 BEGIN
     {planner_settings}
-{targets}{steps};
-    IF tagcache_problems IS NOT NULL THEN
-        RAISE EXCEPTION '%', tagcache_problems;
+{plans}
+    IF cardinality(tagcache_problems) > 0 THEN
+        RAISE EXCEPTION '%', array_to_string(tagcache_problems, '; ');
     END IF;
 
     FOREACH tagcache_step SLICE 1 IN ARRAY tagcache_steps LOOP

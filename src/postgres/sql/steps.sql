@@ -1,5 +1,5 @@
 , wanted AS MATERIALIZED (
-    SELECT m.*, event.*, 'tagcache_table_' || m.root AS function
+    SELECT m.*, event.*, '{function_prefix}' || m.root AS function
     FROM members m, (VALUES
         (4, 'insert', 'INSERT', 'REFERENCING NEW TABLE AS new_rows'),
         (8, 'delete', 'DELETE', 'REFERENCING OLD TABLE AS old_rows'),
@@ -16,7 +16,7 @@
     FROM wanted w LEFT JOIN triggers t ON t.tgrelid = w.oid AND t.tgtype = w.tgtype
     ORDER BY w.oid, w.tgtype, t.proname = w.function DESC
 ), sources AS MATERIALIZED (
-    SELECT r.*, 'tagcache_table_' || r.oid AS function, p.names IS NOT NULL AS has_lookups,
+    SELECT r.*, '{function_prefix}' || r.oid AS function, p.names IS NOT NULL AS has_lookups,
         r.virtual_mark || format(g.body, VARIADIC arguments.list) AS source, format(g.trial, VARIADIC arguments.list) AS trial
     FROM roots r
         JOIN (SELECT place, body[1] AS body, body[2] AS trial FROM groups) g USING (place)
@@ -27,12 +27,26 @@
                 ELSE format('(%s).%I', side, name) END
             FROM unnest(r.columns) WITH ORDINALITY used (name, number), unnest(ARRAY['tagcache_old', 'tagcache_new']) side
             ORDER BY number, side DESC
-        ) || p.names AS list) arguments
+        ) || p.names || (
+            -- For tags from SQL: the table's name and its columns as JSON, and which of those an UPDATE changed.
+            SELECT ARRAY[to_json(r.relname)::text, to_json(coalesce(array_agg(attname ORDER BY attnum), ARRAY[]::name[]))::text,
+                format('array_remove(ARRAY[%s]::text[], NULL)', string_agg(format(
+                    'CASE WHEN record_image_ne(ROW((tagcache_old).%I), ROW((tagcache_new).%1$I)) THEN %1$L END', attname
+                ), ', ' ORDER BY attnum))]
+            FROM pg_attribute
+            WHERE attrelid = r.oid AND attnum > 0 AND NOT attisdropped AND attgenerated <> 'v' AND attname <> ALL (r.ignored::name[])
+                AND r.name <> '*'
+            HAVING {is_for_rows}
+        ) AS list) arguments
 ), changes (phase, subject, statement) AS (
     SELECT 1, 'the outbox', {grants} WHERE {is_installing} AND NOT EXISTS (SELECT FROM grants WHERE are_in_place)
     UNION ALL
     -- A mapping that cannot work fails here, and not in the application's writes.
     SELECT 2, s.full_name, format('SELECT %s FROM ONLY %s tagcache_old, ONLY %2$s tagcache_new LIMIT 0;', s.trial, s.full_name)
+        -- Entries get the tags that the function names. So replicas must learn of a new one before any write uses it,
+        -- and no write with the old one may still be open.
+        || CASE WHEN {is_for_rows} AND p.oid IS NOT NULL
+            THEN format('LOCK %s IN SHARE MODE; INSERT INTO %I.outbox (tags) VALUES (NULL);', s.full_name, {schema}) ELSE '' END
         || format('CREATE OR REPLACE FUNCTION %I.%I() RETURNS trigger LANGUAGE plpgsql %s '
             -- A cascade runs it as the table's owner, and with the writer's path.
             || 'SET search_path = pg_catalog, pg_temp SET timezone = UTC SET jit = off AS %L;',
@@ -66,13 +80,14 @@
     SELECT 6, tgrelid::regclass::text, string_agg(format('DROP TRIGGER IF EXISTS %I ON %s;', tgname, tgrelid::regclass), '')
     FROM triggers WHERE (tgrelid, tgname::text) NOT IN (SELECT oid, tgname::text FROM paired) GROUP BY tgrelid
 ), steps AS (
-    SELECT 0 AS phase, 'the outbox' AS subject, {outbox} AS statement WHERE {is_installing}
+    SELECT 0 AS phase, 'the outbox' AS subject, {first_step} AS statement
     UNION ALL SELECT * FROM changes
     -- Whatever changed without these triggers was never announced.
     UNION ALL SELECT 4, 'the outbox', format('INSERT INTO %I.outbox (tags) VALUES (NULL)', {schema}) WHERE EXISTS (SELECT FROM changes)
     UNION ALL SELECT * FROM removals
-    UNION ALL SELECT 8, 'the outbox', {outbox} WHERE NOT {is_installing}
+    UNION ALL SELECT 8, 'the outbox', {last_step}
 )
-SELECT (SELECT string_agg(message, '; ') FROM problems), array_agg(ARRAY[subject, statement] ORDER BY phase, subject)
+SELECT tagcache_problems || ARRAY(SELECT message FROM problems),
+    tagcache_steps || array_agg(ARRAY[subject, statement] ORDER BY phase, subject) FILTER (WHERE phase NOT IN (0, 8) OR statement <> '')
 INTO tagcache_problems, tagcache_steps
 FROM steps

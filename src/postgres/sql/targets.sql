@@ -1,5 +1,5 @@
 -- Which tables the mappings stand for, and what keeps any of them from being watched.
-WITH RECURSIVE groups (place, schema, name, marks, columns, ignored, body) AS (
+WITH RECURSIVE groups (place, schema, name, marks, columns, ignored, also_needed, body) AS (
     {groups}
 ), lookups (place, number, schema, name, value) AS (
     {lookups}
@@ -8,9 +8,9 @@ WITH RECURSIVE groups (place, schema, name, marks, columns, ignored, body) AS (
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relname = 'outbox' AND n.nspname = {schema}
 ), functions AS MATERIALIZED (
-    SELECT p.oid, p.xmin AS version, p.proname, split_part(p.prosrc, 'DECLARE', 1) AS header
+    SELECT p.oid, p.xmin AS version, p.proname, split_part(p.prosrc, chr(10) || 'DECLARE', 1) AS header
     FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
-    WHERE n.nspname = {schema} AND p.proname ~ '^tagcache_table_[0-9]+$'
+    WHERE n.nspname = {schema} AND p.proname ~ '^{function_prefix}[0-9]+$'
 ), triggers AS MATERIALIZED (
     SELECT t.tgrelid, t.tgname, t.tgtype, t.tgnargs, t.tgenabled, f.proname, f.header, t.xmin || ':' || f.version AS version
     FROM pg_trigger t JOIN functions f ON f.oid = t.tgfoid
@@ -40,7 +40,7 @@ WITH RECURSIVE groups (place, schema, name, marks, columns, ignored, body) AS (
     ORDER BY oid, name = '*', schema IS NULL
 ), roots AS MATERIALIZED (
     -- Transition tables show a virtual column as NULL, so a function has the expressions of those that it reads.
-    SELECT m.*, g.columns, g.ignored, virtual.expressions, coalesce('-- Virtual ' || md5(virtual.expressions::text), '') AS virtual_mark
+    SELECT m.*, g.columns, g.ignored, g.also_needed, virtual.expressions, coalesce('-- Virtual ' || md5(virtual.expressions::text), '') AS virtual_mark
     FROM matches m JOIN groups g USING (place), LATERAL (
         SELECT jsonb_object_agg(attname, format('(%s)::%s', pg_get_expr(adbin, adrelid), format_type(atttypid, atttypmod))) AS expressions
         FROM pg_attribute, LATERAL (SELECT * FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum OFFSET 0) defaults
@@ -80,9 +80,14 @@ WITH RECURSIVE groups (place, schema, name, marks, columns, ignored, body) AS (
     FROM members JOIN pg_inherits ON inhrelid = members.oid WHERE (inhparent, place) NOT IN (SELECT oid, place FROM family)
     UNION ALL
     SELECT format('%s has no column %I', full_name, needed)
-        || CASE WHEN is_plainly_meant THEN '' ELSE '; to leave that table out, name the schema in the mapping' END, true
-    FROM roots, unnest(columns || ignored) needed
+        || CASE WHEN is_plainly_meant OR {is_for_rows} THEN '' ELSE '; to leave that table out, name the schema in the mapping' END, true
+    FROM roots, unnest(columns || ignored || also_needed) needed
     WHERE NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = roots.oid AND attname = needed::name AND attnum > 0 OFFSET 0)
+    UNION ALL
+    SELECT format('%s.%I cannot be a key, since it is virtual, or its type %s cannot be compared safely; keys are of integers, '
+        'UUIDs, booleans, enums and text with a deterministic collation', full_name, attname, format_type(atttypid, atttypmod)), true
+    FROM roots, LATERAL (SELECT * FROM pg_attribute WHERE attrelid = roots.oid AND attname = ANY (columns::name[]) OFFSET 0) a
+    WHERE {is_for_rows} AND {key_kind} IS NULL
     UNION ALL
     SELECT format('the lookup of %I in %s cannot work: %s', value, name, cause), true FROM parents, LATERAL (SELECT CASE
         WHEN parents.oid IS NULL THEN 'there is no such table'
@@ -102,7 +107,7 @@ WITH RECURSIVE groups (place, schema, name, marks, columns, ignored, body) AS (
 ), grants AS (
     -- Triggers run as the writer, who may be any role.
     SELECT has_schema_privilege('public', relnamespace, 'USAGE') AND NOT relrowsecurity AND NOT EXISTS (
-        SELECT FROM pg_attribute WHERE attrelid = outbox.oid AND attname IN ('tags', 'built_in')
+        SELECT FROM pg_attribute WHERE attrelid = outbox.oid AND attname IN ('tags', 'built_in', 'row_changes')
             AND NOT has_column_privilege('public', attrelid, attnum, 'INSERT')
     ) AS are_in_place
     FROM outbox

@@ -72,7 +72,7 @@ impl Admitted {
             overrides: if may_override { &route.overrides } else { &[] },
             status: fetched.response.status(),
             headers: fetched.response.headers(),
-            tagged: may_lack_its_tags || !tags.is_empty() || tagging.has_templates(),
+            tagged: may_lack_its_tags || !tags.is_empty() || tagging.has_templates() || route.sql,
             scope: read.key.scope,
             credentials: &exchange.scan.credentials,
             query_secrets: &|| exchange.query_secrets(),
@@ -84,6 +84,11 @@ impl Admitted {
         let terms = storable::terms(&candidate, identity_limits.as_ref().unwrap_or(&route.limits))?;
         if fetched.response.body().size_hint().lower() > read.storage.cache.max_body() as u64 {
             return Err(Reason::TooLarge.into());
+        }
+        match fetched.sql.as_deref() {
+            Some(Ok(dependencies)) => tags.append(&dependencies.tags),
+            Some(Err(refusal)) => return Err(refusal.reason.into()),
+            None => {}
         }
         let needs_body = tagging.needs_body();
         if !needs_body {
@@ -109,7 +114,7 @@ impl Admitted {
     /// Brings the response into the form in which it is stored, and drafts its entry.
     pub fn prepare(self, read: &Read, fetched: Fetched) -> (Draft, Response<Body>) {
         let Self { terms, tags, needs_body } = self;
-        let Fetched { mut response, confirmed, stamp, differing_rules, timing } = fetched;
+        let Fetched { mut response, confirmed, stamp, differing_rules, timing, .. } = fetched;
         let config = read.exchange.config();
         let coding = Coding::of(response.headers()).filter(|_| terms.transformable);
         let compressible = terms.transformable
@@ -179,7 +184,7 @@ impl Draft {
             self.tags.append(&of_body);
         }
         if let Some(caller) = &read.caller {
-            self.tags.extend(caller.confirmed_answer(read.storage).await?.tags().own());
+            self.tags.extend(caller.confirmed_answer(read.storage).await?.tags().of_data());
         }
         if self.differing_rules.is_some_and(|rules| rules.could_name(&self.tags)) {
             return Err(Reason::SettingsDiffer.into());

@@ -12,14 +12,17 @@ use crate::cache::budget::UNCOUNTED;
 use crate::model::{Content, Entry, Lifetime, TagList};
 use crate::proxy::bodies::buffer;
 use crate::proxy::lookup::Read;
-use crate::rules::reason::Cause;
+use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable;
 
 const BODY_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// A copy for the waiters, unless it is tied to its caller, or is large or slow. The response stays whole.
 pub async fn share(read: &Read, fetched: &mut Fetched, cause: Cause) -> Option<Filled> {
-    let Fetched { response, stamp, timing, .. } = fetched;
+    let Fetched { response, stamp, timing, sql, .. } = fetched;
+    if matches!(sql.as_deref(), Some(Err(refusal)) if refusal.reason == Reason::SqlWrite) {
+        return None;
+    }
     let config = read.exchange.config();
     let is_shareable =
         response.status().is_server_error() && response.body().size_hint().lower() <= UNCOUNTED as u64;

@@ -11,8 +11,10 @@ use crate::model::{Entry, TagRules};
 use crate::net::body::{self, Body};
 use crate::proxy::lookup::Read;
 use crate::proxy::request::Rewrite;
+use crate::proxy::sql;
 use crate::rules::conditional;
 use crate::rules::freshness::{self, Timing};
+use crate::sql::{Dependencies, SqlRefusal};
 use crate::support::off_hit_path;
 use crate::support::time::{steady_time, wall_time};
 use crate::upstream::origin::OriginError;
@@ -25,6 +27,8 @@ pub struct Fetched {
     /// The tag rules in which replicas differed when the stamp was taken.
     pub differing_rules: Option<Arc<TagRules>>,
     pub timing: Timing,
+    /// What its SQL depends on, or why it cannot be stored. `None` on a route without tags from SQL.
+    pub sql: Option<Box<Result<Dependencies, SqlRefusal>>>,
 }
 
 pub async fn fetch(read: &Read, form: Form, expired: Option<Arc<Entry>>) -> Result<Fetched, OriginError> {
@@ -47,9 +51,16 @@ async fn ask(read: &Read, rewrite: Rewrite) -> Result<Fetched, OriginError> {
     let stamp = read.storage.coherence.stamp();
     let differing_rules = read.storage.coherence.rollout.differences(&read.exchange.config().tag_rules);
     let sent = steady_time();
-    let response = read.exchange.forward_read(rewrite).await?;
+    let mut response = read.exchange.forward_read(rewrite).await?;
     let timing = Timing { sent, received: steady_time(), date: wall_time() };
-    Ok(Fetched { response, confirmed: None, stamp, differing_rules, timing })
+    let mut sql = None;
+    if let Some(settings) = read.exchange.config().sql.as_ref().filter(|_| read.exchange.route().sql) {
+        let report = response.extensions_mut().remove();
+        sql = Some(Box::new(
+            off_hit_path(sql::dependencies(read.storage, report, &settings.ignored_clocks)).await,
+        ));
+    }
+    Ok(Fetched { response, confirmed: None, stamp, differing_rules, timing, sql })
 }
 
 /// `None` if the entry has no validator, or a 304 proves nothing: it is about another response, or the

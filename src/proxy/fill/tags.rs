@@ -18,7 +18,7 @@ pub fn of_head(read: &Read, headers: &HeaderMap, confirmed: Option<&Entry>) -> R
     let tag_headers = &read.exchange.config().tag_headers;
     let mut tags = tags::read(headers, |name| tag_headers.contains(name)).map_err(|_| Reason::BadTags)?;
     if let Some(entry) = confirmed {
-        tags.extend(entry.tags().own());
+        tags.extend(entry.tags().of_data());
         tags = tags.deduplicated();
     }
     if tags.len() > tags::MAX_TAGS_AFTER_UPDATES { Err(Reason::BadTags) } else { Ok(tags) }

@@ -10,6 +10,7 @@ use super::exchange::Exchange;
 use crate::net::body::Body;
 use crate::rules::conditional::{self, Validator};
 use crate::rules::{cookies, encoding};
+use crate::sql::{REPORT_HEADER, SECRET_HEADER};
 use crate::upstream::origin::{OriginReply, OriginRequest, Patience};
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -104,6 +105,13 @@ impl Exchange {
         headers.append(SURROGATE_CAPABILITY, HeaderValue::from_static("tagcache=\"Surrogate/1.0\""));
         if let Some(address) = address_value(self.client.ip) {
             append_member(&mut headers, FORWARDED_FOR, address);
+        }
+        if let Some(sql) = &self.config().sql {
+            // Many servers read an underscore as a hyphen.
+            for name in [SECRET_HEADER, HeaderName::from_static("tagcache_secret"), REPORT_HEADER] {
+                headers.remove(name);
+            }
+            headers.extend(self.route().sql.then(|| (SECRET_HEADER, sql.secret_header.clone())));
         }
         // HTTP/2 clients send a line for each cookie.
         join_lines(&mut headers, header::COOKIE, "; ");

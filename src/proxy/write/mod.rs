@@ -16,8 +16,10 @@ use super::answer::Answer;
 use super::bodies::graphql;
 use super::fill::Services;
 use super::request::{Exchange, Rewrite};
+use super::sql;
 use super::storage::Storage;
 use crate::coherence::Pending;
+use crate::model::ALL_TABLES;
 use crate::net::body::Body;
 use crate::rules::fields;
 use crate::rules::graphql::Contents;
@@ -79,13 +81,26 @@ async fn invalidate(
         storage.coherence.wait_for_sync(Instant::now()).await;
     }
     let differing_rules = storage.coherence.rollout.differences(&exchange.config().tag_rules);
-    let Some(effect) = Effect::of(exchange, &reply, route_tags, differing_rules.as_deref()) else {
+    let Some(mut effect) = Effect::of(exchange, &reply, route_tags, differing_rules.as_deref()) else {
         return Answer::forwarded(Reason::Refused, reply);
     };
+    let is_refused = reply.as_ref().is_ok_and(|response| is_refused(response.status()));
+    // It may have changed what the API keeps in memory, or elsewhere.
+    if exchange.config().sql.is_some()
+        && !is_refused
+        && exchange.routes().any(|route| route.write_reach == Reach::Relatives)
+        && !sql::is_write_seen(
+            storage,
+            reply.as_mut().ok().and_then(|response| response.extensions_mut().remove()),
+        )
+        .await
+    {
+        effect.tags.extend([ALL_TABLES]);
+        effect.settle = effect.settle.max(Some(storage.invalidator.settle_of_all_tables()));
+    }
     exchange.trace("invalidate", effect.tags.len());
     services.observer.on_write(exchange, &reply, &effect.tags);
     let reason = if effect.tags.is_empty() { Reason::Refused } else { Reason::Acknowledged };
-    let is_refused = reply.as_ref().is_ok_and(|response| is_refused(response.status()));
     hold_until_invalidated(storage, Answer::forwarded(reason, reply), effect, (!is_refused).then_some(began))
         .await
 }

@@ -1,0 +1,148 @@
+//! Answers the two questions about a report, and remembers the statements that it has seen.
+
+use std::sync::Arc;
+
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+
+use super::dependencies::{self, Dependencies, IgnoredClocks};
+use super::refusal::SqlRefusal;
+use super::report::SqlReport;
+use super::schema::Schema;
+use super::shape::Shape;
+use super::text::Lexed;
+use super::{values, writes};
+use crate::model::Key;
+use crate::rules::reason::Reason;
+
+/// For each of the two caches.
+const CACHE_BYTES: u64 = 8 << 20;
+/// How much SQL one report may have us parse, with the definitions of views, policies and functions.
+const MAX_PARSED_BYTES: usize = 2 << 20;
+
+/// A statement's shape, with the literals of its text.
+struct Analysed {
+    shape: Arc<Shape>,
+    literals: Vec<serde_json::Value>,
+}
+
+/// Analyses statements against one schema, and remembers them.
+pub struct Analyser {
+    schema: Arc<Schema>,
+    by_text: Cache<String, Arc<Analysed>, ShapeSize>,
+    by_shape: Cache<Key, Arc<Shape>, ShapeSize>,
+}
+
+#[derive(Clone)]
+struct ShapeSize;
+
+impl Weighter<String, Arc<Analysed>> for ShapeSize {
+    fn weight(&self, text: &String, analysed: &Arc<Analysed>) -> u64 {
+        (2 * text.len() + 64 * analysed.literals.len() + analysed.shape.weight()) as u64
+    }
+}
+
+impl Weighter<Key, Arc<Shape>> for ShapeSize {
+    fn weight(&self, _: &Key, shape: &Arc<Shape>) -> u64 {
+        shape.weight() as u64
+    }
+}
+
+impl Analyser {
+    pub fn new(schema: Arc<Schema>) -> Self {
+        let expected = 2000;
+        Self {
+            schema,
+            by_text: Cache::with_weighter(expected, CACHE_BYTES, ShapeSize),
+            by_shape: Cache::with_weighter(expected, CACHE_BYTES, ShapeSize),
+        }
+    }
+
+    pub fn is_for(&self, schema: &Arc<Schema>) -> bool {
+        Arc::ptr_eq(&self.schema, schema)
+    }
+
+    /// Whether it has seen each of these statements, so that the report takes little work.
+    pub fn knows(&self, report: &SqlReport) -> bool {
+        report.statements.iter().all(|statement| self.by_text.contains_key(&statement.sql))
+    }
+
+    /// What a read depends on. Fails with why its response cannot be stored.
+    pub fn dependencies(
+        &self,
+        report: &SqlReport,
+        clocks: &IgnoredClocks,
+    ) -> Result<Dependencies, SqlRefusal> {
+        report.check_is_whole()?;
+        let analysed = self.analyse_all(report)?;
+        let statements = report.statements.iter().zip(&analysed);
+        // A write is the most telling cause, and the only one that also keeps an error from being shared.
+        if let Some(Analysed { shape, .. }) =
+            analysed.iter().map(AsRef::as_ref).find(|each| each.shape.has_write())
+        {
+            return Err(shape.refusal(&SqlRefusal::new(Reason::SqlWrite, "it changes rows")));
+        }
+        let mut collected = dependencies::Collector::new(clocks);
+        for (statement, analysed) in statements {
+            if !self.schema.is_database(&statement.database) {
+                let detail = format_args!("it ran in the database {:.63}", statement.database);
+                return Err(analysed.shape.refusal(&SqlRefusal::new(Reason::SqlUnwatched, detail)));
+            }
+            collected.add(
+                &analysed.shape,
+                values::Arguments { parameters: &statement.params, literals: &analysed.literals },
+            )?;
+        }
+        collected.finish()
+    }
+
+    /// Whether a write changed rows, and triggers have named all that it changed.
+    pub fn is_write_seen(&self, report: &SqlReport) -> bool {
+        let Ok(analysed) = self.analyse_all(report) else { return false };
+        let mut is_seen = false;
+        for (statement, analysed) in report.statements.iter().zip(&analysed) {
+            let is_ours = self.schema.is_database(&statement.database);
+            match analysed.shape.change {
+                writes::Changed::Nothing => {}
+                writes::Changed::Unknown => return false,
+                _ if statement.rows == Some(0) => {}
+                writes::Changed::IgnoredColumns if is_ours => {}
+                writes::Changed::WatchedRows if is_ours => is_seen |= statement.rows.is_some(),
+                _ => return false,
+            }
+        }
+        is_seen
+    }
+
+    fn analyse_all(&self, report: &SqlReport) -> Result<Vec<Arc<Analysed>>, SqlRefusal> {
+        let (mut all, mut parsed_bytes) = (Vec::with_capacity(report.statements.len()), 0);
+        for statement in &report.statements {
+            all.push(
+                self.by_text
+                    .get(&statement.sql)
+                    .unwrap_or_else(|| self.analyse(&statement.sql, &mut parsed_bytes)),
+            );
+            if parsed_bytes > MAX_PARSED_BYTES {
+                return Err(SqlRefusal::new(Reason::SqlBadReport, "it has too many new statements at once"));
+            }
+        }
+        Ok(all)
+    }
+
+    fn analyse(&self, text: &str, parsed_bytes: &mut usize) -> Arc<Analysed> {
+        let analysed = Arc::new(match Lexed::new(text) {
+            Err(refusal) => Analysed { shape: Arc::new(Shape::unreadable(refusal)), literals: Vec::new() },
+            Ok(lexed) => {
+                let (key, literals) = (lexed.shape_key(), lexed.literals());
+                let shape = self.by_shape.get(&key).unwrap_or_else(|| {
+                    let shape = Arc::new(Shape::of(lexed, &self.schema, parsed_bytes));
+                    self.by_shape.insert(key, shape.clone());
+                    shape
+                });
+                Analysed { shape, literals }
+            }
+        });
+        self.by_text.insert(text.to_owned(), analysed.clone());
+        analysed
+    }
+}

@@ -1,0 +1,182 @@
+//! Turns the shapes of a report's statements, and their values, into an entry's tags.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::refusal::SqlRefusal;
+use super::scope::Occurrence;
+use super::shape::Shape;
+use super::tags::{self, Aspect, Slice};
+use super::values::{Arguments, KeyKind};
+use crate::model::{ALL_TABLES, TagList};
+use crate::rules::reason::Reason;
+
+/// An occurrence with more slices depends on its whole table.
+const MAX_SLICES: usize = 200;
+/// An occurrence that would have more tags depends on anything in its slices.
+const MAX_COLUMN_TAGS: usize = 400;
+/// Once an entry has this many, its further occurrences depend on anything in their tables.
+const MAX_TAGS: usize = 2000;
+const MAX_REMARKS: usize = 20;
+
+/// For each table, the columns in its `ignore_clock`.
+pub type IgnoredClocks = BTreeMap<String, Vec<String>>;
+
+#[derive(Clone)]
+pub struct Dependencies {
+    pub tags: TagList,
+    pub remarks: Vec<Remark>,
+}
+
+/// Why a statement depends on more than some slices.
+#[derive(Clone)]
+pub struct Remark {
+    pub table: String,
+    pub cause: Widening,
+    /// Without its values.
+    pub statement: Arc<str>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Widening {
+    Unlisted,
+    NoKey,
+    /// A key is bound to too many values, or to one that is in doubt.
+    Values,
+    /// The entry has too many tags.
+    Size,
+}
+
+pub(super) struct Collector<'a> {
+    clocks: &'a IgnoredClocks,
+    found: Dependencies,
+    /// The tables that have been met, and those of which the entry depends on anything.
+    tables: BTreeSet<&'a str>,
+    widened: BTreeSet<&'a str>,
+    /// Tags repeat where statements do, so they are counted again past this.
+    next_count: usize,
+    is_full: bool,
+}
+
+impl<'a> Collector<'a> {
+    pub fn new(clocks: &'a IgnoredClocks) -> Self {
+        let mut tags = TagList::with_room_for(4096);
+        tags.extend([ALL_TABLES]);
+        let found = Dependencies { tags, remarks: Vec::new() };
+        Self {
+            clocks,
+            found,
+            tables: BTreeSet::new(),
+            widened: BTreeSet::new(),
+            next_count: MAX_TAGS,
+            is_full: false,
+        }
+    }
+
+    pub fn add(&mut self, shape: &'a Shape, arguments: Arguments<'_>) -> Result<(), SqlRefusal> {
+        let reads = shape.reads.as_ref().map_err(|refusal| shape.refusal(refusal))?;
+        let is_ignored =
+            |table, column| self.clocks.get(table).is_some_and(|ignored| ignored.contains(column));
+        if let Some((table, column)) =
+            reads.compared_times.iter().find(|(table, column)| !is_ignored(table, column))
+        {
+            let detail = format_args!("it compares {table}.{column} with a value");
+            return Err(shape.refusal(&SqlRefusal::new(Reason::SqlClock, detail)));
+        }
+        for occurrence in &reads.occurrences {
+            let table = &occurrence.table.watch.table;
+            let Some(cause) = self.add_occurrence(occurrence, arguments) else { continue };
+            let remarks = &mut self.found.remarks;
+            if remarks.len() < MAX_REMARKS
+                && !remarks.iter().any(|known| known.table == *table && known.statement == shape.text)
+            {
+                remarks.push(Remark { table: table.clone(), cause, statement: shape.text.clone() });
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns why it depends on more than slices, if it does.
+    fn add_occurrence(&mut self, occurrence: &'a Occurrence, arguments: Arguments<'_>) -> Option<Widening> {
+        let (watch, tags) = (&occurrence.table.watch, &mut self.found.tags);
+        if self.tables.insert(&watch.table) {
+            tags::add_table(&watch.table, tags);
+        }
+        if !watch.is_listed {
+            if self.widened.insert(&watch.table) {
+                tags::add_unlisted(&watch.table, tags);
+            }
+            return Some(Widening::Unlisted);
+        }
+        if tags.len() > self.next_count && !self.is_full {
+            *tags = tags.deduplicated();
+            (self.is_full, self.next_count) = (tags.len() > MAX_TAGS, tags.len() + MAX_TAGS / 2);
+        }
+        let whole = Slice::whole(&watch.table);
+        if self.is_full {
+            if self.widened.insert(&watch.table) {
+                whole.add_tag(Aspect::Anything, tags);
+            }
+            return Some(Widening::Size);
+        }
+
+        let bound = occurrence.table.keys.iter().find_map(|key| slices(&whole, key, occurrence, arguments));
+        let remark = match &bound {
+            Some(_) => None,
+            None if occurrence
+                .table
+                .keys
+                .iter()
+                .any(|key| key.iter().all(|(name, _)| occurrence.bound.contains_key(name))) =>
+            {
+                Some(Widening::Values)
+            }
+            None => Some(Widening::NoKey),
+        };
+        let slices = bound.unwrap_or_else(|| vec![whole]);
+        let columns = occurrence.columns.iter().filter(|column| !watch.ignore_columns.contains(column));
+        let count = columns.clone().count();
+        let is_by_column = !occurrence.table.is_child
+            && count < watch.columns.len()
+            && slices.len() * (count + 1) <= MAX_COLUMN_TAGS
+            && columns.clone().all(|column| watch.columns.contains(column));
+        for slice in &slices {
+            slice.add_tag(if is_by_column { Aspect::Rows } else { Aspect::Anything }, tags);
+            columns
+                .clone()
+                .filter(|_| is_by_column)
+                .for_each(|column| slice.add_tag(Aspect::Column(column), tags));
+        }
+        remark
+    }
+
+    pub fn finish(self) -> Result<Dependencies, SqlRefusal> {
+        if self.tables.is_empty() {
+            return Err(SqlRefusal::new(Reason::SqlNone, ""));
+        }
+        Ok(Dependencies { tags: self.found.tags.deduplicated(), ..self.found })
+    }
+}
+
+/// `None` unless each column of the key is bound, to few values that are not in doubt.
+fn slices(
+    whole: &Slice,
+    key: &[(String, KeyKind)],
+    occurrence: &Occurrence,
+    arguments: Arguments<'_>,
+) -> Option<Vec<Slice>> {
+    let resolve =
+        |(name, kind): &(String, KeyKind)| arguments.resolve(occurrence.bound.get(name)?, *kind, MAX_SLICES);
+    let choices: Vec<Vec<Value>> = key.iter().map(resolve).collect::<Option<_>>()?;
+    let count = choices.iter().map(Vec::len).fold(1, usize::saturating_mul);
+    let slice = |mut number: usize| {
+        whole.within(key.iter().zip(&choices).map(|((name, _), values)| {
+            let value = &values[number % values.len()];
+            number /= values.len();
+            (name.as_str(), value)
+        }))
+    };
+    (count <= MAX_SLICES).then(|| (0..count).filter_map(slice).collect())
+}

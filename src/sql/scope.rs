@@ -1,0 +1,261 @@
+//! The state of a walk over a statement: which names are in scope, and which tables and columns it has met.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use serde_json::Value;
+use sqlparser::ast::{Query, Statement};
+use sqlparser::tokenizer::Location;
+
+use super::refusal::SqlRefusal;
+use super::schema::{Column, Schema, WatchedTable};
+use super::text::Lexed;
+use super::values::Operand;
+use crate::rules::reason::Reason;
+
+const MAX_OCCURRENCES: usize = 500;
+const MAX_DEFINITION_BYTES: usize = 512 << 10;
+const MAX_DEPTH: usize = 100;
+/// These change with no change of a row's columns.
+pub(super) const SYSTEM_COLUMNS: [&str; 5] = ["ctid", "xmin", "xmax", "cmin", "cmax"];
+
+pub(super) type Walked<T> = Result<T, SqlRefusal>;
+
+pub(super) type WalkQuery = fn(&mut Walk<'_>, &Query) -> Walked<Vec<Output>>;
+
+/// One mention of a table.
+pub(super) struct Occurrence {
+    pub table: Arc<WatchedTable>,
+    pub columns: BTreeSet<String>,
+    /// Only rows that have one of these values in each of these columns can matter.
+    pub bound: BTreeMap<String, Vec<Operand>>,
+}
+
+/// A table's name and a column's.
+pub(super) type TimeColumn = (String, String);
+
+/// What a value is made of, as far as the rule about the clock cares.
+#[derive(Clone, Default)]
+pub(super) struct Ingredients {
+    pub times: BTreeSet<TimeColumn>,
+    /// A literal, a parameter or the clock.
+    pub has_value: bool,
+}
+
+impl Ingredients {
+    pub const VALUE: Self = Self { times: BTreeSet::new(), has_value: true };
+
+    pub fn and(mut self, other: &Self) -> Self {
+        self.times.extend(other.times.iter().cloned());
+        Self { has_value: self.has_value || other.has_value, ..self }
+    }
+
+    pub fn of_all(outputs: &[Output]) -> Self {
+        outputs.iter().fold(Self::default(), |all, output| all.and(&output.ingredients))
+    }
+}
+
+/// A column of a query's result.
+#[derive(Clone)]
+pub(super) struct Output {
+    pub name: Option<String>,
+    pub ingredients: Ingredients,
+}
+
+/// An item of a FROM.
+#[derive(Clone)]
+pub(super) struct FromItem {
+    pub alias: String,
+    pub rows: RowSource,
+}
+
+#[derive(Clone)]
+pub(super) enum RowSource {
+    /// The index of its occurrence.
+    Table(usize),
+    /// Its own dependencies are noted already. It may have more columns than these.
+    Derived(Rc<[Output]>),
+}
+
+/// The text that is being walked.
+pub(super) enum Literals {
+    /// The statement's own, whose values differ between runs. This has the index of each.
+    Varying(BTreeMap<Location, usize>),
+    /// Those of a definition, where `$1` and unknown names are a function's arguments.
+    Fixed(BTreeMap<Location, Value>),
+}
+
+/// The names that a text can see. A definition sees none of its caller's.
+pub(super) struct VisibleNames {
+    /// The innermost is last, here and in `ctes`.
+    pub scopes: Vec<Vec<FromItem>>,
+    pub ctes: Vec<(String, Rc<[Output]>)>,
+    pub literals: Literals,
+}
+
+pub(super) struct Walk<'a> {
+    pub schema: &'a Schema,
+    /// Walks a query within an expression or a definition.
+    pub subquery: WalkQuery,
+    pub names: VisibleNames,
+    pub occurrences: Vec<Occurrence>,
+    pub compared_times: BTreeSet<TimeColumn>,
+    /// Whether it reads the clock other than to compare it with a column.
+    pub reads_clock: bool,
+    pub definition_bytes: usize,
+    /// The tables whose policies are being walked.
+    pub in_policies_of: Vec<Arc<WatchedTable>>,
+    depth: usize,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(schema: &'a Schema, literals: BTreeMap<Location, usize>, subquery: WalkQuery) -> Self {
+        Self {
+            subquery,
+            schema,
+            names: VisibleNames {
+                scopes: Vec::new(),
+                ctes: Vec::new(),
+                literals: Literals::Varying(literals),
+            },
+            occurrences: Vec::new(),
+            compared_times: BTreeSet::new(),
+            reads_clock: false,
+            definition_bytes: 0,
+            in_policies_of: Vec::new(),
+            depth: 0,
+        }
+    }
+
+    pub fn finish(self) -> Walked<(Vec<Occurrence>, BTreeSet<TimeColumn>)> {
+        if self.reads_clock {
+            return Err(SqlRefusal::new(Reason::SqlClock, "it reads the clock"));
+        }
+        Ok((self.occurrences, self.compared_times))
+    }
+
+    /// Keeps the recursion within the stack.
+    pub fn nested<T>(&mut self, walk: impl FnOnce(&mut Self) -> Walked<T>) -> Walked<T> {
+        if self.depth >= MAX_DEPTH {
+            return Err(SqlRefusal::not_understood("it is nested too deeply"));
+        }
+        self.depth += 1;
+        let walked = walk(self);
+        self.depth -= 1;
+        walked
+    }
+
+    pub fn in_scope<T>(
+        &mut self,
+        items: &[FromItem],
+        walk: impl FnOnce(&mut Self) -> Walked<T>,
+    ) -> Walked<T> {
+        self.names.scopes.push(items.to_vec());
+        let walked = walk(self);
+        self.names.scopes.pop();
+        walked
+    }
+
+    /// Walks a view, a policy or a function, which sees only `visible` and may only read. Gives its last result.
+    pub fn definition(&mut self, text: &str, visible: &[FromItem]) -> Walked<Vec<Output>> {
+        // Parsing costs more than its bytes.
+        self.definition_bytes += text.len() + 256;
+        if self.definition_bytes > MAX_DEFINITION_BYTES {
+            return Err(SqlRefusal::not_understood("it uses too many views, policies and functions"));
+        }
+        let lexed = Lexed::new(text)?;
+        let literals = Literals::Fixed(lexed.located_literals().into_iter().collect());
+        let statements = lexed
+            .parse()
+            .map_err(|_| SqlRefusal::not_understood("a definition that it uses cannot be parsed"))?;
+        let outer = std::mem::replace(
+            &mut self.names,
+            VisibleNames { scopes: Vec::new(), ctes: Vec::new(), literals },
+        );
+        let walked = self.in_scope(visible, |walk| {
+            statements.iter().try_fold(Vec::new(), |_, statement| match statement {
+                Statement::Query(query) => (walk.subquery)(walk, query),
+                _ => Err(SqlRefusal::not_understood("it calls a function that does more than read")),
+            })
+        });
+        self.names = outer;
+        walked
+    }
+
+    pub fn add_occurrence(&mut self, table: &Arc<WatchedTable>) -> Walked<usize> {
+        if self.occurrences.len() >= MAX_OCCURRENCES {
+            return Err(SqlRefusal::not_understood(format_args!("it names over {MAX_OCCURRENCES} tables")));
+        }
+        self.occurrences.push(Occurrence {
+            table: table.clone(),
+            columns: BTreeSet::new(),
+            bound: BTreeMap::new(),
+        });
+        Ok(self.occurrences.len() - 1)
+    }
+
+    pub fn column(&self, occurrence: usize, name: &str) -> Option<&Column> {
+        self.occurrences[occurrence].table.columns.iter().find(|column| column.name == name)
+    }
+
+    /// The innermost item with this alias.
+    pub fn item(&self, alias: &str) -> Option<RowSource> {
+        let mut items = self.names.scopes.iter().rev().flatten();
+        items.find(|item| item.alias == alias).map(|item| item.rows.clone())
+    }
+
+    /// Notes that a column is used. `None` if the source is a table without it.
+    pub fn mention(&mut self, source: &RowSource, name: &str) -> Option<Ingredients> {
+        match source {
+            RowSource::Table(index) => {
+                let is_time = self.column(*index, name)?.is_time;
+                let occurrence = &mut self.occurrences[*index];
+                occurrence.columns.insert(name.to_owned());
+                let times = is_time.then(|| (occurrence.table.watch.table.clone(), name.to_owned()));
+                Some(Ingredients { times: times.into_iter().collect(), has_value: false })
+            }
+            RowSource::Derived(outputs) => {
+                let is_named = outputs.iter().any(|output| output.name.as_deref() == Some(name));
+                let meant =
+                    outputs.iter().filter(|output| output.name.as_deref() == is_named.then_some(name));
+                Some(meant.fold(Ingredients::default(), |all, output| all.and(&output.ingredients)))
+            }
+        }
+    }
+
+    pub fn mention_all(&mut self, source: &RowSource) -> Vec<Output> {
+        match source {
+            RowSource::Derived(outputs) => outputs.to_vec(),
+            RowSource::Table(index) => {
+                let table = self.occurrences[*index].table.clone();
+                let output = |column: &Column| Output {
+                    name: Some(column.name.clone()),
+                    ingredients: self.mention(source, &column.name).unwrap_or_default(),
+                };
+                table.columns.iter().map(output).collect()
+            }
+        }
+    }
+
+    /// Notes each column that a bare name could stand for. `None` if there is none.
+    pub fn mention_anywhere(&mut self, name: &str) -> Option<Ingredients> {
+        if SYSTEM_COLUMNS.contains(&name) {
+            return None;
+        }
+        let mut found = None;
+        for level in (0..self.names.scopes.len()).rev() {
+            let mut is_certain = false;
+            for source in Vec::from_iter(self.names.scopes[level].iter().map(|item| item.rows.clone())) {
+                if let Some(ingredients) = self.mention(&source, name) {
+                    is_certain |= matches!(source, RowSource::Table(_));
+                    found = Some(ingredients.and(&found.unwrap_or_default()));
+                }
+            }
+            if is_certain {
+                break;
+            }
+        }
+        found
+    }
+}

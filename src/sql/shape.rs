@@ -1,0 +1,67 @@
+//! What is known about a statement, whatever its values.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::queries;
+use super::refusal::SqlRefusal;
+use super::schema::Schema;
+use super::scope::{Occurrence, TimeColumn, Walk};
+use super::text::Lexed;
+use super::writes::{self, Changed};
+
+pub(super) struct Shape {
+    /// The statement without its values.
+    pub text: Arc<str>,
+    pub change: Changed,
+    pub reads: Result<Reads, SqlRefusal>,
+}
+
+pub(super) struct Reads {
+    pub occurrences: Vec<Occurrence>,
+    /// The columns of dates and times that it compares with a value.
+    pub compared_times: BTreeSet<TimeColumn>,
+}
+
+impl Shape {
+    pub fn of(lexed: Lexed, schema: &Schema, parsed_bytes: &mut usize) -> Self {
+        let (text, places) = (lexed.redacted().into(), lexed.located_literals());
+        *parsed_bytes += lexed.size;
+        let statements = match lexed.parse() {
+            Ok(statements) => statements,
+            Err(refusal) => return Self { text, ..Self::unreadable(refusal) },
+        };
+        let places: BTreeMap<_, _> =
+            places.into_iter().enumerate().map(|(index, (at, _))| (at, index)).collect();
+        let mut walk = Walk::new(schema, places, |walk, query| queries::query(walk, query, &[]));
+        let walked = statements.iter().try_for_each(|statement| queries::statement(&mut walk, statement));
+        *parsed_bytes += walk.definition_bytes;
+        let reads = walked
+            .and_then(|()| walk.finish())
+            .map(|(occurrences, compared_times)| Reads { occurrences, compared_times });
+        // A function that was followed to its end only reads.
+        Self { text, change: writes::change_of(&statements, schema, reads.is_ok()), reads }
+    }
+
+    pub fn unreadable(refusal: SqlRefusal) -> Self {
+        Self { text: "".into(), change: Changed::Unknown, reads: Err(refusal) }
+    }
+
+    pub fn has_write(&self) -> bool {
+        matches!(self.change, Changed::WatchedRows | Changed::UnwatchedRows)
+    }
+
+    /// The same refusal, which also names this statement.
+    pub fn refusal(&self, refusal: &SqlRefusal) -> SqlRefusal {
+        let separator = if self.text.is_empty() { "" } else { ", in: " };
+        SqlRefusal::new(refusal.reason, format_args!("{}{separator}{}", refusal.detail, self.text))
+    }
+
+    /// About how much memory it holds.
+    pub fn weight(&self) -> usize {
+        let occurrences = self.reads.iter().flat_map(|reads| &reads.occurrences);
+        let items =
+            occurrences.map(|each| 4 + each.columns.len() + each.bound.values().map(Vec::len).sum::<usize>());
+        512 + self.text.len() + 64 * items.sum::<usize>()
+    }
+}

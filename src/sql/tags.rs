@@ -1,0 +1,93 @@
+//! The tags of tables and their slices. Reads and changed rows both get theirs here, and people can read them.
+
+use std::fmt::Write;
+
+use serde_json::Value;
+
+use crate::model::tag::{TABLE_PREFIX, UNLISTED};
+use crate::model::{Key, TagList};
+
+/// The rows with one value of one key, or the whole table.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Slice(String);
+
+#[derive(Clone, Copy)]
+pub(super) enum Aspect<'a> {
+    /// A row came or went.
+    Rows,
+    Column(&'a str),
+    Anything,
+}
+
+/// Tags are kept one to a line.
+fn push_name(text: &mut String, name: &str) {
+    text.extend(name.chars().map(|each| if each.is_control() { '?' } else { each }));
+}
+
+impl Slice {
+    pub fn whole(table: &str) -> Self {
+        let mut text = TABLE_PREFIX.to_owned();
+        push_name(&mut text, table);
+        Self(text)
+    }
+
+    /// `key` is in order of name. `None` if a value is NULL, since no comparison finds that.
+    pub fn within<'a>(&self, key: impl IntoIterator<Item = (&'a str, &'a Value)>) -> Option<Self> {
+        let mut text = self.0.clone();
+        for (index, (column, value)) in key.into_iter().enumerate() {
+            text += if index == 0 { " where " } else { " and " };
+            push_name(&mut text, column);
+            match value {
+                Value::Number(_) | Value::Bool(_) => write!(text, " = {value}").ok()?,
+                // Text may be a session's token. A parameter that is typed as `char` matches whatever spaces follow.
+                Value::String(secret) => {
+                    write!(text, " = #{:.16}", Key::of(secret.trim_end_matches(' ')).to_string()).ok()?
+                }
+                _ => return None,
+            }
+        }
+        Some(Self(text))
+    }
+
+    pub fn add_tag(&self, aspect: Aspect<'_>, tags: &mut TagList) {
+        let mut tag = String::with_capacity(self.0.len() + 32) + &self.0;
+        match aspect {
+            Aspect::Rows => tag += ": rows",
+            Aspect::Anything => tag += ": anything",
+            Aspect::Column(name) => {
+                tag += ": column ";
+                push_name(&mut tag, name);
+            }
+        }
+        tags.extend([tag.as_str()]);
+    }
+}
+
+/// Whether an entry with this tag depends on a whole table.
+pub fn is_wider_than_a_key(tag: &str) -> bool {
+    tag.starts_with(TABLE_PREFIX)
+        && (tag.ends_with(UNLISTED) || tag.contains(": ") && !tag.contains(" where "))
+}
+
+/// `table books where id = *: rows` for `table books where id = 7: rows`.
+pub fn without_values(tag: &str) -> String {
+    let without_value =
+        |rest: &str| rest.find([' ', ':']).map_or(String::new(), |end| rest[end..].to_owned());
+    let mut parts = tag.split(" = ");
+    parts
+        .next()
+        .into_iter()
+        .map(str::to_owned)
+        .chain(parts.map(|rest| format!(" = *{}", without_value(rest))))
+        .collect()
+}
+
+/// Every entry that depends on a listed table has this tag, which a bulk change names.
+pub(super) fn add_table(table: &str, tags: &mut TagList) {
+    tags.extend([Slice::whole(table).0.as_str()]);
+}
+
+/// This only tells people which table it was. What ends entries is `ALL_TABLES`.
+pub(super) fn add_unlisted(table: &str, tags: &mut TagList) {
+    tags.extend([(Slice::whole(table).0 + UNLISTED).as_str()]);
+}
