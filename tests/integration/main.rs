@@ -10,4 +10,5 @@ mod limits;
 mod origins;
 mod outbox;
 mod simulation;
+mod sql;
 mod support;

@@ -6,5 +6,5 @@ import globals from "globals";
 export default [
   js.configs.recommended,
   { files: ["src/admin/dashboard/*.js"], languageOptions: { globals: globals.browser } },
-  { files: ["tests/node/*.mjs"], languageOptions: { globals: globals.node } },
+  { files: ["tests/{node,stacks}/*.mjs", "src/middleware/*.cjs"], languageOptions: { globals: globals.node } },
 ];

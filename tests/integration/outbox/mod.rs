@@ -33,7 +33,7 @@ const SCHEMA: &str = "
 const TABLES: &str = "[[tables]]\nname = 'books'\ntags = ['book:{id}', 'author:{author}']\n";
 const URLS: [&str; 5] = ["/book:1", "/book:2", "/author:ann", "/author:bo", "/other"];
 
-async fn sql_for(settings: &str, flags: &[&str]) -> String {
+pub async fn sql_for(settings: &str, flags: &[&str]) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, settings).unwrap();
     let output =
@@ -49,21 +49,26 @@ async fn installed() -> (Postgres, Client) {
     (database, owner)
 }
 
-fn draining(database: &Postgres) -> String {
+pub fn draining(database: &Postgres) -> String {
     format!("{NO_SETTLE}postgres.url = '{}'\n", database.url("owner"))
 }
 
-async fn count(client: &Client, rows: &str) -> i64 {
+pub async fn count(client: &Client, rows: &str) -> i64 {
     client.query_one(&format!("SELECT count(*) FROM {rows}"), &[]).await.unwrap().get(0)
 }
 
 /// The first column of a query.
-async fn texts(client: &Client, query: &str) -> Vec<String> {
+pub async fn texts(client: &Client, query: &str) -> Vec<String> {
     client.query(query, &[]).await.unwrap().iter().map(|row| row.get(0)).collect()
 }
 
 /// Those of the URLs that are still hits once a statement has been drained.
-async fn spared_by<'a>(proxy: &Proxy, urls: &[&'a str], client: &Client, statement: &str) -> Vec<&'a str> {
+pub async fn spared_by<'a>(
+    proxy: &Proxy,
+    urls: &[&'a str],
+    client: &Client,
+    statement: &str,
+) -> Vec<&'a str> {
     proxy.warm(urls, &[]).await;
     client.batch_execute(statement).await.unwrap();
     assert_eq!(proxy.send("POST", "/barrier", &[]).await.reason(), "invalidation-acknowledged");
