@@ -59,7 +59,8 @@ class Fleet:
 def start_fleet(lab: Lab, api: Api, config: Path) -> Fleet:
     """Runs the settings as they are, but for their addresses."""
     api.postgres.execute(output_of([lab.options.binary, "pg", "sql", "--config", config]))
-    serve = ["env", f"TAGCACHE_POSTGRES__URL={api.postgres.url}", str(lab.options.binary), "serve"]
+    secret = [f"TAGCACHE_SQL__SECRET={api.secret}"] if api.secret else []
+    serve = ["env", f"TAGCACHE_POSTGRES__URL={api.postgres.url}", *secret, str(lab.options.binary), "serve"]
     serve += [
         f"--config={config}",
         f"--upstream=http://{LOOPBACK}:{api.port}",

@@ -16,6 +16,8 @@ from .workload import PASSWORD, WORDS, LossOfAccess, Step, popular, sentence, we
 
 BENCHES = workload.REPOSITORY / "benches"
 ADMIN = "root"
+WSGI = "from django.core.wsgi import get_wsgi_application\napplication = get_wsgi_application()\n"
+WITH_MIDDLEWARE = "import tagcache\napplication = tagcache.WSGI(application)\n"
 CHANGING_TABLES = ("tracker_project", "tracker_task", "tracker_comment")
 
 
@@ -23,10 +25,15 @@ class Django:
     name = "Django REST Framework"
     config = workload.REPOSITORY / "config/django.toml"
 
-    def __init__(self, lab: Lab) -> None:
-        self.postgres, self.port = Postgres(lab, cores=BOTH_CORES), free_port()
+    def __init__(self, lab: Lab, has_middleware: bool = False) -> None:
+        """With the middleware, its settings have no tags."""
+        self.postgres = Postgres(lab, cores=BOTH_CORES)
+        self.secret = secrets.token_hex() if has_middleware else ""
+        if has_middleware:
+            self.name, self.config = f"{self.name}, tags from SQL", self.config.with_stem("django-sql")
         self._tokens: dict[str, str] = {}
-        self._start(lab)
+        self._key = secrets.token_hex()
+        self.port = self.start_server(lab, has_middleware)
         self._add_people()
         for project in workload.PROJECTS:
             self._add_project(project, Random(project))
@@ -44,22 +51,28 @@ class Django:
                 f"SELECT setval(pg_get_serial_sequence('{table}', 'id'), max(id)) FROM {table};"
             )
 
-    def _start(self, lab: Lab) -> None:
+    def start_server(self, lab: Lab, has_middleware: bool) -> int:
+        """Returns its port."""
+        home, port = lab.directory("django"), free_port()
+        (home / "tagcache.py").write_text(output_of([lab.options.binary, "middleware", "python"]))
+        (home / "served.py").write_text(WSGI + (WITH_MIDDLEWARE if has_middleware else ""))
         programs = workload.TOOLS / "django/bin"
         if not (programs / "gunicorn").exists():
             output_of([sys.executable, "-m", "venv", programs.parent])
             output_of([programs / "pip", "install", "-qr", BENCHES / "tracker/requirements.txt"], 600)
         env = [
             "env",
-            f"PYTHONPATH={BENCHES}",
+            f"PYTHONPATH={BENCHES}:{home}",
+            f"TAGCACHE_SQL__SECRET={self.secret}",
             "PYTHONDONTWRITEBYTECODE=1",
             "DJANGO_SETTINGS_MODULE=tracker.settings",
         ]
-        env += [f"TRACKER_DATABASE_PORT={self.postgres.port}", f"TRACKER_SECRET_KEY={secrets.token_hex()}"]
+        env += [f"TRACKER_DATABASE_PORT={self.postgres.port}", f"TRACKER_SECRET_KEY={self._key}"]
         output_of([*env, programs / "django-admin", "migrate"])
         output_of([*env, programs / "django-admin", "migrate", "--run-syncdb"])
-        serve = [f"--bind={LOOPBACK}:{self.port}", "--workers=3", "django.core.wsgi:get_wsgi_application()"]
-        lab.start([*env, programs / "gunicorn", *serve], lab.directory("django"), self.port, BOTH_CORES)
+        serve = [f"--bind={LOOPBACK}:{port}", "--workers=3", "served:application"]
+        lab.start([*env, programs / "gunicorn", *serve], home, port, BOTH_CORES)
+        return port
 
     def request(self, caller: str, url: str, method: str = "GET", body: object = None) -> Request:
         return Request(caller, self._tokens.get(caller), f"/api{url}", method, body)

@@ -54,6 +54,7 @@ def _repository(project: int) -> str:
 
 class Gitea:
     name = "Gitea"
+    secret = ""
     config = workload.REPOSITORY / "config/gitea.toml"
 
     def __init__(self, lab: Lab) -> None:

@@ -87,6 +87,8 @@ class Api(Protocol):
     port: int
     config: Path
     postgres: Postgres
+    secret: str
+    """That of its middleware, if it has one."""
 
     def read(self, step: Step, random: Random) -> Request: ...
 

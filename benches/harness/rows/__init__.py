@@ -25,6 +25,7 @@ from . import (
     replicas,
     shadow,
     soak,
+    sql_tags,
     syncs,
     threads,
 )
@@ -74,6 +75,12 @@ ROWS: dict[str, Row] = {
     "django": offload.django,
     "gitea-events": rare_events.gitea,
     "django-events": rare_events.django,
+    "django-sql": offload.django_sql,
+    "django-sql-events": rare_events.django_sql,
+    "sql-fills": sql_tags.fills,
+    "sql-churn": sql_tags.churn,
+    "sql-triggers": sql_tags.triggers,
+    "sql-middleware": sql_tags.middleware,
     "shadow": shadow.run,
     "advice": advice.run,
 }

@@ -44,6 +44,10 @@ def django(lab: Lab) -> None:
     _run(lab, Django(lab))
 
 
+def django_sql(lab: Lab) -> None:
+    _run(lab, Django(lab, has_middleware=True))
+
+
 def _run(lab: Lab, api: Api) -> None:
     fleet = caches.start_fleet(lab, api, api.config)
     _replay(lab, api, fleet.port, caches.start_varnish(lab, api))

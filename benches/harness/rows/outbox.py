@@ -22,7 +22,7 @@ MANY_REPLICAS = 20
 DRAINED_ROWS = 1_000_000
 
 
-def _create(postgres: Postgres, table: str) -> None:
+def create(postgres: Postgres, table: str) -> None:
     postgres.execute(
         f"CREATE TABLE {table} (id bigint PRIMARY KEY, author_id int, title text, stock int DEFAULT 0);"
         f"INSERT INTO {table} SELECT n, n % 1000, md5(n::text) FROM generate_series(0, {BOOKS}) n;"
@@ -30,16 +30,23 @@ def _create(postgres: Postgres, table: str) -> None:
     )
 
 
-def _install(lab: Lab, postgres: Postgres, tags: list[str], other_tables: int = 0) -> tagcache.Settings:
-    _create(postgres, "books")
-    tables = [{"name": "books", "tags": tags}]
-    for name in (f"shelf_{number}" for number in range(other_tables)):
-        postgres.execute(f"CREATE TABLE {name} (id bigint PRIMARY KEY, owner int, title text, at timestamptz);")
-        tables.append({"name": name, "tags": [name, f"{name}:{{id}}"]})
-    settings = {"postgres.url": postgres.url, "tables": tables}
+def install(lab: Lab, postgres: Postgres, settings: tagcache.Settings) -> tagcache.Settings:
+    """Creates `books` and the triggers, and returns the settings for a replica."""
+    create(postgres, "books")
+    settings = {"postgres.url": postgres.url, **settings}
     config = tagcache.write_config(lab.directory("outbox"), settings)
     postgres.execute(output_of([lab.options.binary, "pg", "sql", "--config", config]))
     return settings
+
+
+def _install(lab: Lab, postgres: Postgres, tags: list[str], other_tables: int = 0) -> tagcache.Settings:
+    tables = [{"name": "books", "tags": tags}]
+    for name in (f"shelf_{number}" for number in range(other_tables)):
+        postgres.execute(
+            f"CREATE TABLE {name} (id bigint PRIMARY KEY, owner int, title text, at timestamptz);"
+        )
+        tables.append({"name": name, "tags": [name, f"{name}:{{id}}"]})
+    return install(lab, postgres, {"tables": tables})
 
 
 def commit_to_fresh(lab: Lab) -> None:
@@ -59,9 +66,13 @@ def commit_to_fresh(lab: Lab) -> None:
 
 
 def triggers(lab: Lab) -> None:
+    compare_writers(lab, {"tables": [{"name": "books", "tags": TAGS}]}, "triggers")
+
+
+def compare_writers(lab: Lab, settings: tagcache.Settings, name: str) -> None:
     postgres = Postgres(lab, has_slow_disk=True, cores=BOTH_CORES)
-    _create(postgres, "plain")
-    settings = _install(lab, postgres, TAGS)
+    settings = install(lab, postgres, settings)
+    create(postgres, "plain")
 
     def updates_per_second(table: str) -> float:
         script = lab.directory("pgbench") / "update.sql"
@@ -82,10 +93,10 @@ def triggers(lab: Lab) -> None:
         plain, mapped = (median(rates) for rates in zip(*rounds, strict=True))
         lab.findings.note(work, f"{mapped:,.0f} updates a second {measure}, and {plain:,.0f} without.")
 
-    compare("with triggers")
+    compare(f"with {name}")
     postgres.execute("TRUNCATE tagcache.outbox;")
     Fleet(lab, settings)
-    compare("with triggers and three replicas on the same cores")
+    compare(f"with {name} and three replicas on the same cores")
     wait_until(
         lambda: postgres.execute("SELECT count(*) FROM tagcache.outbox;") == "0", "the outbox to empty", 1
     )
@@ -130,7 +141,9 @@ def many_tables(lab: Lab) -> None:
     postgres.execute("VACUUM ANALYZE;")
     work = f"{MANY_TABLES:,} watched tables and {MANY_REPLICAS} idle replicas"
     lab.findings.add(work, "of a core in Postgres", _share_of_core(lab, postgres), Unit.SHARE, at_most(0.05))
-    lab.findings.note(work, f"A write is acknowledged in a median of {_median_write(postgres, fleet):.1f} ms.")
+    lab.findings.note(
+        work, f"A write is acknowledged in a median of {_median_write(postgres, fleet):.1f} ms."
+    )
 
 
 def long_snapshot(lab: Lab) -> None:
@@ -147,4 +160,6 @@ def long_snapshot(lab: Lab) -> None:
     require(size > 40 * DRAINED_ROWS, "the drained rows were not kept")
     work = f"A snapshot held over {DRAINED_ROWS:,} drained rows"
     lab.findings.add(work, "of a core in Postgres", _share_of_core(lab, postgres), Unit.SHARE, at_most(0.1))
-    lab.findings.note(work, f"A write is acknowledged in a median of {_median_write(postgres, fleet):.1f} ms.")
+    lab.findings.note(
+        work, f"A write is acknowledged in a median of {_median_write(postgres, fleet):.1f} ms."
+    )

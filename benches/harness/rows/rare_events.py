@@ -28,6 +28,11 @@ def django(lab: Lab) -> None:
     _run(lab, api, django_events.script(api))
 
 
+def django_sql(lab: Lab) -> None:
+    api = Django(lab, has_middleware=True)
+    _run(lab, api, django_events.script(api))
+
+
 def _run(lab: Lab, api: Api, script: Script) -> None:
     work, senders = f"Rare events on {api.name}", lab.enter_context(ThreadPoolExecutor(SENDERS))
     fleet = caches.start_fleet(lab, api, api.config).port

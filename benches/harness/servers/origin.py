@@ -73,7 +73,13 @@ REQUEST_ID = "add_header X-Request-Id $request_id;"
 
 class NginxOrigin:
     def __init__(
-        self, lab: Lab, body_size: int, tags: Sequence[str] = USUAL_TAGS, *, request_id: bool = False
+        self,
+        lab: Lab,
+        body_size: int,
+        tags: Sequence[str] = USUAL_TAGS,
+        *,
+        request_id: bool = False,
+        report: str = "",
     ) -> None:
         home = lab.directory("origin")
         self.port = free_port()
@@ -82,6 +88,7 @@ class NginxOrigin:
         (home / "body.json").write_bytes(body)
         (home / "body.json.gz").write_bytes(gzip.compress(body))
         book = BOOK.format(tags=" ".join(tags)) + (REQUEST_ID if request_id else "")
+        book += f"add_header Tagcache-Report {report};" if report else ""
         server = SERVER.format(address=f"{LOOPBACK}:{self.port}", home=home, number=NUMBER, book=book)
         start_nginx(lab, home, self.port, LOAD_CORE, server)
         self._status_requests = 0

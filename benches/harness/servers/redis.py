@@ -25,7 +25,7 @@ class Redis:
         self.port = free_port()
         self.url = f"redis://{LOOPBACK}:{self.port}"
         flags = ["--bind", LOOPBACK, "--port", str(self.port), "--save", "", "--loglevel", "warning"]
-        lab.start(["redis-server", *flags], lab.directory("redis"), self.port, LOAD_CORE)
+        self.process = lab.start(["redis-server", *flags], lab.directory("redis"), self.port, LOAD_CORE)
 
     def used_memory(self) -> int:
         return int(re.findall(r"used_memory:(\d+)", self._call("INFO", "memory"))[0])

@@ -1,0 +1,165 @@
+"""What tags from SQL cost: in a fill, in the API, and in hits while rows change."""
+
+import base64
+import json
+import time
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from random import Random
+from statistics import median
+
+from ..checks import require
+from ..lab import Lab
+from ..load.connection import Connection
+from ..load.requests import ID, URL_COUNT, book, get
+from ..load.wrk import Wrk
+from ..offload import workload
+from ..offload.django import Django
+from ..process import LOAD_CORE, output_of
+from ..results import Unit, at_least, at_most
+from ..servers import tagcache
+from ..servers.origin import NginxOrigin
+from ..servers.postgres import Postgres
+from ..servers.redis import Redis
+from . import outbox
+from .common import fetches_for
+
+SECRET = "for-the-benchmark"
+CHANGES_PER_SECOND = 2000
+ROWS_PER_STATEMENT = 10
+STATEMENT = (
+    'SELECT "books"."id", "books"."author_id", "books"."title" FROM "books" '
+    'INNER JOIN "authors" ON ("books"."author_id" = "authors"."id") '
+    'WHERE ("books"."id" = $1 AND "books"."title" IS NOT NULL) ORDER BY "books"."id" ASC LIMIT {}'
+)
+PROBE = {"path": "/probe/{id}", "sql": False}
+
+
+def _report() -> str:
+    """Ten statements, which give over 40 tags. They read the books that no row here changes."""
+    statements = [
+        {"database": "postgres", "sql": STATEMENT.format(number), "params": [number], "rows": 1}
+        for number in range(1, 11)
+    ]
+    return base64.b64encode(
+        zlib.compress(json.dumps({"version": 1, "statements": statements}).encode())
+    ).decode()
+
+
+def _database(lab: Lab) -> tuple[Postgres, tagcache.Settings]:
+    postgres = Postgres(lab)
+    postgres.execute("CREATE TABLE authors (id int PRIMARY KEY);")
+    settings = {
+        "sql.secret": SECRET,
+        "sql.tables": {"books": {"keys": ["id", "author_id"]}, "authors": {"keys": ["id"]}},
+        "routes": [PROBE],
+    }
+    return postgres, outbox.install(lab, postgres, settings)
+
+
+def fills(lab: Lab) -> None:
+    """The difference also has the cost of the longer head, and of storing the tags."""
+    _, settings = _database(lab)
+    proxies = [
+        tagcache.start(lab, NginxOrigin(lab, lab.options.size()), None),
+        tagcache.start(lab, NginxOrigin(lab, lab.options.size(), report=_report()), None, settings),
+    ]
+    wrk, unused_ids = Wrk(lab, [get(book(ID))]), count(10**8, 10**8)
+
+    def microseconds_per_fill(proxy: tagcache.Tagcache) -> float:
+        first, used = next(unused_ids), proxy.process.cpu_seconds()
+        requests = wrk.run(proxy.url, first).requests
+        used = proxy.process.cpu_seconds() - used
+        require(fetches_for(proxy, wrk, range(first + 1, first + 101)) == 0, "the fills were not stored")
+        return 1e6 * used / requests
+
+    rounds = [[microseconds_per_fill(proxy) for proxy in proxies] for _ in range(lab.options.rounds)]
+    work, added = "A fill with a report of ten known statements", median(sql - plain for plain, sql in rounds)
+    lab.findings.add(work, "CPU beyond a plain fill", added, Unit.MICROSECONDS, at_most(100))
+    lab.findings.note(work, f"A plain fill takes {median(plain for plain, _ in rounds):.0f} µs.")
+
+
+def churn(lab: Lab) -> None:
+    """The changes share the load's core, so in the other rounds they go to a table without triggers."""
+    (postgres, settings), redis = _database(lab), Redis(lab)
+    outbox.create(postgres, "plain")
+    proxy = tagcache.start(lab, NginxOrigin(lab, lab.options.size(), report=_report()), redis, settings)
+    wrk = Wrk(lab, [get(book(number)) for number in range(URL_COUNT)])
+    time.sleep(3)  # The install's invalidation settles.
+    wrk.sweep(proxy.url)
+    background, seconds = lab.enter_context(ThreadPoolExecutor()), 5 * lab.options.seconds
+
+    def change(table: str, seconds: int) -> None:
+        script = lab.directory("pgbench") / "update.sql"
+        rows = f"id BETWEEN :id AND :id + {ROWS_PER_STATEMENT - 1}"
+        update = f"UPDATE {table} SET stock = stock + 1 WHERE {rows};"
+        script.write_text(f"\\set id random(1000, {outbox.BOOKS})\n{update}\n")
+        flags = [
+            "-n",
+            f"-R{CHANGES_PER_SECOND // ROWS_PER_STATEMENT}",
+            f"-T{seconds}",
+            f"-f{script}",
+            postgres.url,
+        ]
+        output_of(["taskset", "-c", LOAD_CORE, postgres.programs / "pgbench", *flags], timeout=seconds + 60)
+
+    def hits_per_second(table: str) -> float:
+        changes = background.submit(change, table, seconds)
+        load = wrk.run(proxy.url, seconds=seconds)
+        changes.result()
+        return load.requests / load.seconds
+
+    work, fetched = f"Hits beside {CHANGES_PER_SECOND:,} changed rows a second", proxy.origin.requests()
+    rounds = [(hits_per_second("plain"), hits_per_second("books")) for _ in range(lab.options.rounds)]
+    require(proxy.origin.requests() == fetched, "an entry was ended that no change concerned")
+    lab.findings.add(
+        work, "watched / not", median(ours / plain for plain, ours in rounds), Unit.RATIO, at_least(0.9)
+    )
+    lab.findings.note(work, f"{median(plain for plain, _ in rounds):,.0f} hits a second without triggers.")
+    for _ in range(3):
+        change("books", 8 * seconds)
+        sizes = proxy.process.memory() / 2**20, redis.process.memory() / 2**20
+        lab.findings.note(
+            work,
+            "After {} s more, the replica has {:.0f} MiB and Redis {:.0f} MiB.".format(8 * seconds, *sizes),
+        )
+
+
+def triggers(lab: Lab) -> None:
+    outbox.compare_writers(
+        lab,
+        {"sql.secret": SECRET, "sql.tables": {"books": {"keys": ["id", "author_id"]}}, "routes": [PROBE]},
+        "tags from SQL",
+    )
+
+
+def middleware(lab: Lab) -> None:
+    """Requests take turns between two servers on one database."""
+    api, random = Django(lab, has_middleware=True), Random(workload.SEED)
+    ports = [api.start_server(lab, has_middleware) for has_middleware in (False, True)]
+    caller = workload.USERS[1]
+    ratios = []
+    for number in range(600 * lab.options.rounds):
+        kind = workload.weighted(random, workload.READS)
+        read = api.read(
+            workload.Step(kind, caller, workload.projects_of(caller)[0], random.randint(1, 10)), random
+        )
+        request = get(
+            read.url, {"Authorization": read.authorization or "", "Tagcache-Secret": f"4096 {api.secret}"}
+        )
+        times = {}
+        for port in ports if number % 2 else ports[::-1]:
+            with Connection(port) as connection:
+                started = time.perf_counter()
+                has_report = "tagcache-report" in connection.ask(request).headers
+                times[port] = time.perf_counter() - started
+            require(has_report == (port == ports[1]), "only one of the servers must report")
+        ratios.append(times[ports[1]] / times[ports[0]])
+    lab.findings.add(
+        "A read of the Django API",
+        "time added by the middleware",
+        median(ratios) - 1,
+        Unit.SHARE,
+        at_most(0.03),
+    )
