@@ -123,6 +123,7 @@ function reportWith(response, report, maxHead) {
   const closing = (/** @type {Method} */ end) =>
     /** @type {Method} */ (
       function (...args) {
+        if (!owners.getStore()?.has(report)) report.lose("a callback ran outside the request's async context");
         report.isOpen = false;
         return end.apply(this, args);
       }

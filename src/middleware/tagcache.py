@@ -8,6 +8,7 @@ Set TAGCACHE_SQL__SECRET, and wrap the application:
 It only collects, and only for requests that carry the secret. tagcache's docs/middleware.md has the format.
 """
 
+import asyncio
 import base64
 import hmac
 import json
@@ -33,6 +34,8 @@ _MAX_JSON_BYTES = 512 * 1024
 _LONG_PARAMETER = 64
 _SERVERS_OWN_HEADERS = 256
 """Room for the status line and for what the server adds, such as the date."""
+_WITHOUT_BODY = (204, 304)
+_WAIT_FOR_BODY = 0.005
 _UNKNOWN: dict[str, None] = {}
 """Stands for a value that is not reported."""
 _PLACEHOLDER = re.compile(r"%%|%(?:\(([^)]*)\))?[sbt]")
@@ -166,7 +169,9 @@ class WSGI:
             return self.app(environ, start_response)
         head = _HeldHead(report, start_response)
         body: Iterable[bytes] = _within(report, self.app, environ, head.hold)
-        is_whole = isinstance(body, list | tuple) or getattr(body, "streaming", None) is False
+        is_whole = (
+            isinstance(body, list | tuple) or getattr(body, "streaming", None) is False or head.has_no_body()
+        )
         length = head.content_length()
         # Other frameworks show a whole body only by its first piece. A server sends a file in its own way.
         if not is_whole and length and not hasattr(body, "filelike"):
@@ -196,6 +201,9 @@ class _HeldHead:
     def _write_early(self, data: bytes) -> Any:
         self.release(is_whole=False)
         return self._write(data)
+
+    def has_no_body(self) -> bool:
+        return bool(self._held) and int(self._held[0][:3]) in _WITHOUT_BODY
 
     def content_length(self) -> str | None:
         headers = self._held[1] if self._held else []
@@ -240,41 +248,48 @@ class ASGI:
         # A server may start a request in the context of the one before it.
         token = _current.set(report)
         try:
-            await self.app(
-                scope, receive, _reporting(report, send) if report and scope["type"] == "http" else send
-            )
+            if report and scope["type"] == "http":
+                send = _ReportingSend(report, send).send
+            await self.app(scope, receive, send)
         finally:
             _current.reset(token)
 
 
-def _reporting(
-    report: _Report, send: Callable[[_Message], Awaitable[None]]
-) -> Callable[[_Message], Awaitable[None]]:
-    held: list[_Message] = []
+class _ReportingSend:
+    """Holds back the head until the body's first piece shows whether it is whole."""
 
-    async def release(head: _Message, is_whole: bool) -> None:
-        headers = list(head.get("headers", ()))
-        text = report.close(headers, is_whole)
-        await send(
-            {**head, "headers": [*headers, (_REPORT_HEADER.encode(), text.encode())] if text else headers}
-        )
+    def __init__(self, report: _Report, send: Callable[[_Message], Awaitable[None]]) -> None:
+        self._report, self._send = report, send
+        self._head: _Message | None = None
+        self._length: bytes | None = None
+        self._turn = asyncio.Lock()
+        self._timer: asyncio.Task[None] | None = None
 
-    async def report_and_send(message: _Message) -> None:
-        head = held.pop() if held else message
-        headers = {bytes(name).lower(): value for name, value in head.get("headers", ())}
-        if message["type"] == "http.response.start":
-            # The first event of a stream may be long in coming.
-            if headers.get(b"content-type", b"").startswith(b"text/event-stream"):
-                return await release(message, is_whole=False)
-            return held.append(message)
-        if head is not message:
+    async def send(self, message: _Message) -> None:
+        if message["type"] != "http.response.start":
             is_last = message["type"] == "http.response.body" and not message.get("more_body")
-            await release(
-                head, is_last or headers.get(b"content-length") == b"%d" % len(message.get("body", b""))
-            )
-        await send(message)
+            await self._release(is_last or self._length == b"%d" % len(message.get("body", b"")))
+            return await self._send(message)
+        headers = list(message.get("headers", ()))
+        self._head = {**message, "headers": headers}
+        self._length = next((value for name, value in headers if name.lower() == b"content-length"), None)
+        if message["status"] in _WITHOUT_BODY:
+            await self._release(is_whole=True)
+        elif self._length is None:
+            self._timer = asyncio.create_task(self._release_soon())
 
-    return report_and_send
+    async def _release_soon(self) -> None:
+        """A stream's first piece may be long in coming."""
+        await asyncio.sleep(_WAIT_FOR_BODY)
+        await self._release(is_whole=False)
+
+    async def _release(self, is_whole: bool) -> None:
+        async with self._turn:
+            head, self._head = self._head, None
+            if head:
+                if text := self._report.close(head["headers"], is_whole):
+                    head["headers"].append((_REPORT_HEADER.encode(), text.encode()))
+                await self._send(head)
 
 
 @cache

@@ -19,6 +19,8 @@ const MAX_SLICES: usize = 200;
 const MAX_COLUMN_TAGS: usize = 400;
 /// Once an entry has this many, its further occurrences depend on anything in their tables.
 const MAX_TAGS: usize = 2000;
+/// The same, for tags and occurrences with their repeats, which bounds the work.
+const MAX_WORK: usize = 50_000;
 const MAX_REMARKS: usize = 20;
 
 /// For each table, the columns in its `ignore_clock`.
@@ -57,6 +59,7 @@ pub(super) struct Collector<'a> {
     widened: BTreeSet<&'a str>,
     /// Tags repeat where statements do, so they are counted again past this.
     next_count: usize,
+    work: usize,
     is_full: bool,
 }
 
@@ -71,6 +74,7 @@ impl<'a> Collector<'a> {
             tables: BTreeSet::new(),
             widened: BTreeSet::new(),
             next_count: MAX_TAGS,
+            work: 0,
             is_full: false,
         }
     }
@@ -84,6 +88,10 @@ impl<'a> Collector<'a> {
         {
             let detail = format_args!("it compares {table}.{column} with a value");
             return Err(shape.refusal(&SqlRefusal::new(Reason::SqlClock, detail)));
+        }
+        self.work += reads.occurrences.len();
+        if self.work > 2 * MAX_WORK {
+            return Err(SqlRefusal::new(Reason::SqlBadReport, "its statements name too many tables"));
         }
         for occurrence in &reads.occurrences {
             let table = &occurrence.table.watch.table;
@@ -115,7 +123,7 @@ impl<'a> Collector<'a> {
             (self.is_full, self.next_count) = (tags.len() > MAX_TAGS, tags.len() + MAX_TAGS / 2);
         }
         let whole = Slice::whole(&watch.table);
-        if self.is_full {
+        if self.is_full || self.work > MAX_WORK {
             if self.widened.insert(&watch.table) {
                 whole.add_tag(Aspect::Anything, tags);
             }
@@ -138,6 +146,7 @@ impl<'a> Collector<'a> {
         let slices = bound.unwrap_or_else(|| vec![whole]);
         let columns = occurrence.columns.iter().filter(|column| !watch.ignore_columns.contains(column));
         let count = columns.clone().count();
+        self.work += count + slices.len() + MAX_COLUMN_TAGS.min(slices.len() * count);
         let is_by_column = !occurrence.table.is_child
             && count < watch.columns.len()
             && slices.len() * (count + 1) <= MAX_COLUMN_TAGS

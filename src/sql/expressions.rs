@@ -1,9 +1,8 @@
 //! Walks expressions, and notes the columns, functions and subqueries in them. Syntax that is not listed here is not understood.
 
 use sqlparser::ast::{
-    AccessExpr, BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr,
-    FunctionArgumentClause, FunctionArguments, Ident, InTarget, ObjectName, Query, Subscript, ValueWithSpan,
-    WindowSpec, WindowType,
+    AccessExpr, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
+    FunctionArguments, Ident, InTarget, ObjectName, Query, Subscript, TypedString, WindowSpec, WindowType,
 };
 
 use super::functions::{Callee, FunctionKind};
@@ -44,23 +43,14 @@ pub(super) fn expression(walk: &mut Walk<'_>, value: &Expr) -> Walked<Ingredient
         },
         Expr::CompoundFieldAccess { root, access_chain } => access(walk, root, access_chain),
         Expr::QualifiedWildcard(name, _) => Ok(Ingredients::of_all(&whole_row(walk, name)?)),
-        Expr::Value(literal) => Ok(Ingredients {
-            has_value: literal.value != sqlparser::ast::Value::Null,
-            ..Ingredients::default()
-        }),
-        Expr::TypedString(typed) => {
-            note_cast(walk, &typed.value, &typed.data_type);
-            Ok(Ingredients::VALUE)
-        }
-        Expr::Cast { expr, data_type, .. } => {
-            let mut inner = &**expr;
-            while let Expr::Nested(further) | Expr::Cast { expr: further, .. } = inner {
-                inner = further;
-            }
-            if let Expr::Value(literal) = inner {
-                note_cast(walk, literal, data_type);
-            }
-            expression(walk, expr)
+        Expr::Value(literal) | Expr::TypedString(TypedString { value: literal, .. }) => {
+            // Whether Postgres takes it for a time depends on types that are not known here.
+            walk.reads_clock |=
+                literal.value.clone().into_string().is_some_and(|text| names_the_clock(&text));
+            Ok(Ingredients {
+                has_value: literal.value != sqlparser::ast::Value::Null,
+                ..Ingredients::default()
+            })
         }
         Expr::Function(called) => function(walk, called),
         Expr::Subquery(query) => subquery(walk, query),
@@ -116,7 +106,11 @@ fn operands(value: &Expr) -> Option<Vec<&Expr>> {
         | UnaryOp { expr, .. }
         | Collate { expr, .. }
         | Extract { expr, .. } => vec![expr],
-        Ceil { expr, .. } | Floor { expr, .. } | IsJson { expr, .. } | IsNormalized { expr, .. } => {
+        Cast { expr, .. }
+        | Ceil { expr, .. }
+        | Floor { expr, .. }
+        | IsJson { expr, .. }
+        | IsNormalized { expr, .. } => {
             vec![expr]
         }
         BinaryOp { left, right, .. } | AnyOp { left, right, .. } | AllOp { left, right, .. } => {
@@ -182,12 +176,6 @@ fn comparison(
         walk.reads_clock = reads_clock;
     }
     Ok(Ingredients::default())
-}
-
-fn note_cast(walk: &mut Walk<'_>, literal: &ValueWithSpan, to: &DataType) {
-    let is_text = matches!(to, DataType::Text | DataType::Varchar(_) | DataType::CharacterVarying(_));
-    walk.reads_clock |=
-        !is_text && literal.value.clone().into_string().is_some_and(|text| names_the_clock(&text));
 }
 
 fn subquery(walk: &mut Walk<'_>, query: &Query) -> Walked<Ingredients> {
@@ -277,7 +265,7 @@ fn function(walk: &mut Walk<'_>, function: &Function) -> Walked<Ingredients> {
     if let Some(WindowType::WindowSpec(over)) = over {
         window(walk, over)?;
     }
-    Ok(all)
+    Ok(if split_name(name).1 == "count" { Ingredients::default() } else { all })
 }
 
 pub(super) fn window(walk: &mut Walk<'_>, window: &WindowSpec) -> Walked<()> {

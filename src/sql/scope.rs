@@ -16,6 +16,9 @@ use crate::rules::reason::Reason;
 
 const MAX_OCCURRENCES: usize = 500;
 const MAX_DEFINITION_BYTES: usize = 512 << 10;
+/// A step is a look at one column. Their number can grow with the cube of a statement's length.
+const MAX_STEPS: usize = 2_000_000;
+const STEPS_PER_BYTE: usize = 8;
 const MAX_DEPTH: usize = 100;
 /// These change with no change of a row's columns.
 pub(super) const SYSTEM_COLUMNS: [&str; 5] = ["ctid", "xmin", "xmax", "cmin", "cmax"];
@@ -103,7 +106,8 @@ pub(super) struct Walk<'a> {
     pub compared_times: BTreeSet<TimeColumn>,
     /// Whether it reads the clock other than to compare it with a column.
     pub reads_clock: bool,
-    pub definition_bytes: usize,
+    definition_bytes: usize,
+    steps: usize,
     /// The tables whose policies are being walked.
     pub in_policies_of: Vec<Arc<WatchedTable>>,
     depth: usize,
@@ -123,12 +127,37 @@ impl<'a> Walk<'a> {
             compared_times: BTreeSet::new(),
             reads_clock: false,
             definition_bytes: 0,
+            steps: 0,
             in_policies_of: Vec::new(),
             depth: 0,
         }
     }
 
+    /// The work so far, as the bytes of SQL that take as long to parse.
+    pub fn cost(&self) -> usize {
+        self.definition_bytes + self.steps / STEPS_PER_BYTE
+    }
+
+    /// False once the walk has taken too many. It then notes nothing more, and fails.
+    fn take_steps(&mut self, source: &RowSource) -> bool {
+        self.steps += 1 + match source {
+            _ if self.steps > MAX_STEPS => 0,
+            RowSource::Table(index) => self.occurrences[*index].table.columns.len(),
+            RowSource::Derived(outputs) => outputs.len(),
+        };
+        self.steps <= MAX_STEPS
+    }
+
+    fn check_steps(&self) -> Walked<()> {
+        if self.steps > MAX_STEPS {
+            Err(SqlRefusal::not_understood("it has too many names to resolve"))
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn finish(self) -> Walked<(Vec<Occurrence>, BTreeSet<TimeColumn>)> {
+        self.check_steps()?;
         if self.reads_clock {
             return Err(SqlRefusal::new(Reason::SqlClock, "it reads the clock"));
         }
@@ -137,6 +166,7 @@ impl<'a> Walk<'a> {
 
     /// Keeps the recursion within the stack.
     pub fn nested<T>(&mut self, walk: impl FnOnce(&mut Self) -> Walked<T>) -> Walked<T> {
+        self.check_steps()?;
         if self.depth >= MAX_DEPTH {
             return Err(SqlRefusal::not_understood("it is nested too deeply"));
         }
@@ -151,6 +181,7 @@ impl<'a> Walk<'a> {
         items: &[FromItem],
         walk: impl FnOnce(&mut Self) -> Walked<T>,
     ) -> Walked<T> {
+        self.steps += items.len();
         self.names.scopes.push(items.to_vec());
         let walked = walk(self);
         self.names.scopes.pop();
@@ -208,6 +239,7 @@ impl<'a> Walk<'a> {
     /// Notes that a column is used. `None` if the source is a table without it.
     pub fn mention(&mut self, source: &RowSource, name: &str) -> Option<Ingredients> {
         match source {
+            _ if !self.take_steps(source) => None,
             RowSource::Table(index) => {
                 let is_time = self.column(*index, name)?.is_time;
                 let occurrence = &mut self.occurrences[*index];
@@ -226,6 +258,7 @@ impl<'a> Walk<'a> {
 
     pub fn mention_all(&mut self, source: &RowSource) -> Vec<Output> {
         match source {
+            _ if !self.take_steps(source) => Vec::new(),
             RowSource::Derived(outputs) => outputs.to_vec(),
             RowSource::Table(index) => {
                 let table = self.occurrences[*index].table.clone();

@@ -35,7 +35,7 @@ impl Shape {
             places.into_iter().enumerate().map(|(index, (at, _))| (at, index)).collect();
         let mut walk = Walk::new(schema, places, |walk, query| queries::query(walk, query, &[]));
         let walked = statements.iter().try_for_each(|statement| queries::statement(&mut walk, statement));
-        *parsed_bytes += walk.definition_bytes;
+        *parsed_bytes += walk.cost();
         let reads = walked
             .and_then(|()| walk.finish())
             .map(|(occurrences, compared_times)| Reads { occurrences, compared_times });

@@ -127,6 +127,13 @@ if (framework === "fastify") {
     response.flush();
     response.end(JSON.stringify(await show(2)));
   });
+  // As a client of memcached does, whose callbacks come from one connection.
+  const waiting = [];
+  setInterval(() => waiting.pop()?.(), 5);
+  app.get("/callback", async (_, response) => {
+    await show(1);
+    waiting.push(async () => response.json(await show(2)));
+  });
   app.get("/thread", async (_, response) => {
     await new Promise((resolve) => new Worker("", { eval: true }).on("exit", resolve));
     response.json(await show(1));

@@ -1,10 +1,12 @@
 """APIs on SQLAlchemy, each with the one line of set-up. DATABASE_PORT is that of Postgres."""
 
+import asyncio
 import os
 
 import flask
 import tagcache
 from fastapi import FastAPI
+from fastapi.responses import StreamingResponse
 from sqlalchemy import ForeignKey, create_engine
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship
@@ -66,10 +68,15 @@ async def pass_on(request, call_next):
     return await call_next(request)
 
 
+async def silence():
+    yield await asyncio.Future()
+
+
 def fast_api(read, write):
     app = FastAPI()
     app.get("/books/{id}")(read)
-    app.post("/edit/{id}")(write)
+    app.post("/edit/{id}", status_code=204)(write)
+    app.get("/silent")(lambda: StreamingResponse(silence()))
     app.middleware("http")(pass_on)
     app.add_middleware(tagcache.ASGI)
     return app
@@ -80,5 +87,5 @@ in_tasks = fast_api(show_async, retitle_async)
 
 wsgi = flask.Flask(__name__)
 wsgi.get("/books/<int:id>")(show)
-wsgi.post("/edit/<int:id>")(lambda id: retitle(id, flask.request.json))
+wsgi.post("/edit/<int:id>")(lambda id: (retitle(id, flask.request.json), 204))
 wsgi.wsgi_app = tagcache.WSGI(wsgi.wsgi_app)

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{SECRET, Shop};
 use crate::support::process::{Process, free_port, in_repository, wait_for_port};
 use crate::support::proxy::command;
-use crate::support::{Connection, Proxy, Redis, Reply};
+use crate::support::{Connection, Proxy, Redis, Reply, TIMEOUT};
 
 const REQUESTS: usize = 64;
 const ROUNDS: usize = 4;
@@ -35,7 +35,9 @@ impl Api {
             "gunicorn" => format!(
                 "{python} -m gunicorn --bind=127.0.0.1:{port} --threads=16 --log-level=warning --no-control-socket {second}"
             ),
-            "uvicorn" => format!("{python} -m uvicorn --port={port} --log-level=warning {second}"),
+            "uvicorn" => format!(
+                "{python} -m uvicorn --port={port} --log-level=critical --timeout-graceful-shutdown=1 {second}"
+            ),
             _ => format!(
                 "node --require ./tagcache.cjs {} {first} {second} {port} {url}",
                 in_repository("tests/stacks/api.mjs")
@@ -110,7 +112,7 @@ async fn every_report_holds_its_sql(stack: &str) {
         let change = async |id: usize| {
             let (url, body) = (format!("/edit/{id}"), json!({"title": text}).to_string());
             let reply = writer.send_body("POST", &url, &[("content-type", "application/json")], &body).await;
-            assert_eq!((reply.status, reply.reason()), (200, "invalidation-acknowledged"));
+            assert!(reply.status < 300 && reply.reason() == "invalidation-acknowledged", "{reply:?}");
         };
         // Half of the rows change, so that no entry is ended only by another's tags.
         let changed = || (1..=REQUESTS).filter(|id| id % 2 == round / 2);
@@ -175,6 +177,19 @@ async fn a_query_that_prisma_shares_is_in_the_report_of_each_request() {
 }
 
 #[tokio::test]
+async fn the_head_of_a_stream_does_not_wait_for_its_first_piece() {
+    let shop = Shop::new().await;
+    let api = Api::start(&shop, "uvicorn sqlalchemy_api:in_tasks").await;
+    let mut connection = Connection::open(([127, 0, 0, 1], api.port).into(), "api.test").await.unwrap();
+    let header = [("tagcache-secret", &*format!("4096 {SECRET}"))];
+    let head = tokio::time::timeout(
+        TIMEOUT,
+        connection.start("GET", "/silent", &header, tagcache::net::body::empty()),
+    );
+    assert_eq!(head.await.unwrap().unwrap().status(), 200);
+}
+
+#[tokio::test]
 async fn a_report_is_private_small_and_sent_only_with_a_whole_body() {
     let shop = Shop::new().await;
     for stack in ["express pg", "gunicorn django_api:wsgi", "uvicorn django_api:asgi"] {
@@ -209,6 +224,10 @@ async fn a_report_is_private_small_and_sent_only_with_a_whole_body() {
         let threaded = api.report("/thread").await;
         if stack == "express pg" {
             assert_eq!(threaded["incomplete"], "the request used a worker thread");
+            assert_eq!(
+                api.report("/callback").await["incomplete"],
+                "a callback ran outside the request's async context"
+            );
             let with_session = api.report("/session").await;
             assert_eq!(with_session["statements"].as_array().unwrap().len(), 2, "{with_session}");
         } else {

@@ -103,10 +103,7 @@ async fn only_what_is_understood_is_stored_and_explain_names_the_statement() {
     let proxy = shop.proxy("").await;
     let cases = [
         ("BEGIN; SET LOCAL role = app; SELECT lower(title), due FROM books ORDER BY due; COMMIT", "cold"),
-        (
-            "SELECT to_char(due, 'YYYY'), coalesce(title, 'now'::text) FROM books WHERE due IS NOT NULL",
-            "cold",
-        ),
+        ("SELECT to_char(due, 'YYYY'), count(due) > 0 FROM books WHERE due IS NOT NULL GROUP BY 1", "cold"),
         ("UPDATE sessions SET seen_at = now() WHERE token = 'secret' RETURNING user_id", "cold"),
         ("SELECT 1", "sql-none"),
         ("SELECT random() FROM books WHERE title = 'secret'", "sql-not-understood"),
@@ -121,6 +118,7 @@ async fn only_what_is_understood_is_stored_and_explain_names_the_statement() {
         ("SELECT * FROM pg_stat_activity, books", "sql-unwatched"),
         ("SELECT now() FROM books", "sql-clock"),
         ("SELECT 'today'::date FROM books", "sql-clock"),
+        ("SELECT coalesce(due, 'now') FROM books", "sql-clock"),
         ("SELECT FROM books WHERE due < $1", "sql-clock"),
         (
             "SELECT FROM (SELECT max(due) AS last FROM books) b WHERE '2027-01-01' BETWEEN last AND last",

@@ -57,7 +57,8 @@ async fn a_client_can_neither_send_nor_receive_the_headers() {
 
 #[tokio::test]
 async fn a_hostile_report_is_not_stored_and_its_response_arrives_whole() {
-    let shop = Shop::new().await;
+    let tables = String::from_iter((1..100).map(|number| format!(", books b{number}")));
+    let shop = Shop::with(&format!("CREATE VIEW many AS SELECT FROM books{tables};"), super::TABLES).await;
     let proxy = shop.proxy("").await;
     let of_sql = |sql: String| report(&[statement(&sql, json!([]))]);
     let nested = |open: &str, close: &str, depth| {
@@ -79,6 +80,7 @@ async fn a_hostile_report_is_not_stored_and_its_response_arrives_whole() {
             .as_bytes(),
         ),
         report(&vec![statement("SELECT", json!([])); 2001]),
+        report(&vec![statement("SELECT FROM many", json!([])); 2000]),
     ];
     let not_understood = [
         nested("(", ")", 20_000),
@@ -97,6 +99,12 @@ async fn a_hostile_report_is_not_stored_and_its_response_arrives_whole() {
         chained("[1]", 20_000),
         chained(" FROM books UNION SELECT id", 600),
         chained(",id", 100_000),
+        format!(
+            "WITH w AS (SELECT 1 a{}) SELECT concat(a{}) FROM w{}",
+            ",1 a".repeat(1600),
+            ",a".repeat(50_000),
+            String::from_iter((1..499).map(|number| format!(",w w{number}")))
+        ),
         "SELECT 'unfinished".into(),
     ];
     let cases = bad.into_iter().map(|report| (report, "sql-bad-report"));
