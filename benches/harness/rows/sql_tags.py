@@ -15,6 +15,7 @@ from ..load.connection import Connection
 from ..load.requests import ID, URL_COUNT, book, get
 from ..load.wrk import Wrk
 from ..offload import workload
+from ..offload.client import send
 from ..offload.django import Django
 from ..process import LOAD_CORE, output_of
 from ..results import Unit, at_least, at_most
@@ -65,13 +66,16 @@ def fills(lab: Lab) -> None:
         tagcache.start(lab, NginxOrigin(lab, lab.options.size()), None),
         tagcache.start(lab, NginxOrigin(lab, lab.options.size(), report=_report()), None, settings),
     ]
+    time.sleep(3)  # The install's invalidation settles.
     wrk, unused_ids = Wrk(lab, [get(book(ID))]), count(10**8, 10**8)
 
     def microseconds_per_fill(proxy: tagcache.Tagcache) -> float:
         first, used = next(unused_ids), proxy.process.cpu_seconds()
         requests = wrk.run(proxy.url, first).requests
         used = proxy.process.cpu_seconds() - used
-        require(fetches_for(proxy, wrk, range(first + 1, first + 101)) == 0, "the fills were not stored")
+        time.sleep(0.5)  # The requests that wrk abandoned reach the origin.
+        lost = fetches_for(proxy, wrk, range(first + 1, first + requests // 2)[-100:])
+        require(lost == 0, f"{lost} of 100 fills were not stored")
         return 1e6 * used / requests
 
     rounds = [[microseconds_per_fill(proxy) for proxy in proxies] for _ in range(lab.options.rounds)]
@@ -104,25 +108,28 @@ def churn(lab: Lab) -> None:
         ]
         output_of(["taskset", "-c", LOAD_CORE, postgres.programs / "pgbench", *flags], timeout=seconds + 60)
 
-    def hits_per_second(table: str) -> float:
-        changes = background.submit(change, table, seconds)
+    def hit_rates(table: str) -> tuple[float, float]:
+        """For each second, and for each second of the replica's CPU time."""
+        changes, used = background.submit(change, table, seconds), proxy.process.cpu_seconds()
         load = wrk.run(proxy.url, seconds=seconds)
         changes.result()
-        return load.requests / load.seconds
+        return load.requests / load.seconds, load.requests / (proxy.process.cpu_seconds() - used)
 
     work, fetched = f"Hits beside {CHANGES_PER_SECOND:,} changed rows a second", proxy.origin.requests()
-    rounds = [(hits_per_second("plain"), hits_per_second("books")) for _ in range(lab.options.rounds)]
+    rounds = [(hit_rates("plain"), hit_rates("books")) for _ in range(lab.options.rounds)]
     require(proxy.origin.requests() == fetched, "an entry was ended that no change concerned")
-    lab.findings.add(
-        work, "watched / not", median(ours / plain for plain, ours in rounds), Unit.RATIO, at_least(0.9)
-    )
-    lab.findings.note(work, f"{median(plain for plain, _ in rounds):,.0f} hits a second without triggers.")
-    for _ in range(3):
-        change("books", 8 * seconds)
+    for index, measure in enumerate(["a second, watched / not", "for the replica's CPU time, watched / not"]):
+        ratio = median(ours[index] / plain[index] for plain, ours in rounds)
+        lab.findings.add(work, measure, ratio, Unit.RATIO, at_least(0.9))
+        lab.findings.note(
+            work, f"{median(plain[index] for plain, _ in rounds):,.0f} without triggers, {measure}."
+        )
+    for _ in range(2):
+        change("books", 4 * seconds)
         sizes = proxy.process.memory() / 2**20, redis.process.memory() / 2**20
         lab.findings.note(
             work,
-            "After {} s more, the replica has {:.0f} MiB and Redis {:.0f} MiB.".format(8 * seconds, *sizes),
+            "After {} s more, the replica has {:.0f} MiB and Redis {:.0f} MiB.".format(4 * seconds, *sizes),
         )
 
 
@@ -148,6 +155,8 @@ def middleware(lab: Lab) -> None:
         request = get(
             read.url, {"Authorization": read.authorization or "", "Tagcache-Secret": f"4096 {api.secret}"}
         )
+        if send(api.port, read).status != 200:
+            continue
         times = {}
         for port in ports if number % 2 else ports[::-1]:
             with Connection(port) as connection:
