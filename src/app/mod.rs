@@ -22,7 +22,7 @@ use crate::coherence::{Coherence, Follower, Shutdown};
 use crate::config::{Config, Settings, Sources};
 use crate::insight::Insight;
 use crate::invalidation::Invalidator;
-use crate::postgres::Outbox;
+use crate::postgres::{Outbox, RecheckPool};
 use crate::proxy::{Connect, Proxy};
 use crate::server::{self, Server};
 use crate::store::SharedStore;
@@ -82,6 +82,7 @@ pub async fn serve(sources: Sources, on_ready: impl FnOnce(SocketAddr, SocketAdd
     }
     let mut outbox = None;
     if let Some(url) = &settings.postgres.url {
+        proxy.rechecks().read_rows_with(Box::new(RecheckPool::new(&settings.postgres)?));
         let mappings = Box::new(|| proxy.live().config.tables.clone());
         let started = Outbox::start(&settings, invalidator, mappings).await;
         outbox = Some(started.with_context(|| format!("postgres.url: cannot use {url}"))?);

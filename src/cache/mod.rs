@@ -184,6 +184,11 @@ impl Cache {
         Insertion::Stored
     }
 
+    /// For what no other replica needs. It is judged when it is found, like any entry.
+    pub fn keep_in_memory(&self, key: Key, entry: &Arc<Entry>) {
+        self.memory.insert(key, entry);
+    }
+
     /// Housekeeping only: other replicas keep their copies, and a fill under way is not stopped.
     pub async fn remove(&self, address: Address) {
         self.memory.remove(address);

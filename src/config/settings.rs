@@ -166,6 +166,7 @@ section!(SqlSettings {
     secret: Option<Secret> = None,
     secret_file: Option<PathBuf> = None,
     max_head: ByteSize = ByteSize::kib(4),
+    recheck: bool = true,
     tables: SqlTables = SqlTables::new(),
 });
 

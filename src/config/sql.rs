@@ -14,16 +14,23 @@ use crate::sql::IgnoredClocks;
 const MAX_KEY_COLUMNS: usize = 6;
 const MAX_KEYS: usize = 32;
 
-#[derive(Debug)]
 pub struct SqlTags {
     /// Asks the middleware for a report.
     pub secret_header: HeaderValue,
     pub ignored_clocks: Arc<IgnoredClocks>,
+    /// Seals the statements that rechecks run. `None` if those are off.
+    pub recheck_key: Option<[u8; 32]>,
+}
+
+impl std::fmt::Debug for SqlTags {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SqlTags").finish_non_exhaustive()
+    }
 }
 
 impl SqlTags {
     pub(super) fn new(settings: &Settings) -> Result<Option<Self>, Invalid> {
-        let SqlSettings { secret, secret_file, max_head, tables } = &settings.sql;
+        let SqlSettings { secret, secret_file, max_head, recheck, tables } = &settings.sql;
         check_tables(tables)?;
         let (key, secrets) = match (secret, secret_file) {
             (None, None) => return Ok(None),
@@ -48,7 +55,9 @@ impl SqlTags {
         let mut secret_header = header.map_err(|error| Invalid::new(key, error))?;
         secret_header.set_sensitive(true);
         let clocks = tables.iter().map(|(name, table)| (name.clone(), table.ignore_clock.clone()));
-        Ok(Some(Self { secret_header, ignored_clocks: Arc::new(clocks.collect()) }))
+        let recheck_key = recheck
+            .then(|| blake3::derive_key("tagcache baselines of rechecks, version 1", secret.as_bytes()));
+        Ok(Some(Self { secret_header, recheck_key, ignored_clocks: Arc::new(clocks.collect()) }))
     }
 }
 

@@ -59,7 +59,9 @@ pub fn list_entries(cache: &Cache, filter: &EntryFilter) -> EntryList {
     let now = steady_time();
     let matches = |entry: &Arc<Entry>| {
         let has = |tag: &TagId| entry.tag_ids().contains(tag);
+        // What rechecks store has no path.
         now < entry.lifetime().keep_until
+            && entry.tags().iter().any(|tag| tag::path_in(tag).is_some())
             && tag.iter().all(has)
             && places.iter().all(|places| places.iter().any(has))
     };

@@ -17,9 +17,8 @@ use crate::proxy::lookup::{Action, Miss, Plan, Read, Search, Stored, Wanted};
 use crate::proxy::request::{ByHead, Exchange, Intent};
 use crate::rules::reason::{Cause, Reason};
 use crate::server::Client;
-use crate::sql;
 
-/// If nothing can be served, or an entry depends on a whole table, it asks the origin once and does not store the answer. It may store the caller's identity.
+/// If nothing can be served, or the route has tags from SQL, it asks the origin once and does not store the answer. It may store the caller's identity.
 pub async fn explain(proxy: &'static Proxy, uri: Uri, mut headers: HeaderMap) -> Explanation {
     let live = proxy.live();
     if let Ok(host) = live.config.settings.proxy.listen.to_string().parse() {
@@ -68,17 +67,17 @@ async fn trace(
         Plan::Miss(_, Action::ServeStale(entry)) => (entry, Reason::Revalidating),
         Plan::Miss(_, Action::Pass) => return Err(Reason::RequestNoStore.into()),
         Plan::Miss(_, Action::AskStoreOnly) => return Err(Reason::NotCached.into()),
-        Plan::Miss(miss, Action::Fill) => {
-            let cause = read.cause_of(&miss);
-            return Ok((cause, try_fill(&read, report).await?));
-        }
+        Plan::Miss(miss, Action::Fill) => match proxy.rechecks().try_to_keep(&read, &miss).await {
+            Some(kept) => (kept, Reason::Rechecked),
+            None => return Ok((read.cause_of(&miss), try_fill(proxy, &read, report).await?)),
+        },
     };
     report.describe_entry(&entry, tier);
     // An entry keeps no statements, so they are asked for again.
-    if entry.tags().iter().any(sql::is_wider_than_a_key)
+    if exchange.route().sql
         && let Ok(fetched) = fill::fetch(&read, Form::Whole, None).await
     {
-        report.describe_sql(&fetched);
+        report.describe_sql(&read, &fetched, proxy.rechecks());
     }
     Ok((reason.into(), entry.tags().clone()))
 }
@@ -118,10 +117,10 @@ fn plan_for_usual_clients(read: &Read, miss: &Miss) -> Option<Plan> {
 }
 
 /// Takes a fill's steps short of storing, and returns the tags that its entry would have.
-async fn try_fill(read: &Read, report: &mut Explanation) -> Result<TagList, Cause> {
+async fn try_fill(proxy: &Proxy, read: &Read, report: &mut Explanation) -> Result<TagList, Cause> {
     let fetched = fill::fetch(read, Form::Whole, None).await.map_err(|error| error.reason())?;
     report.status = Some(fetched.response.status().as_u16());
-    report.describe_sql(&fetched);
+    report.describe_sql(read, &fetched, proxy.rechecks());
     let (draft, response) = Admitted::by_head(read, &fetched)?.prepare(read, fetched);
     // A body of unknown length shows only by being read whether it fits.
     let body = buffer::sample(&read.storage.cache, response.into_body(), read.exchange.response_timeout())

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::fix::{self, Circumstances};
 use crate::coherence::Unsettled;
 use crate::model::{Entry, Key};
+use crate::proxy::Rechecks;
 use crate::proxy::fill::Fetched;
 use crate::proxy::lookup::Read;
 use crate::proxy::request::Exchange;
@@ -118,7 +119,7 @@ impl Explanation {
         }
     }
 
-    pub(super) fn describe_sql(&mut self, fetched: &Fetched) {
+    pub(super) fn describe_sql(&mut self, read: &Read, fetched: &Fetched, rechecks: &Rechecks) {
         let widening = |Remark { table, cause, statement }: &Remark| match cause {
             Widening::Unlisted => {
                 format!("A change of {table} ends every entry, since it is not in [sql.tables]: {statement}")
@@ -132,7 +133,12 @@ impl Explanation {
             }
         };
         self.sql = match fetched.sql.as_deref() {
-            Some(Ok(dependencies)) => dependencies.remarks.iter().map(widening).collect(),
+            Some(Ok((dependencies, evidence))) => {
+                let obstacles = rechecks.obstacles(read, evidence).into_iter();
+                let unchecked = obstacles
+                    .map(|(cause, statement)| format!("It is not rechecked, since {cause}: {statement}"));
+                dependencies.remarks.iter().map(widening).chain(unchecked).collect()
+            }
             Some(Err(refusal)) if !refusal.detail.is_empty() => {
                 vec![format!("Not stored: {}", refusal.detail)]
             }

@@ -53,6 +53,14 @@ pub async fn check_connection(Config { settings, tables, .. }: &Config) -> anyho
             "the triggers on {} are not those of [sql.tables]; {INSTALL}",
             outdated.join(", ")
         );
+        let unreadable = database.session.row(&sql::unreadable_tables(&settings.sql.tables)).await?;
+        if let Some(names) = unreadable.text("names").filter(|_| settings.sql.recheck) {
+            let grant = format!(
+                "rechecks need: GRANT SELECT ON {names} TO {}",
+                unreadable.text("role").unwrap_or_default()
+            );
+            return Ok(Some(Vec::from_iter([grant].into_iter().chain(catalog.advice)).join("; ")));
+        }
     }
     Ok(catalog.advice)
 }
@@ -156,7 +164,9 @@ impl Inspector {
             let row = database.session.row(&sql::schema(&self.schema_name)).await?;
             let json = row.text("schema").unwrap_or_default();
             digest.part(json);
-            let unwatched = schema.insert(Arc::new(Schema::parse(json, database_name)?)).unwatched();
+            let unwatched = schema
+                .insert(Arc::new(Schema::parse(json, database_name, &database.primary.run)?))
+                .unwatched();
             let unwatched = Vec::from_iter(unwatched.take(MAX_NAMED)).join(", ");
             advice.extend((!unwatched.is_empty()).then(|| {
             format!("changes of these are not seen, so no response that reads them is stored: {unwatched}; for a new table, {INSTALL}")

@@ -186,18 +186,33 @@ impl Drain {
                     self.drain(table, RowScope::Free, |_| {}).await?;
                 }
                 if self.invalidator.schema.take_wanted() {
-                    let stamp = self.invalidator.coherence.stamp();
-                    let schema = match inspector.inspect(&table.database, &self.fleet.mappings()).await? {
-                        Installation::Complete(catalog) => catalog.schema,
-                        Installation::Incomplete(_) => None,
-                    };
-                    self.invalidator.schema.publish(schema, stamp.clock);
+                    self.load_schema(&table.database, inspector).await?;
                 }
                 table.vacuum_if_due().await;
             }
             next_round = Instant::now();
             self.round(&mut connected).await?;
         }
+    }
+
+    /// Rechecks go to the server that the schema is from, so that must not be one that a failover has left behind.
+    async fn load_schema(&self, database: &Database, inspector: &mut Inspector) -> anyhow::Result<()> {
+        let (stamp, mappings) = (self.invalidator.coherence.stamp(), self.fleet.mappings());
+        let (installation, confirmed, shared) = tokio::join!(
+            inspector.inspect(database, &mappings),
+            self.failover.confirm(&database.primary, stamp.taken, Duration::ZERO),
+            self.fleet.report(&mappings, None),
+        );
+        let is_primary = confirmed.is_ok()
+            && shared.is_ok_and(|shared| {
+                shared.is_none_or(|shared| shared.generation <= database.primary.timeline)
+            });
+        let schema = match installation? {
+            Installation::Complete(catalog) if is_primary => catalog.schema,
+            _ => None,
+        };
+        self.invalidator.schema.publish(schema, stamp.clock);
+        Ok(())
     }
 
     /// Carries out what [`Round`] decides. Fails only with the session.

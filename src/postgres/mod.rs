@@ -12,6 +12,7 @@ mod drain;
 mod failover;
 mod fleet;
 mod health;
+mod recheck;
 mod round;
 mod server;
 mod session;
@@ -20,4 +21,6 @@ mod table;
 
 pub use self::check::check_connection;
 pub use self::drain::Outbox;
+pub use self::recheck::RecheckPool;
+pub use self::server::run_expression;
 pub use self::sql::{install as install_sql, remove as remove_sql, schema as schema_sql};

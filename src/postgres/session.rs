@@ -31,6 +31,11 @@ impl Session {
         Ok(Self { client, tls: tls.clone(), _is_open: is_open })
     }
 
+    /// For a statement with parameters. Its caller must set a time limit.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
     /// The rows that some statements return. Plain text keeps each step to one round trip, and prepares nothing.
     pub async fn rows(&self, statements: &str) -> anyhow::Result<Vec<ResultRow>> {
         let Ok(messages) = timeout(QUERY_TIMEOUT, self.client.simple_query(statements)).await else {

@@ -31,6 +31,11 @@ impl Caller {
         Ok(answer)
     }
 
+    /// Those that its entries get from the identity's answer.
+    pub fn tags(&self) -> impl Iterator<Item = &str> {
+        self.answer.iter().flat_map(|answer| answer.tags().of_data())
+    }
+
     /// The same question for a write. It asks only about the answer's own tags, since the caller's other writes end
     /// those of the credential.
     pub async fn is_in_same_partition(&self, storage: &Storage) -> bool {

@@ -90,6 +90,20 @@ fn spawn_leader(services: &'static Services, read: &Read, leader: Leader, mode: 
                 read.serve(entry, Reason::Fresh, provenance)
             }
             (Search::Missed(wanted), elsewhere) => {
+                if let Some(kept) = services.rechecks.try_to_keep(&read, &wanted.miss).await {
+                    let answer = read.serve(kept.clone(), Reason::Rechecked, Provenance::Memory);
+                    // The flight lasts until the entry is stored, so that the next request finds one or the other.
+                    tokio::spawn(async move {
+                        read.storage.cache.insert(read.key.digest, &kept, elsewhere).await;
+                        let filled = Filled {
+                            entry: kept,
+                            as_of: read.exchange.arrived,
+                            cause: Reason::Rechecked.into(),
+                        };
+                        leader.release(FillOutcome::Entry(filled));
+                    });
+                    return answer;
+                }
                 let waiters = Waiters { here: Some(leader), elsewhere };
                 Fill::new(services, read, wanted, mode).run(waiters).await.answer
             }

@@ -5,6 +5,7 @@
 //! | [`request`] | a client's request | an `Exchange`, and its `Intent` |
 //! | [`pass`] | a request that the cache has no part in | the origin's `Answer` |
 //! | [`lookup`] | an exchange and its caller, as a `Read` | an entry, or what is `Wanted` |
+//! | [`recheck`] | an entry that a change of rows has ended | the same entry, if its rows are the same |
 //! | [`fill`] | what is wanted | an answer, and an outcome for those who wait |
 //! | [`collapse`] | what is wanted | the answer of its own fill, or of another request's |
 //! | [`identity`] | an exchange | its `Caller` |
@@ -23,6 +24,7 @@ pub(crate) mod lookup;
 mod observer;
 mod pass;
 mod read;
+mod recheck;
 pub(crate) mod request;
 mod respond;
 mod shadow;
@@ -43,6 +45,7 @@ use self::live::LiveHandles;
 pub use self::live::{Connect, Live, LiveHandle};
 use self::lookup::Read;
 pub use self::observer::Observer;
+pub use self::recheck::Rechecks;
 use self::request::{ByHead, Exchange, GraphQlRequests, Intent};
 use self::respond::Compressor;
 use self::storage::Storage;
@@ -78,7 +81,12 @@ impl Proxy {
         coherence.adopt_rules(&config.tag_rules);
         let storage =
             Storage { cache: Cache::new(&config.settings.cache, coherence)?, coherence, invalidator };
-        let services = forever(Services { storage, flights: Flights::default(), observer });
+        let services = forever(Services {
+            storage,
+            flights: Flights::default(),
+            rechecks: Rechecks::default(),
+            observer,
+        });
         Ok(Self {
             storage: &services.storage,
             writes: TaskTracker::new(),
@@ -93,6 +101,10 @@ impl Proxy {
     /// Takes a read as far as its key, for explain.
     pub(crate) async fn begin_read(&self, exchange: &Arc<Exchange>) -> Result<Read, Reason> {
         Ok(Read::new(self.storage, exchange, identity::caller(self.services, exchange).await?))
+    }
+
+    pub fn rechecks(&self) -> &'static Rechecks {
+        &self.services.rechecks
     }
 
     pub fn live(&self) -> LiveHandle {

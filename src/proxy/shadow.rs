@@ -24,6 +24,10 @@ pub async fn answer(services: &'static Services, read: Read) -> Answer {
     match tokio::join!(own.search(), other.search()) {
         (Search::Found(entry, _), _) | (_, Search::Found(entry, _)) => would_hit(&own, entry).await,
         (Search::Missed(wanted), _) => {
+            if let Some(kept) = services.rechecks.try_to_keep(&own, &wanted.miss).await {
+                own.storage.cache.insert(own.key.digest, &kept, None).await;
+                return would_hit(&own, kept).await;
+            }
             if would_be_stale {
                 own.exchange.target().tally.count_would_be_stale();
             }

@@ -6,37 +6,62 @@ use metrics::counter;
 
 use super::bodies::parsing;
 use super::storage::Storage;
+use crate::config::SqlTags;
 use crate::rules::reason::Reason;
-use crate::sql::{Analyser, Dependencies, IgnoredClocks, ReportHeader, SqlRefusal, SqlReport};
+use crate::sql::{Analyser, Dependencies, IgnoredClocks, RecheckPlan, ReportHeader, SqlRefusal, SqlReport};
 use crate::telemetry::catalogue::SQL_REPORTS;
+
+/// A report, with the analyser that is to judge it.
+#[derive(Clone)]
+pub struct Evidence {
+    report: Arc<SqlReport>,
+    analyser: Arc<Analyser>,
+}
+
+impl Evidence {
+    async fn of(storage: &Storage, header: Option<ReportHeader>) -> Result<Self, SqlRefusal> {
+        let report = header.as_ref().map(SqlReport::decode);
+        let result =
+            report.as_ref().map_or("missing", |report| if report.is_ok() { "read" } else { "malformed" });
+        counter!(SQL_REPORTS, "result" => result).increment(1);
+        let report = Arc::new(report.ok_or_else(|| SqlRefusal::new(Reason::SqlNoReport, ""))??);
+        Ok(Self { report, analyser: storage.invalidator.analyser().await.ok_or_else(no_schema)? })
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&Analyser, &SqlReport) -> T + Send + 'static,
+    ) -> Result<T, SqlRefusal> {
+        let Self { report, analyser } = self.clone();
+        // A new statement can lead to any number of views and functions.
+        let cost = if analyser.knows(&report) { report.size } else { usize::MAX };
+        parsing::run(cost, move || question(&analyser, &report)).await.ok_or_else(no_schema)
+    }
+
+    /// About how much memory it holds.
+    pub fn size(&self) -> usize {
+        3 * self.report.size
+    }
+
+    pub fn recheck_plan(&self, settings: &SqlTags) -> RecheckPlan {
+        self.analyser.recheck_plan(&self.report, &settings.ignored_clocks)
+    }
+}
+
+fn no_schema() -> SqlRefusal {
+    SqlRefusal::new(Reason::OutboxLagging, "the database's schema cannot be read")
+}
 
 pub async fn dependencies(
     storage: &Storage,
     header: Option<ReportHeader>,
     clocks: &Arc<IgnoredClocks>,
-) -> Result<Dependencies, SqlRefusal> {
-    let clocks = clocks.clone();
-    analyse(storage, header, move |analyser, report| analyser.dependencies(report, &clocks)).await?
+) -> Result<(Dependencies, Evidence), SqlRefusal> {
+    let (evidence, clocks) = (Evidence::of(storage, header).await?, clocks.clone());
+    Ok((evidence.ask(move |analyser, report| analyser.dependencies(report, &clocks)).await??, evidence))
 }
 
 pub async fn is_write_seen(storage: &Storage, header: Option<ReportHeader>) -> bool {
-    analyse(storage, header, Analyser::is_write_seen).await.unwrap_or(false)
-}
-
-async fn analyse<T: Send + 'static>(
-    storage: &Storage,
-    header: Option<ReportHeader>,
-    question: impl FnOnce(&Analyser, &SqlReport) -> T + Send + 'static,
-) -> Result<T, SqlRefusal> {
-    let report = header.as_ref().map(SqlReport::decode);
-    let result =
-        report.as_ref().map_or("missing", |report| if report.is_ok() { "read" } else { "malformed" });
-    counter!(SQL_REPORTS, "result" => result).increment(1);
-    let report = report.ok_or_else(|| SqlRefusal::new(Reason::SqlNoReport, ""))??;
-
-    let no_schema = || SqlRefusal::new(Reason::OutboxLagging, "the database's schema cannot be read");
-    let analyser = storage.invalidator.analyser().await.ok_or_else(no_schema)?;
-    // A new statement can lead to any number of views and functions.
-    let cost = if analyser.knows(&report) { report.size } else { usize::MAX };
-    parsing::run(cost, move || question(&analyser, &report)).await.ok_or_else(no_schema)
+    let Ok(evidence) = Evidence::of(storage, header).await else { return false };
+    evidence.ask(Analyser::is_write_seen).await.unwrap_or(false)
 }

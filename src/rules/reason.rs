@@ -62,6 +62,7 @@ macro_rules! reasons {
 
 reasons! {
     Fresh Hit "fresh" "A fresh entry is stored." "";
+    Rechecked Hit "rechecked" "A change named the entry's tags from SQL, but the statements concerned still give the same rows." "";
     Revalidating Stale "stale-while-revalidate" "The entry has expired, and is served while it is refreshed." "";
     StaleOnError Stale "stale-if-error" "The entry has expired or cannot be vouched for, and is served because the origin failed." "";
 

@@ -1,11 +1,13 @@
-//! Answers the two questions about a report, and remembers the statements that it has seen.
+//! Answers questions about a report, and remembers the statements that it has seen.
 
 use std::sync::Arc;
 
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
+use serde_json::Value;
 
 use super::dependencies::{self, Dependencies, IgnoredClocks};
+use super::rechecks::{RecheckPlan, Recheckable};
 use super::refusal::SqlRefusal;
 use super::report::SqlReport;
 use super::schema::Schema;
@@ -20,10 +22,15 @@ const CACHE_BYTES: u64 = 8 << 20;
 /// How much SQL one report may have us parse, with the definitions of views, policies and functions.
 const MAX_PARSED_BYTES: usize = 2 << 20;
 
+/// What one entry may have rechecked.
+const MAX_RECHECKED: usize = 16;
+const MAX_RECHECKED_BYTES: usize = 64 << 10;
+const MAX_RECHECK_TAGS: usize = 10_000;
+
 /// A statement's shape, with the literals of its text.
 struct Analysed {
     shape: Arc<Shape>,
-    literals: Vec<serde_json::Value>,
+    literals: Vec<Value>,
 }
 
 /// Analyses statements against one schema, and remembers them.
@@ -94,6 +101,69 @@ impl Analyser {
             )?;
         }
         collected.finish()
+    }
+
+    /// For a report that has given an entry its tags. It is empty if there is too much to recheck.
+    pub fn recheck_plan(&self, report: &SqlReport, clocks: &IgnoredClocks) -> RecheckPlan {
+        let (mut plan, mut tags, mut bytes) = (RecheckPlan::default(), 0, 0);
+        for (statement, analysed) in
+            report.statements.iter().zip(self.analyse_all(report).unwrap_or_default())
+        {
+            let Analysed { shape, literals } = &*analysed;
+            let mut alone = dependencies::Collector::new(clocks);
+            let added = alone.add(shape, values::Arguments { parameters: &statement.params, literals });
+            let (Ok(reads), Ok(own)) = (&shape.reads, added.and_then(|()| alone.finish())) else { continue };
+            tags += own.tags.len();
+            if tags > MAX_RECHECK_TAGS {
+                return RecheckPlan::default();
+            }
+            let is_unknown = |value: &Value| {
+                value.is_object()
+                    || value
+                        .as_array()
+                        .is_some_and(|items| items.iter().any(|item| item.is_object() || item.is_array()))
+            };
+            let schemas = match &reads.rerun {
+                _ if own.is_by_unique_keys => Err(None),
+                Err(cause) => Err(Some(*cause)),
+                _ if statement.params.iter().any(is_unknown) => {
+                    Err(Some("one of its parameters was not reported"))
+                }
+                _ if plan.statements.len() >= MAX_RECHECKED || bytes > MAX_RECHECKED_BYTES => {
+                    Err(Some("the response has too many such statements"))
+                }
+                Ok(schemas) => Ok(schemas),
+            };
+            match schemas {
+                Ok(schemas) => {
+                    let recheckable = Recheckable {
+                        sql: statement.sql.trim_end().trim_end_matches(';').to_owned(),
+                        params: statement.params.clone(),
+                        schemas: schemas.iter().cloned().collect(),
+                        server: self.schema.server.clone(),
+                        rows: statement.rows,
+                        tags: own.tags.as_lines().to_owned(),
+                        shape: Key::of(&*shape.text).into(),
+                    };
+                    // The same statement may have given the API different rows, but then a change has ended the entry.
+                    if plan.statements.iter().all(|(known, _)| {
+                        (&known.sql, &known.params) != (&recheckable.sql, &recheckable.params)
+                    }) {
+                        bytes += recheckable.sql.len() + recheckable.tags.len();
+                        plan.statements.push((recheckable, shape.text.clone()));
+                    }
+                }
+                Err(cause) => {
+                    plan.fixed.append(&own.tags);
+                    plan.skipped.extend(
+                        cause
+                            .map(|cause| (cause, shape.text.clone()))
+                            .filter(|skipped| !plan.skipped.contains(skipped)),
+                    );
+                }
+            }
+        }
+        plan
     }
 
     /// Whether a write changed rows, and triggers have named all that it changed.

@@ -30,6 +30,8 @@ pub type IgnoredClocks = BTreeMap<String, Vec<String>>;
 pub struct Dependencies {
     pub tags: TagList,
     pub remarks: Vec<Remark>,
+    /// Each listed table is read by a unique key, so a change of a slice is a change of the rows.
+    pub is_by_unique_keys: bool,
 }
 
 /// Why a statement depends on more than some slices.
@@ -67,7 +69,7 @@ impl<'a> Collector<'a> {
     pub fn new(clocks: &'a IgnoredClocks) -> Self {
         let mut tags = TagList::with_room_for(4096);
         tags.extend([ALL_TABLES]);
-        let found = Dependencies { tags, remarks: Vec::new() };
+        let found = Dependencies { tags, remarks: Vec::new(), is_by_unique_keys: true };
         Self {
             clocks,
             found,
@@ -123,6 +125,7 @@ impl<'a> Collector<'a> {
             (self.is_full, self.next_count) = (tags.len() > MAX_TAGS, tags.len() + MAX_TAGS / 2);
         }
         let whole = Slice::whole(&watch.table);
+        let was_by_unique_keys = std::mem::take(&mut self.found.is_by_unique_keys);
         if self.is_full || self.work > MAX_WORK {
             if self.widened.insert(&watch.table) {
                 whole.add_tag(Aspect::Anything, tags);
@@ -130,7 +133,11 @@ impl<'a> Collector<'a> {
             return Some(Widening::Size);
         }
 
-        let bound = occurrence.table.keys.iter().find_map(|key| slices(&whole, key, occurrence, arguments));
+        let mut keys = occurrence.table.keys.iter().enumerate();
+        let (place, bound) =
+            keys.find_map(|(place, key)| Some((place, slices(&whole, key, occurrence, arguments)?))).unzip();
+        self.found.is_by_unique_keys =
+            was_by_unique_keys && place.is_some_and(|place| place < occurrence.table.unique_keys);
         let remark = match &bound {
             Some(_) => None,
             None if occurrence

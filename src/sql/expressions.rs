@@ -5,9 +5,11 @@ use sqlparser::ast::{
     FunctionArguments, Ident, InTarget, ObjectName, Query, Subscript, TypedString, WindowSpec, WindowType,
 };
 
-use super::functions::{Callee, FunctionKind};
+use super::functions::{Callee, FunctionKind, depends_on_session};
 use super::refusal::SqlRefusal;
-use super::scope::{Ingredients, Literals, Output, RowSource, SYSTEM_COLUMNS, Walk, Walked};
+use super::scope::{
+    DEPENDS_ON_SESSION, Ingredients, Literals, Output, RowSource, SYSTEM_COLUMNS, Walk, Walked,
+};
 use super::text::{name_of, names_the_clock, split_name};
 
 fn unknown<T>(what: impl std::fmt::Display) -> Walked<T> {
@@ -44,6 +46,7 @@ pub(super) fn expression(walk: &mut Walk<'_>, value: &Expr) -> Walked<Ingredient
         Expr::CompoundFieldAccess { root, access_chain } => access(walk, root, access_chain),
         Expr::QualifiedWildcard(name, _) => Ok(Ingredients::of_all(&whole_row(walk, name)?)),
         Expr::Value(literal) | Expr::TypedString(TypedString { value: literal, .. }) => {
+            walk.forbid_rerun_if(uses_settings(value), DEPENDS_ON_SESSION);
             // Whether Postgres takes it for a time depends on types that are not known here.
             walk.reads_clock |=
                 literal.value.clone().into_string().is_some_and(|text| names_the_clock(&text));
@@ -80,7 +83,22 @@ pub(super) fn expression(walk: &mut Walk<'_>, value: &Expr) -> Walked<Ingredient
             {
                 return unknown("operators whose order is in doubt");
             }
-            let all = |walk: &mut Walk<'_>| expressions(walk, operands);
+            let all = |walk: &mut Walk<'_>| {
+                let all = expressions(walk, operands)?;
+                let passes_on = matches!(
+                    value,
+                    Expr::Nested(_) | Expr::IsNull(_) | Expr::IsNotNull(_) | Expr::Case { operand: None, .. }
+                );
+                walk.forbid_rerun_if(
+                    uses_settings(value) || all.is_contextual && !passes_on,
+                    DEPENDS_ON_SESSION,
+                );
+                Ok(if matches!(value, Expr::IsNull(_) | Expr::IsNotNull(_)) {
+                    Ingredients::default()
+                } else {
+                    all
+                })
+            };
             if compares(value) { comparison(walk, all) } else { all(walk) }
         }
     })
@@ -151,6 +169,19 @@ fn operands(value: &Expr) -> Option<Vec<&Expr>> {
     })
 }
 
+/// Whether it does so whatever its operands, as `%` and `@@` do for text.
+fn uses_settings(value: &Expr) -> bool {
+    use BinaryOperator::{AtAt, Custom, Modulo, PGCustomBinaryOperator};
+    match value {
+        Expr::BinaryOp { op, .. } => matches!(op, AtAt | Custom(_) | Modulo | PGCustomBinaryOperator(_)),
+        Expr::Cast { data_type, .. } | Expr::TypedString(TypedString { data_type, .. }) => {
+            let name = data_type.to_string().to_ascii_lowercase();
+            ["date", "time", "interval", "money", "reg"].iter().any(|kind| name.contains(kind))
+        }
+        _ => false,
+    }
+}
+
 fn compares(value: &Expr) -> bool {
     use BinaryOperator::*;
     match value {
@@ -170,7 +201,8 @@ fn comparison(
     operands: impl FnOnce(&mut Walk<'_>) -> Walked<Ingredients>,
 ) -> Walked<Ingredients> {
     let reads_clock = walk.reads_clock;
-    let Ingredients { times, has_value } = operands(walk)?;
+    let Ingredients { times, has_value, is_contextual } = operands(walk)?;
+    walk.forbid_rerun_if(is_contextual, DEPENDS_ON_SESSION);
     if has_value && !times.is_empty() {
         walk.compared_times.extend(times);
         walk.reads_clock = reads_clock;
@@ -284,7 +316,8 @@ pub(super) fn window(walk: &mut Walk<'_>, window: &WindowSpec) -> Walked<()> {
 }
 
 pub(super) fn call(walk: &mut Walk<'_>, name: &ObjectName, arguments: &[FunctionArg]) -> Walked<Ingredients> {
-    let mut all = callee(walk, &split_name(name).1)?;
+    let name = split_name(name).1;
+    let mut all = callee(walk, &name)?;
     for argument in arguments {
         let (FunctionArg::Unnamed(arg) | FunctionArg::Named { arg, .. } | FunctionArg::ExprNamed { arg, .. }) =
             argument;
@@ -301,10 +334,16 @@ pub(super) fn call(walk: &mut Walk<'_>, name: &ObjectName, arguments: &[Function
             FunctionArgExpr::WildcardWithOptions(_) => return unknown("a wildcard with options"),
         });
     }
+    walk.forbid_rerun_if(
+        depends_on_session(&name, walk.schema.function(&name), all.is_contextual),
+        DEPENDS_ON_SESSION,
+    );
     Ok(all)
 }
 
 fn callee(walk: &mut Walk<'_>, name: &str) -> Walked<Ingredients> {
+    // This also covers a call that is written as a field.
+    walk.forbid_rerun_if(depends_on_session(name, walk.schema.function(name), false), DEPENDS_ON_SESSION);
     match Callee::of(name, walk.schema.function(name)) {
         Callee::Unknown => unknown(format_args!(
             "{name}, which is not a column, or is a function that may give another result each time"

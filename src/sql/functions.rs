@@ -3,16 +3,19 @@
 use serde::Deserialize;
 
 /// These look like calls, and are not in the catalog.
-const SYNTAX: &str = "array coalesce current_catalog current_user greatest grouping json json_array json_arrayagg json_objectagg \
-    least nullif row session_user user";
+const SYNTAX: &str = "array coalesce current_catalog greatest grouping json json_array json_arrayagg json_objectagg \
+    least nullif row user";
 /// Postgres calls these stable or volatile. They read no table and no clock, only settings of the session.
 const HARMLESS: &str = "array_to_json array_to_string concat concat_ws convert convert_from convert_to current_database \
-    current_schema current_setting date date_part date_trunc extract format generate_series json_agg json_agg_strict \
+    current_schema current_setting current_user date date_part date_trunc extract format generate_series json_agg json_agg_strict \
     json_build_array json_build_object json_object_agg json_populate_record json_populate_recordset json_to_record \
     json_to_recordset jsonb_agg jsonb_agg_strict jsonb_build_array jsonb_build_object jsonb_object_agg jsonb_populate_record \
     jsonb_populate_recordset jsonb_to_record jsonb_to_recordset length make_timestamptz overlaps pg_typeof phraseto_tsquery \
-    plainto_tsquery quote_literal quote_nullable row_to_json set_config timezone to_char to_date to_json to_jsonb to_number \
+    plainto_tsquery quote_literal quote_nullable row_to_json session_user set_config timezone to_char to_date to_json to_jsonb to_number \
     to_timestamp to_tsquery to_tsvector ts_headline unaccent version websearch_to_tsquery";
+/// These only pass their arguments on, or print them, so no setting changes which rows give equal results.
+const NEUTRAL: &str = "array array_agg array_to_json coalesce count json_agg json_build_array json_build_object jsonb_agg \
+    jsonb_build_array jsonb_build_object row row_to_json to_json to_jsonb";
 const CLOCKS: &str = "age clock_timestamp current_date current_time current_timestamp localtime localtimestamp now \
     statement_timestamp timeofday transaction_timestamp";
 
@@ -60,6 +63,20 @@ impl<'a> Callee<'a> {
             _ => Self::Unknown,
         }
     }
+}
+
+/// Whether a call may give another result in another session.
+pub(super) fn depends_on_session(
+    name: &str,
+    kind: Option<&FunctionKind>,
+    has_contextual_argument: bool,
+) -> bool {
+    let is_in = |list: &str| list.split(' ').any(|listed| listed == name);
+    let is_impure = kind.map_or(!is_in("greatest grouping least nullif"), |kind| {
+        kind.has_impure && !is_in("concat concat_ws length")
+    });
+    kind.is_some_and(FunctionKind::is_applications)
+        || !is_in(NEUTRAL) && (is_impure || has_contextual_argument && !is_in("max min"))
 }
 
 impl FunctionKind {

@@ -13,7 +13,7 @@ use super::bindings::Filters;
 use super::expressions::{self, expression, expressions};
 use super::refusal::SqlRefusal;
 use super::schema::{Relation, WatchedTable};
-use super::scope::{FromItem, Output, RowSource, Walk, Walked};
+use super::scope::{DEPENDS_ON_SESSION, FromItem, Output, RowSource, Walk, Walked};
 use super::text::{name_of, split_name};
 use super::writes::{self, Changed};
 use crate::rules::reason::Reason;
@@ -68,6 +68,7 @@ pub(super) fn query(walk: &mut Walk<'_>, query: &Query, outer_order: &[&Expr]) -
         is_plain && locks.iter().all(|lock| lock.nonblock.is_none()),
         "a clause that is not known, or SKIP LOCKED",
     )?;
+    walk.forbid_rerun_if(!locks.is_empty(), "it locks rows");
     let mut order = outer_order.to_vec();
     match order_by.as_ref().map(|order| &order.kind) {
         Some(OrderByKind::Expressions(terms)) => order.extend(terms.iter().map(|term| &term.expr)),
@@ -249,10 +250,14 @@ fn joined(
                 for (column, item) in
                     columns.iter().flat_map(|column| both_sides.iter().map(move |item| (column, item)))
                 {
-                    walk.mention(&item.rows, &split_name(column).1);
+                    let joined_by = walk.mention(&item.rows, &split_name(column).1).unwrap_or_default();
+                    walk.forbid_rerun_if(joined_by.is_contextual, DEPENDS_ON_SESSION);
                 }
             }
-            JoinConstraint::Natural => both_sides.iter().for_each(|item| _ = walk.mention_all(&item.rows)),
+            JoinConstraint::Natural => {
+                both_sides.iter().for_each(|item| _ = walk.mention_all(&item.rows));
+                walk.forbid_rerun_if(true, "it has a natural join");
+            }
             // Without its own ON, this is the start of `a JOIN b JOIN c ON … ON …`.
             JoinConstraint::None => {
                 require(matches!(join.join_operator, JoinOperator::CrossJoin(_)), "a join without ON")?
@@ -328,6 +333,10 @@ fn named(walk: &mut Walk<'_>, name: &ObjectName) -> Walked<RowSource> {
         return Ok(RowSource::Derived(outputs.clone()));
     }
     let unwatched = |why| SqlRefusal::new(Reason::SqlUnwatched, format_args!("{name} {why}"));
+    match (walk.schema.only_schema_of(qualifier.as_deref(), &name), &mut walk.rerun) {
+        (Some(schema), Ok(schemas)) => _ = schemas.insert(schema.to_owned()),
+        _ => walk.forbid_rerun_if(true, "one of its names is in several schemas"),
+    }
     let mut sources = Vec::new();
     for relation in walk.schema.relations(qualifier.as_deref(), &name) {
         sources.push(match relation {
@@ -347,6 +356,7 @@ fn named(walk: &mut Walk<'_>, name: &ObjectName) -> Walked<RowSource> {
 
 fn occurrence(walk: &mut Walk<'_>, name: &str, table: &Arc<WatchedTable>) -> Walked<RowSource> {
     let rows = RowSource::Table(walk.add_occurrence(table)?);
+    walk.forbid_rerun_if(!table.policies.is_empty(), "a table has row-level security");
     // The tables that its policies read are being noted already.
     if walk.in_policies_of.iter().any(|outer| Arc::ptr_eq(outer, table)) {
         walk.mention_all(&rows);

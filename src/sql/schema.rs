@@ -29,6 +29,8 @@ pub(super) struct Column {
     /// `None` if its values cannot be compared safely.
     pub kind: Option<KeyKind>,
     pub is_time: bool,
+    /// Operators on it depend on the session: on its time zone, or for an extension's type on its search path.
+    pub is_contextual: bool,
 }
 
 #[derive(PartialEq)]
@@ -37,6 +39,8 @@ pub(super) struct WatchedTable {
     pub columns: Vec<Column>,
     /// The keys that can be used, the narrowest first.
     pub keys: Vec<Vec<(String, KeyKind)>>,
+    /// How many of those are unique.
+    pub unique_keys: usize,
     /// An update of the parent can move a row into or out of a child.
     pub is_child: bool,
     pub policies: Vec<String>,
@@ -76,6 +80,8 @@ struct RelationRow {
 pub struct Schema {
     /// Its own name, and the one that a pooler knows it by.
     databases: [String; 2],
+    /// The run of the server that it was read from.
+    pub server: String,
     /// For each name, the relations that differ, each with the schemas that have it.
     relations: BTreeMap<String, Vec<(BTreeSet<String>, Relation)>>,
     functions: HashMap<String, FunctionKind>,
@@ -84,7 +90,7 @@ pub struct Schema {
 }
 
 impl Schema {
-    pub fn parse(json: &str, alias: &str) -> serde_json::Result<Self> {
+    pub fn parse(json: &str, alias: &str, server: &str) -> serde_json::Result<Self> {
         let mut rows: CatalogRows = serde_json::from_str(json)?;
         unwatch_mixed_families(&mut rows.relations);
         let mut relations = BTreeMap::<_, Vec<(BTreeSet<_>, _)>>::new();
@@ -97,6 +103,7 @@ impl Schema {
             }
         }
         Ok(Self {
+            server: server.to_owned(),
             databases: [rows.database, alias.to_owned()],
             relations,
             functions: rows.functions.into_iter().map(FunctionRow::into_named).collect(),
@@ -115,6 +122,13 @@ impl Schema {
             .filter(|(schemas, _)| schema.is_none_or(|schema| schemas.contains(schema)))
             .map(|(_, relation)| relation)
             .collect()
+    }
+
+    /// The schema of the one relation that a name can stand for.
+    pub(super) fn only_schema_of(&self, schema: Option<&str>, name: &str) -> Option<&str> {
+        let all = self.relations.get(name)?.iter().flat_map(|(schemas, _)| schemas);
+        let mut possible = all.filter(|own| schema.is_none_or(|schema| schema == *own));
+        possible.next().filter(|_| possible.next().is_none()).map(String::as_str)
     }
 
     pub(super) fn function(&self, name: &str) -> Option<&FunctionKind> {
@@ -177,14 +191,16 @@ impl RelationRow {
             |name: &String| Some((name.clone(), columns.iter().find(|column| column.name == *name)?.kind?));
         let mut keys: Vec<Vec<_>> =
             watch.keys.iter().filter_map(|key| key.iter().map(with_kind).collect()).collect();
+        let is_unique = |key: &Vec<(String, KeyKind)>| {
+            unique.iter().any(|index| index.iter().all(|name| key.iter().any(|(own, _)| own == name)))
+        };
         keys.sort_by_key(|key| {
-            let is_unique =
-                unique.iter().any(|index| index.iter().all(|name| key.iter().any(|(own, _)| own == name)));
             let many_valued =
                 key.iter().filter(|(_, kind)| !matches!(kind, KeyKind::Boolean | KeyKind::Enum)).count();
-            std::cmp::Reverse((is_unique, many_valued, key.len()))
+            std::cmp::Reverse((is_unique(key), many_valued, key.len()))
         });
         Relation::Table(Arc::new(WatchedTable {
+            unique_keys: keys.iter().filter(|key| is_unique(key)).count(),
             watch,
             columns,
             keys,

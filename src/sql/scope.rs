@@ -35,23 +35,40 @@ pub(super) struct Occurrence {
     pub bound: BTreeMap<String, Vec<Operand>>,
 }
 
+/// What a walk has found.
+pub(super) struct Reads {
+    pub occurrences: Vec<Occurrence>,
+    /// The columns of dates and times that it compares with a value.
+    pub compared_times: BTreeSet<TimeColumn>,
+    pub rerun: Result<BTreeSet<String>, &'static str>,
+}
+
+pub(super) const DEPENDS_ON_SESSION: &str =
+    "it may depend on the session's time zone, search path or other settings";
+
 /// A table's name and a column's.
 pub(super) type TimeColumn = (String, String);
 
-/// What a value is made of, as far as the rule about the clock cares.
+/// What a value is made of, as far as the rules about the clock and the session care.
 #[derive(Clone, Default)]
 pub(super) struct Ingredients {
     pub times: BTreeSet<TimeColumn>,
     /// A literal, a parameter or the clock.
     pub has_value: bool,
+    /// A column whose operators depend on the session.
+    pub is_contextual: bool,
 }
 
 impl Ingredients {
-    pub const VALUE: Self = Self { times: BTreeSet::new(), has_value: true };
+    pub const VALUE: Self = Self { times: BTreeSet::new(), has_value: true, is_contextual: false };
 
     pub fn and(mut self, other: &Self) -> Self {
         self.times.extend(other.times.iter().cloned());
-        Self { has_value: self.has_value || other.has_value, ..self }
+        Self {
+            has_value: self.has_value || other.has_value,
+            is_contextual: self.is_contextual || other.is_contextual,
+            ..self
+        }
     }
 
     pub fn of_all(outputs: &[Output]) -> Self {
@@ -106,6 +123,8 @@ pub(super) struct Walk<'a> {
     pub compared_times: BTreeSet<TimeColumn>,
     /// Whether it reads the clock other than to compare it with a column.
     pub reads_clock: bool,
+    /// The schemas of its tables, or why it cannot be run again in another session.
+    pub rerun: Result<BTreeSet<String>, &'static str>,
     definition_bytes: usize,
     steps: usize,
     /// The tables whose policies are being walked.
@@ -126,6 +145,7 @@ impl<'a> Walk<'a> {
             occurrences: Vec::new(),
             compared_times: BTreeSet::new(),
             reads_clock: false,
+            rerun: Ok(BTreeSet::new()),
             definition_bytes: 0,
             steps: 0,
             in_policies_of: Vec::new(),
@@ -156,12 +176,19 @@ impl<'a> Walk<'a> {
         }
     }
 
-    pub fn finish(self) -> Walked<(Vec<Occurrence>, BTreeSet<TimeColumn>)> {
+    pub fn forbid_rerun_if(&mut self, is_forbidden: bool, cause: &'static str) {
+        if is_forbidden && self.rerun.is_ok() {
+            self.rerun = Err(cause);
+        }
+    }
+
+    pub fn finish(self) -> Walked<Reads> {
         self.check_steps()?;
         if self.reads_clock {
             return Err(SqlRefusal::new(Reason::SqlClock, "it reads the clock"));
         }
-        Ok((self.occurrences, self.compared_times))
+        let Self { occurrences, compared_times, rerun, .. } = self;
+        Ok(Reads { occurrences, compared_times, rerun })
     }
 
     /// Keeps the recursion within the stack.
@@ -241,11 +268,11 @@ impl<'a> Walk<'a> {
         match source {
             _ if !self.take_steps(source) => None,
             RowSource::Table(index) => {
-                let is_time = self.column(*index, name)?.is_time;
+                let Column { is_time, is_contextual, .. } = *self.column(*index, name)?;
                 let occurrence = &mut self.occurrences[*index];
                 occurrence.columns.insert(name.to_owned());
                 let times = is_time.then(|| (occurrence.table.watch.table.clone(), name.to_owned()));
-                Some(Ingredients { times: times.into_iter().collect(), has_value: false })
+                Some(Ingredients { times: times.into_iter().collect(), has_value: false, is_contextual })
             }
             RowSource::Derived(outputs) => {
                 let is_named = outputs.iter().any(|output| output.name.as_deref() == Some(name));

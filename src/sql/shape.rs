@@ -1,12 +1,14 @@
 //! What is known about a statement, whatever its values.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use sqlparser::ast::Statement;
 
 use super::queries;
 use super::refusal::SqlRefusal;
 use super::schema::Schema;
-use super::scope::{Occurrence, TimeColumn, Walk};
+use super::scope::{Reads, Walk};
 use super::text::Lexed;
 use super::writes::{self, Changed};
 
@@ -15,12 +17,6 @@ pub(super) struct Shape {
     pub text: Arc<str>,
     pub change: Changed,
     pub reads: Result<Reads, SqlRefusal>,
-}
-
-pub(super) struct Reads {
-    pub occurrences: Vec<Occurrence>,
-    /// The columns of dates and times that it compares with a value.
-    pub compared_times: BTreeSet<TimeColumn>,
 }
 
 impl Shape {
@@ -36,9 +32,8 @@ impl Shape {
         let mut walk = Walk::new(schema, places, |walk, query| queries::query(walk, query, &[]));
         let walked = statements.iter().try_for_each(|statement| queries::statement(&mut walk, statement));
         *parsed_bytes += walk.cost();
-        let reads = walked
-            .and_then(|()| walk.finish())
-            .map(|(occurrences, compared_times)| Reads { occurrences, compared_times });
+        walk.forbid_rerun_if(!matches!(statements[..], [Statement::Query(_)]), "it is not one SELECT");
+        let reads = walked.and_then(|()| walk.finish());
         // A function that was followed to its end only reads.
         Self { text, change: writes::change_of(&statements, schema, reads.is_ok()), reads }
     }

@@ -63,12 +63,6 @@ impl Slice {
     }
 }
 
-/// Whether an entry with this tag depends on a whole table.
-pub fn is_wider_than_a_key(tag: &str) -> bool {
-    tag.starts_with(TABLE_PREFIX)
-        && (tag.ends_with(UNLISTED) || tag.contains(": ") && !tag.contains(" where "))
-}
-
 /// `table books where id = *: rows` for `table books where id = 7: rows`.
 pub fn without_values(tag: &str) -> String {
     let without_value =

@@ -63,6 +63,10 @@ catalogue! {
     Gauge OUTBOX_BACKLOG "tagcache_outbox_backlog" "Rows in the Postgres outbox.";
     Gauge OUTBOX_AGE "tagcache_outbox_age_seconds" "Age of the oldest row in the Postgres outbox.";
     Counter SQL_REPORTS "tagcache_sql_reports_total" "Reports of SQL that were due, by result (read, missing, malformed). Missing ones mean no middleware, or another secret.";
+    Counter RECHECKS "tagcache_rechecks_total" "Invalidated entries that were rechecked, by result (kept, changed, failed).";
+    Histogram RECHECK_DURATION "tagcache_recheck_duration_seconds" "How long readers waited for those.";
+    Counter RECHECK_BASELINES "tagcache_recheck_baselines_total" "Fills whose first digests were taken, so that they can be rechecked.";
+    Counter RECHECK_STATEMENTS "tagcache_recheck_statements_total" "Statements for rechecks, by purpose (baseline, recheck) and result (ok, refused, unavailable).";
     Counter AUDITS "tagcache_audits_total" "Audited hits, by route pattern and result (same, differs, skipped).";
     Counter DROPPED_LOGS "tagcache_dropped_log_lines_total" "Log lines that were dropped because standard error was not read in time.";
     Counter SHADOWED "tagcache_shadow_comparisons_total" "Would-be hits in shadow mode, by route pattern and result (same, differs, skipped).";

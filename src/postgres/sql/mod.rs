@@ -75,6 +75,16 @@ pub(super) fn check_sql_tables(schema_name: &str, tables: &SqlTables) -> String 
     format!("{PLANNER_SETTINGS}\n{targets}SELECT message FROM problems LIMIT 10")
 }
 
+/// Gives the `names` of the listed tables that the `role` may not read.
+pub(super) fn unreadable_tables(tables: &SqlTables) -> String {
+    format!(
+        "SELECT quote_ident(current_user) AS role, left(string_agg(oid::regclass::text, ', '), 1000) AS names FROM pg_class
+         WHERE relname = ANY ({}) AND relkind IN ('r', 'p')
+             AND NOT (has_table_privilege(oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE'))",
+        quoting::array(tables.keys())
+    )
+}
+
 /// Gives the `schema` for tags from SQL.
 pub fn schema(schema_name: &str) -> String {
     format!(

@@ -26,6 +26,9 @@ WITH schemas AS MATERIALIZED (
         ARRAY(
             SELECT json_build_object('name', attname, 'version', a.xmin::text, 'kind', {key_kind}, 'is_time', (
                 SELECT typcategory = 'D' OR typname ~ '^_?(date|time|tsrange|tsmulti|tstz)' AND oid < 16384 FROM pg_type WHERE oid = atttypid
+            ), 'is_contextual', (
+                SELECT typcategory IN ('D', 'T', 'R') OR typname ~ '^_?(date|time|interval|money)' OR oid >= 16384 AND typtype <> 'e'
+                FROM pg_type WHERE oid = atttypid
             )) FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum
         ) AS columns,
         ARRAY(

@@ -14,6 +14,7 @@ use crate::model::{Content, Entry, Headers, Spellings, TagList, TagRules};
 use crate::net::body::Body;
 use crate::proxy::bodies::codec;
 use crate::proxy::lookup::Read;
+use crate::proxy::sql::Evidence;
 use crate::rules::encoding::{self, Coding};
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::{self, Candidate, Terms};
@@ -36,6 +37,8 @@ pub struct Draft {
     tags: TagList,
     needs_body: bool,
     pub stamp: Stamp,
+    /// For rechecks.
+    pub evidence: Option<Evidence>,
     differing_rules: Option<Arc<TagRules>>,
     confirmed: Option<Arc<Entry>>,
     /// The headers that only the client whose request was sent gets.
@@ -86,7 +89,7 @@ impl Admitted {
             return Err(Reason::TooLarge.into());
         }
         match fetched.sql.as_deref() {
-            Some(Ok(dependencies)) => tags.append(&dependencies.tags),
+            Some(Ok((dependencies, _))) => tags.append(&dependencies.tags),
             Some(Err(refusal)) => return Err(refusal.reason.into()),
             None => {}
         }
@@ -114,7 +117,10 @@ impl Admitted {
     /// Brings the response into the form in which it is stored, and drafts its entry.
     pub fn prepare(self, read: &Read, fetched: Fetched) -> (Draft, Response<Body>) {
         let Self { terms, tags, needs_body } = self;
-        let Fetched { mut response, confirmed, stamp, differing_rules, timing, .. } = fetched;
+        let Fetched { mut response, confirmed, stamp, differing_rules, timing, sql } = fetched;
+        // A 304's statements are not those of the body.
+        let evidence =
+            sql.and_then(|sql| sql.ok()).map(|(_, evidence)| evidence).filter(|_| confirmed.is_none());
         let config = read.exchange.config();
         let coding = Coding::of(response.headers()).filter(|_| terms.transformable);
         let compressible = terms.transformable
@@ -143,7 +149,7 @@ impl Admitted {
             lifetime: terms.lifetime,
             asked_by: None,
         };
-        (Draft { content, tags, needs_body, stamp, differing_rules, confirmed, unshared }, response)
+        (Draft { content, tags, needs_body, stamp, differing_rules, confirmed, unshared, evidence }, response)
     }
 }
 

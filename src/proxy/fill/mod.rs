@@ -32,6 +32,7 @@ use super::bodies::graphql;
 use super::lookup::{Miss, Read, Wanted};
 use super::observer::Observer;
 use super::pass;
+use super::recheck::Rechecks;
 use super::storage::Storage;
 use crate::cache::{CacheRequest, Claim, Insertion, MAX_SHARED_BODY};
 use crate::model::Key;
@@ -48,6 +49,7 @@ const WAIT_FOR_STREAM: Duration = Duration::from_millis(500);
 pub struct Services {
     pub storage: Storage,
     pub flights: Flights,
+    pub rechecks: Rechecks,
     pub observer: &'static dyn Observer,
 }
 
@@ -249,18 +251,21 @@ impl Fill {
 
     async fn insert(
         &self,
-        draft: admit::Draft,
+        mut draft: admit::Draft,
         body: Bytes,
         cause: Cause,
         claim: Option<Claim>,
     ) -> Result<(Filled, Provenance), Cause> {
         let read = &self.read;
-        let as_of = draft.stamp.taken;
+        let (as_of, evidence) = (draft.stamp.taken, draft.evidence.take());
         let (entry, unshared) = draft.seal(read, body).await?;
         self.services.observer.on_fill(read, &self.wanted.miss, &entry);
         let insertion = read.storage.cache.insert(read.key.digest, &entry, claim).await;
         read.exchange.trace("store", insertion);
         let is_stored = insertion == Insertion::Stored;
+        if let Some(evidence) = evidence.filter(|_| is_stored) {
+            self.services.rechecks.note_fill(read, &entry, evidence);
+        }
         let unshared = (!unshared.is_empty()).then(|| Box::new(unshared));
         Ok((Filled { entry, as_of, cause }, Provenance::OwnFill { is_stored, unshared }))
     }

@@ -23,7 +23,7 @@ const USUAL_LENGTH: usize = 64;
 pub fn cache_status(answer: &Answer, now: Millis) -> HeaderValue {
     let reason = answer.cause.reason;
     let mut text = String::with_capacity(USUAL_LENGTH);
-    if matches!(reason, Reason::Fresh | Reason::Revalidating) {
+    if matches!(reason, Reason::Fresh | Reason::Rechecked | Reason::Revalidating) {
         text.push_str("tagcache; hit");
     } else {
         text.extend(["tagcache; fwd=", reason.forward_cause()]);

@@ -1,0 +1,89 @@
+//! An entry's statements with their first digests. They are stored as an entry of their own, sealed with the secret.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use serde::{Deserialize, Serialize};
+
+use crate::cache::{CacheRequest, Claiming};
+use crate::model::{ALL_TABLES, Address, Content, EVERYTHING, Entry, Key, TagList, Vary};
+use crate::proxy::lookup::Read;
+use crate::sql::{Recheckable, RowsDigest};
+use crate::telemetry::catalogue::RECHECK_BASELINES;
+
+#[derive(Deserialize, Serialize)]
+pub struct Baseline {
+    pub statements: Vec<(Recheckable, RowsDigest)>,
+    /// The entry's tags that no recheck covers, one to a line.
+    pub fixed: String,
+}
+
+/// `None` where there are no rechecks.
+pub fn secret(read: &Read) -> Option<&[u8; 32]> {
+    read.exchange.config().sql.as_ref().filter(|_| read.exchange.route().sql)?.recheck_key.as_ref()
+}
+
+fn cipher(read: &Read) -> Option<RandomizedNonceKey> {
+    RandomizedNonceKey::new(&AES_256_GCM, secret(read)?).ok()
+}
+
+/// Covers all that the baseline vouches for, so that it fits no other response.
+fn key(read: &Read, entry: &Entry) -> Key {
+    let Content { status, headers, body, .. } = &entry.content;
+    let mut key = entry.address(read.key.digest).secondary().child("baseline");
+    key.part(status.as_str()).part(entry.tags().as_lines()).part(body);
+    headers.to_text().iter().for_each(|(name, value)| _ = key.part(name).part(value));
+    key.finish()
+}
+
+impl Baseline {
+    /// `also_fixed` are the tags that stand for something else as well as for one of these statements.
+    pub fn new(entry: &Entry, statements: Vec<(Recheckable, RowsDigest)>, also_fixed: &TagList) -> Self {
+        let mut covered =
+            BTreeSet::from_iter(statements.iter().flat_map(|(statement, _)| statement.tags.lines()));
+        also_fixed.iter().chain([ALL_TABLES]).for_each(|tag| _ = covered.remove(tag));
+        let fixed = TagList::from_iter(entry.tags().iter().filter(|tag| !covered.contains(tag)))
+            .as_lines()
+            .to_owned();
+        Self { statements, fixed }
+    }
+
+    pub async fn store(&self, read: &Read, entry: &Entry) -> Option<()> {
+        let (key, mut sealed) = (key(read, entry), serde_json::to_vec(self).ok()?);
+        let nonce = cipher(read)?.seal_in_place_append_tag(Aad::from(key), &mut sealed).ok()?;
+        let body = [nonce.as_ref(), &sealed[..]].concat().into();
+        let content = Content { body, lifetime: entry.content.lifetime, ..Content::default() };
+        let stored =
+            Arc::new(Entry::new(content, &TagList::from_iter([EVERYTHING, ALL_TABLES]), entry.stamp()));
+        read.storage.cache.insert(key, &stored, None).await;
+        metrics::counter!(RECHECK_BASELINES).increment(1);
+        Some(())
+    }
+
+    pub async fn load(read: &Read, entry: &Entry) -> Option<Self> {
+        let (key, cache) = (key(read, entry), &read.storage.cache);
+        let found = match cache.find(key, |_| None).entry {
+            None => cache.load(Address::of_url(key), 0, &WithoutVariants, Claiming::No).await.entry,
+            in_memory => in_memory,
+        };
+        let (stored, _) = found?;
+        read.storage.coherence.is_valid_for(&stored, read.exchange.arrived).await.then_some(())?;
+        let (nonce, sealed) = stored.content.body.split_first_chunk::<NONCE_LEN>()?;
+        let mut sealed = sealed.to_vec();
+        let json = cipher(read)?.open_in_place(Nonce::from(nonce), Aad::from(key), &mut sealed).ok()?;
+        serde_json::from_slice(json).ok()
+    }
+}
+
+struct WithoutVariants;
+
+impl CacheRequest for WithoutVariants {
+    fn selection(&self, _: &Vary) -> Option<Key> {
+        None
+    }
+
+    fn flight_key(&self, address: Address) -> Key {
+        address.primary
+    }
+}

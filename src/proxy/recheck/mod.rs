@@ -1,0 +1,189 @@
+//! Rechecks: an entry that only slices of tables have ended is kept if the statements concerned give the same rows.
+//!
+//! After a fill, [`Rechecks::note_fill`] takes the first digests and stores them as the entry's *baseline*. That is a fact
+//! about its content, and so holds for any copy of it on any replica. `docs/consistency.md` says why the promise holds.
+
+mod baseline;
+mod results;
+mod verdicts;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use metrics::{counter, histogram};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
+
+use self::baseline::Baseline;
+use self::results::Results;
+use self::verdicts::Verdicts;
+use super::lookup::{Miss, Plan, Read, Stored};
+use super::sql::Evidence;
+use crate::model::{Clock, Content, Entry, TagList};
+use crate::sql::{ReadFailure, RecheckPlan, Recheckable, RowReader, RowsDigest, Urgency};
+use crate::telemetry::catalogue::{RECHECK_DURATION, RECHECKS};
+
+/// The most that a reader waits, beside the miss that may follow.
+const TIME_LIMIT: Duration = Duration::from_millis(100);
+/// The fills that wait for their first digests may hold this much.
+const MAX_WAITING_BYTES: usize = 4 << 20;
+
+pub struct Rechecks {
+    results: Results,
+    verdicts: Verdicts,
+    waiting_bytes: Semaphore,
+}
+
+fn plan(read: &Read, evidence: &Evidence) -> RecheckPlan {
+    let settings = read.exchange.config().sql.as_ref().filter(|settings| settings.recheck_key.is_some());
+    settings.map(|settings| evidence.recheck_plan(settings)).unwrap_or_default()
+}
+
+impl Default for Rechecks {
+    fn default() -> Self {
+        Self {
+            results: Results::default(),
+            verdicts: Verdicts::default(),
+            waiting_bytes: Semaphore::new(MAX_WAITING_BYTES),
+        }
+    }
+}
+
+impl Rechecks {
+    /// Nothing is rechecked before this.
+    pub fn read_rows_with(&self, reader: Box<dyn RowReader>) {
+        self.results.read_with(reader);
+    }
+
+    /// Why each statement of a report is not rechecked, for those that could gain by it.
+    pub fn obstacles(&self, read: &Read, evidence: &Evidence) -> Vec<(String, Arc<str>)> {
+        let RecheckPlan { statements, skipped, .. } = plan(read, evidence);
+        let troubled = statements
+            .into_iter()
+            .filter_map(|(statement, text)| Some((self.verdicts.trouble(&statement)?, text)));
+        skipped.into_iter().map(|(cause, text)| (cause.to_owned(), text)).chain(troubled).collect()
+    }
+
+    /// Takes the baseline of an entry that has just been stored, off its client's path.
+    pub fn note_fill(&'static self, read: &Read, entry: &Arc<Entry>, evidence: Evidence) {
+        // What was fetched while settling may be older than the rows.
+        if baseline::secret(read).is_none()
+            || entry.content.lifetime.needs_full_fetch
+            || !entry.content.lifetime.was_ever_fresh()
+        {
+            return;
+        }
+        let bytes = u32::try_from(evidence.size() + read.exchange.weight()).unwrap_or(u32::MAX);
+        let Ok(room) = self.waiting_bytes.try_acquire_many(bytes) else { return };
+        let (read, entry) = (read.clone(), Arc::downgrade(entry));
+        tokio::spawn(async move {
+            self.take_baseline(&read, || entry.upgrade(), plan(&read, &evidence)).await;
+            drop(room);
+        });
+    }
+
+    async fn take_baseline(
+        &'static self,
+        read: &Read,
+        entry: impl Fn() -> Option<Arc<Entry>>,
+        plan: RecheckPlan,
+    ) -> Option<()> {
+        let (coherence, mut fixed) = (read.storage.coherence, plan.fixed);
+        let mut results = Vec::new();
+        for (statement, _) in plan.statements {
+            let result = match self.verdicts.is_paused(&statement) {
+                true => None,
+                false => self.result(read, &statement, coherence.stamp().clock, Urgency::Background).await,
+            };
+            match result {
+                Some((rows, result)) => results.push((statement, rows, result)),
+                None => fixed.extend(statement.tags.lines()),
+            }
+        }
+        results.first()?;
+
+        // A change between the origin's read and ours has then been named, even if it was undone.
+        read.storage.invalidator.wait_for_feed(None).await.ok()?;
+        let (entry, now) = (entry()?, Instant::now());
+        let checked = [&entry].into_iter().chain(results.iter().map(|(_, _, result)| result));
+        let are_valid = join_all(checked.map(|each| coherence.is_valid_for(each, now))).await;
+        are_valid.iter().all(|is_valid| *is_valid).then_some(())?;
+
+        let mut statements = Vec::new();
+        for (statement, rows, _) in results {
+            if statement.rows.is_none_or(|reported| reported == rows.count) {
+                statements.push((statement, rows));
+            } else {
+                self.verdicts
+                    .note_refusal(&statement, "it gives tagcache another number of rows than the API".into());
+                fixed.extend(statement.tags.lines());
+            }
+        }
+        statements.first()?;
+        // The same tag may also stand for the caller's identity.
+        fixed.extend(read.caller.iter().flat_map(|caller| caller.tags()));
+        Baseline::new(&entry, statements, &fixed).store(read, &entry).await
+    }
+
+    /// A copy of an invalidated entry, if its rows are the same. That is right for the requests that arrived no later
+    /// than this read, and is valid from its own stamp.
+    pub async fn try_to_keep(&'static self, read: &Read, miss: &Miss) -> Option<Arc<Entry>> {
+        let Miss::Invalidated(entry, _) = miss else { return None };
+        baseline::secret(read)
+            .filter(|_| matches!(read.plan(Stored::Valid(entry.clone())), Plan::Serve(_)))?;
+        let stamp = read.storage.coherence.stamp();
+        let outcome = timeout(TIME_LIMIT, Box::pin(self.compare(read, entry, stamp.clock)))
+            .await
+            .unwrap_or(Some("failed"))?;
+        counter!(RECHECKS, "result" => outcome).increment(1);
+        histogram!(RECHECK_DURATION).record(stamp.taken.elapsed());
+        (outcome == "kept").then(|| {
+            let kept = Entry::new(entry.content.clone(), entry.tags(), stamp.clock);
+            kept.adopt_forms(entry);
+            Arc::new(kept)
+        })
+    }
+
+    /// The result for the metric, or `None` if there is nothing to recheck.
+    async fn compare(&'static self, read: &Read, entry: &Entry, clock: Clock) -> Option<&'static str> {
+        // Each of these is judged after `clock` was read, and so holds up to there.
+        let is_unnamed = async |tags: &str| {
+            let probe = Entry::new(Content::default(), &TagList::from_lines(tags), entry.stamp());
+            read.storage.coherence.is_valid_for(&probe, read.exchange.arrived).await
+        };
+        let Baseline { statements, fixed } = Baseline::load(read, entry).await?;
+        is_unnamed(&fixed).await.then_some(())?;
+        for (statement, before) in &statements {
+            if is_unnamed(&statement.tags).await {
+                continue;
+            }
+            if self.verdicts.is_paused(statement) {
+                return None;
+            }
+            let Some((rows, _)) = self.result(read, statement, clock, Urgency::Reader).await else {
+                return Some("failed");
+            };
+            self.verdicts.note_comparison(statement, rows == *before);
+            if rows != *before {
+                return Some("changed");
+            }
+        }
+        Some("kept")
+    }
+
+    /// The statement's rows as of `clock` or later, and the entry by which they can be judged from then on.
+    async fn result(
+        &'static self,
+        read: &Read,
+        statement: &Recheckable,
+        clock: Clock,
+        urgency: Urgency,
+    ) -> Option<(RowsDigest, Arc<Entry>)> {
+        let result = self.results.get(read.storage, statement, clock, urgency).await;
+        if let Err(ReadFailure::Refused(cause)) = &result {
+            self.verdicts.note_refusal(statement, cause.clone());
+        }
+        result.ok()
+    }
+}

@@ -1,0 +1,78 @@
+//! Which of a report's statements can be run again, to see whether their rows have really changed.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::model::{Key, KeyBuilder, TagList};
+
+/// A statement that means the same in any session. This has no `Debug`, since parameters hold secrets.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Recheckable {
+    /// One SELECT, without a semicolon.
+    pub sql: String,
+    pub params: Vec<Value>,
+    /// Those of its tables. Each name is in only one, so their order does not matter.
+    pub schemas: Vec<String>,
+    /// The run of the server that the outbox is on. Any other may have other rows.
+    pub server: String,
+    /// How many rows the API got, if it said.
+    pub rows: Option<u64>,
+    /// Its own, one to a line.
+    pub tags: String,
+    /// The same for each run of its shape.
+    pub shape: [u8; 32],
+}
+
+impl Recheckable {
+    /// The same for each entry that ran it with these parameters.
+    pub fn key(&self) -> Key {
+        let mut key = KeyBuilder::default();
+        key.part("rows").part(&self.server).part(&self.sql);
+        self.params.iter().for_each(|value| _ = key.part(value.to_string()));
+        key.finish()
+    }
+}
+
+#[derive(Default)]
+pub struct RecheckPlan {
+    /// Each with its text without values.
+    pub statements: Vec<(Recheckable, Arc<str>)>,
+    /// The tags of the others, whose changes always count.
+    pub fixed: TagList,
+    /// Why a statement is among those, unless unique keys bind it.
+    pub skipped: Vec<(&'static str, Arc<str>)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+pub struct RowsDigest {
+    pub count: u64,
+    pub digest: [u8; 32],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Urgency {
+    /// A reader waits for it.
+    Reader,
+    Background,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ReadFailure {
+    /// The pool is full, or the database cannot be reached. That says nothing about the statement.
+    Unavailable,
+    /// The database refused it, or it took too long. The text holds no value.
+    Refused(String),
+}
+
+/// The database, as rechecks need it.
+pub trait RowReader: Send + Sync {
+    /// Runs it read-only, and sees every change that was committed before the call.
+    fn digest<'a>(
+        &'a self,
+        statement: &'a Recheckable,
+        urgency: Urgency,
+    ) -> BoxFuture<'a, Result<RowsDigest, ReadFailure>>;
+}
