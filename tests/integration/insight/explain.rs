@@ -131,9 +131,11 @@ async fn each_fix_ends_with_the_url_cached_or_says_that_it_should_not_be() {
 
     // Explain gives the first two for no plain GET, and the others are outages, whose fix is to read the log.
     let elsewhere = ["method", "shadow-hit", "store-down", "outbox-lagging"];
-    for reason in
-        Reason::ALL.iter().filter(|reason| reason.outcome() == Outcome::Pass && reason.fix().is_some())
-    {
+    // Those of tags from SQL need a database, and are tried in `sql::writes`.
+    let is_due = |reason: &&Reason| {
+        reason.outcome() == Outcome::Pass && reason.fix().is_some() && !reason.name().starts_with("sql-")
+    };
+    for reason in Reason::ALL.iter().filter(is_due) {
         assert!(explained.contains(&reason.name()) || elsewhere.contains(&reason.name()), "{reason:?}");
     }
 }

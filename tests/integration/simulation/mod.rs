@@ -4,6 +4,7 @@
 
 mod api;
 mod peers;
+mod rechecks;
 mod store;
 
 use std::collections::BTreeMap;
@@ -25,6 +26,7 @@ use tagcache::proxy::{Connect, Proxy};
 use tagcache::server::Client;
 use tagcache::store::Force;
 use tagcache::support::forever;
+use tagcache::upstream::origin::Origin;
 use tokio::time::{Instant, sleep};
 
 use self::api::{Api, Database, ITEMS};
@@ -62,6 +64,7 @@ struct Findings {
 
 #[derive(Clone)]
 struct World {
+    seed: u64,
     dice: Dice,
     database: Database,
     acknowledged: Database,
@@ -73,11 +76,14 @@ struct World {
 }
 
 impl World {
-    async fn start_replica(&self, replica: usize, window: Option<Duration>) -> &'static Proxy {
-        let mut settings = Settings::default();
+    async fn start_replica(
+        &self,
+        replica: usize,
+        mut settings: Settings,
+        api: Arc<dyn Origin>,
+    ) -> &'static Proxy {
         settings.upstream.url = Some("http://api".into());
         settings.cache.memory = bytesize::ByteSize::mib(1);
-        settings.redis.window = window;
         settings.invalidation.settle = Duration::ZERO;
 
         let store =
@@ -88,7 +94,6 @@ impl World {
         follower.catch_up().await;
         tokio::spawn(follower.run(std::future::pending()));
 
-        let api = Arc::new(Api { database: self.database.clone(), dice: self.dice.clone() });
         let connect: Connect = Box::new(move |_, _| Ok(api.clone()));
         let invalidator = forever(Invalidator::new(coherence, &settings));
         Box::leak(Box::new(
@@ -101,6 +106,29 @@ impl World {
             )
             .unwrap(),
         ))
+    }
+
+    /// Runs to the end of the simulation.
+    async fn disturb_the_store(&self) {
+        let start = Instant::now();
+        // The first replica is far from the store for long enough that its window grows.
+        let far = Duration::from_secs(1)..Duration::from_secs(6);
+        let mut cut_off = None;
+        while start.elapsed() < RUN_FOR {
+            self.dice.pause(40).await;
+            let mut server = self.server.lock();
+            server.misbehave(&self.dice);
+            if self.dice.below(12) == 0 {
+                cut_off = Some(self.dice.below(REPLICAS * 3)).filter(|replica| *replica < REPLICAS);
+            }
+            server.distances = [Some(if far.contains(&start.elapsed()) { 8 } else { 0 }), Some(0), Some(0)];
+            cut_off.inspect(|replica| server.distances[*replica] = None);
+        }
+        let mut findings = self.findings.lock();
+        findings.hand_overs += self.peers.accepted();
+        findings.lost_bids += self.server.lock().lost_bids;
+        findings.grown_windows +=
+            u32::from(self.server.lock().longest_window_seen > Duration::from_millis(50));
     }
 
     async fn keep_reading(self, proxy: &'static Proxy) {
@@ -160,23 +188,15 @@ async fn send(proxy: &'static Proxy, method: &str, url: &str) -> Reply {
     }
 }
 
-async fn simulate(seed: u64, findings: Arc<Mutex<Findings>>) {
-    let dice = Dice(Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))));
-    let world = World {
-        peers: Arc::new(Peers::new(dice.clone())),
-        dice,
-        database: Database::default(),
-        acknowledged: Database::default(),
-        soft_purged: Database::default(),
-        server: Arc::default(),
-        findings,
-    };
-    world.server.lock().distances = [Some(0); REPLICAS];
-    let windows =
-        [None, [None, Some(0), Some(5), Some(20)][seed as usize % 4].map(Duration::from_millis), None];
+async fn simulate(world: World) {
+    let second_window =
+        [None, Some(0), Some(5), Some(20)][world.seed as usize % 4].map(Duration::from_millis);
+    let api = Arc::new(Api { database: world.database.clone(), dice: world.dice.clone() });
     let mut proxies = Vec::new();
-    for (replica, window) in windows.into_iter().enumerate() {
-        proxies.push(world.start_replica(replica, window).await);
+    for (replica, window) in [None, second_window, None].into_iter().enumerate() {
+        let mut settings = Settings::default();
+        settings.redis.window = window;
+        proxies.push(world.start_replica(replica, settings, api.clone()).await);
     }
     for proxy in proxies {
         for _ in 0..READERS_PER_REPLICA {
@@ -184,38 +204,41 @@ async fn simulate(seed: u64, findings: Arc<Mutex<Findings>>) {
         }
         tokio::spawn(world.clone().keep_writing(proxy));
     }
-    let start = Instant::now();
-    // The first replica is far from the store for long enough that its window grows.
-    let far = Duration::from_secs(1)..Duration::from_secs(6);
-    let mut cut_off = None;
-    while start.elapsed() < RUN_FOR {
-        world.dice.pause(40).await;
-        let mut server = world.server.lock();
-        server.misbehave(&world.dice);
-        if world.dice.below(12) == 0 {
-            cut_off = Some(world.dice.below(REPLICAS * 3)).filter(|replica| *replica < REPLICAS);
-        }
-        server.distances = [Some(if far.contains(&start.elapsed()) { 8 } else { 0 }), Some(0), Some(0)];
-        cut_off.inspect(|replica| server.distances[*replica] = None);
+    world.disturb_the_store().await;
+}
+
+/// Stops after the first seed that has a stale read.
+fn run_seeds<F: Future<Output = ()>>(simulate: impl Fn(World) -> F) -> Findings {
+    let findings = Arc::new(Mutex::new(Findings::default()));
+    let seeds = std::env::var("SIMULATION_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
+    for seed in (0..seeds).take_while(|_| findings.lock().stale.is_empty()) {
+        println!("seed {seed}");
+        let dice = Dice(Arc::new(Mutex::new(fastrand::Rng::with_seed(seed))));
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        runtime.block_on(async {
+            let world = World {
+                seed,
+                peers: Arc::new(Peers::new(dice.clone())),
+                dice,
+                database: Database::default(),
+                acknowledged: Database::default(),
+                soft_purged: Database::default(),
+                server: Arc::default(),
+                findings: findings.clone(),
+            };
+            world.server.lock().distances = [Some(0); REPLICAS];
+            simulate(world).await;
+        });
     }
-    let mut findings = world.findings.lock();
-    findings.hand_overs += world.peers.accepted();
-    findings.lost_bids += world.server.lock().lost_bids;
-    findings.grown_windows += u32::from(world.server.lock().longest_window_seen > Duration::from_millis(50));
+    std::mem::take(&mut findings.lock())
 }
 
 #[test]
 fn no_read_is_stale_whatever_the_store_does() {
-    let findings = Arc::new(Mutex::new(Findings::default()));
-    let seeds = std::env::var("SIMULATION_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        runtime.block_on(simulate(seed, findings.clone()));
-        assert_eq!(findings.lock().stale.first(), None, "seed {seed}");
-    }
+    let Findings { reads, stale, hand_overs, lost_bids, grown_windows } = &run_seeds(simulate);
+    assert_eq!(stale.first(), None);
     // A cache that serves nothing is never stale, so every way of serving must have been taken.
-    let Findings { reads, hand_overs, lost_bids, grown_windows, .. } = &*findings.lock();
     let counts = format!("{hand_overs} hand-overs, {lost_bids} lost bids, {grown_windows} grown windows");
     println!("{reads:?}, {counts}");
     assert!(*hand_overs > 100 && *lost_bids > 100 && *grown_windows > 10, "{counts}");

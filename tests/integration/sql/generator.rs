@@ -13,10 +13,11 @@ enum Type {
     Boolean,
     Uuid,
     Enum,
+    Time,
 }
 
 /// `c` and `n` compare in ways that their text does not show, so they are never keys.
-const COLUMNS: [(&str, &str, Type); 9] = [
+const COLUMNS: [(&str, &str, Type); 10] = [
     ("id", "int", Type::Integer),
     ("a", "int", Type::Integer),
     ("b", "bigint", Type::Integer),
@@ -26,6 +27,7 @@ const COLUMNS: [(&str, &str, Type); 9] = [
     ("e", "mood", Type::Enum),
     ("c", "citext", Type::Text),
     ("n", "numeric", Type::Integer),
+    ("at", "timestamptz", Type::Time),
 ];
 
 #[derive(Clone)]
@@ -60,7 +62,8 @@ impl<'a> Generator<'a> {
 
     /// The SQL, and the settings for its tables.
     pub fn schema(&mut self) -> (String, String) {
-        let mut sql = "CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('x', 'y', 'z');".to_owned();
+        let mut sql =
+            "CREATE EXTENSION citext SCHEMA extensions; CREATE TYPE mood AS ENUM ('x', 'y', 'z');".to_owned();
         let mut settings = "[sql.tables]\n".to_owned();
         for table in 0..TABLES {
             let columns = String::from_iter(COLUMNS.map(|(name, of, _)| format!("{name} {of}, ")));
@@ -72,6 +75,11 @@ impl<'a> Generator<'a> {
                 );
             }
             sql += ";";
+            if self.chance(15) {
+                sql += &format!(
+                    "ALTER TABLE t{table} ENABLE ROW LEVEL SECURITY; CREATE POLICY some_rows ON t{table} USING (b <> current_setting('app.caller')::int);"
+                );
+            }
             let keys = ["'id'", "'a'", "'b'", "'s'", "'f'", "'u'", "'e'", "['a', 's']", "['b', 'id']"];
             let keys = Vec::from_iter(keys.into_iter().filter(|_| self.chance(70)));
             settings += &format!("t{table} = {{ keys = [{}] }}\n", keys.join(", "));
@@ -87,6 +95,7 @@ impl<'a> Generator<'a> {
             Type::Text => self.pick(&["x", "y", "X", "x ", "1"]).into(),
             Type::Boolean => self.pick(&["true", "false", "t", "f", "yes"]).into(),
             Type::Enum => self.pick(&["x", "y", "z"]).into(),
+            Type::Time => self.pick(&["2027-01-01 10:00Z", "2027-01-01 20:00Z", "2027-01-02 10:00Z"]).into(),
             Type::Uuid => self.pick(&[
                 format!("{UUID}1"),
                 format!("{UUID}2"),
@@ -117,6 +126,7 @@ impl<'a> Generator<'a> {
             Type::Text => &["::text", "::varchar", "::varchar(1)", "::char(3)", "::citext", " COLLATE \"C\""],
             Type::Boolean => &["::boolean"],
             Type::Uuid => &["::uuid"],
+            Type::Time => &["::timestamptz"],
             Type::Enum => &["::mood", "::text::mood"],
         };
         if self.chance(20) { value + self.pick(casts) } else { value }
@@ -335,7 +345,12 @@ impl<'a> Generator<'a> {
             Type::Enum,
         ]);
         let column = self.column(visible, of);
-        match self.random.usize(..26) {
+        match self.random.usize(..28) {
+            19 => match self.random.usize(..3) {
+                0 => format!("{} = current_setting('app.caller')::int", self.column(visible, Type::Integer)),
+                1 => format!("{}::date = '2027-01-02'", self.column(visible, Type::Time)),
+                _ => format!("{} > '2027-01-02'", self.column(visible, Type::Time)),
+            },
             0 | 1 => format!("{column} IN ({}, {})", self.value(of), self.value(of)),
             2 => format!("{column} = ANY (ARRAY[{}::int, 2])", self.value(Type::Integer)),
             3 if self.has_parameters => {

@@ -86,7 +86,7 @@ async fn every_report_holds_its_sql(stack: &str) {
     let api = Api::start(&shop, stack).await;
     // A driver's first connections read the catalog.
     join_all((1..=8).map(async |id| api.report(&format!("/books/{id}")).await)).await;
-    let settings = redis.setting() + &shop.settings("redis.timeout = '3s'");
+    let settings = redis.setting() + &shop.settings_with_rechecks("redis.timeout = '3s'");
     let upstream = format!("http://127.0.0.1:{}", api.port);
     let (reader, writer) =
         (Proxy::before(&upstream, &settings).await, Proxy::before(&upstream, &settings).await);

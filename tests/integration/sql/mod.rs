@@ -3,6 +3,7 @@
 mod generator;
 mod middleware;
 mod reads;
+mod rechecks;
 mod reports;
 mod soundness;
 mod triggers;
@@ -43,11 +44,11 @@ fn packed(json: &[u8]) -> String {
     BASE64_STANDARD.encode(encoder.finish().unwrap())
 }
 
-fn statement(sql: &str, params: Value) -> Value {
+pub fn statement(sql: &str, params: Value) -> Value {
     json!({"database": "shop", "sql": sql, "params": params, "rows": 1})
 }
 
-fn report(statements: &[Value]) -> String {
+pub fn report(statements: &[Value]) -> String {
     packed(json!({"version": 1, "statements": statements}).to_string().as_bytes())
 }
 
@@ -83,7 +84,12 @@ impl Shop {
         Self { database, owner, origin, reports, tables: tables.to_owned() }
     }
 
+    /// Most scenarios are about which tags are named, which a recheck would hide.
     fn settings(&self, more: &str) -> String {
+        self.settings_with_rechecks(&format!("sql.recheck = false\n{more}"))
+    }
+
+    fn settings_with_rechecks(&self, more: &str) -> String {
         format!("sql.secret = '{SECRET}'\n{}{more}\n{}", draining(&self.database), self.tables)
     }
 

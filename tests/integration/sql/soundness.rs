@@ -1,4 +1,5 @@
-//! The analyser and the triggers against Postgres itself: whenever a query's rows change, one of its tags was named.
+//! The analyser, the triggers and rechecks against Postgres itself: whenever a query's rows change, one of its tags was
+//! named, and its recheck gives another digest. The application has a role and settings of its own.
 //!
 //! `SQL_PAIRS` sets how many pairs of a query and a change are checked, and `SQL_SEED` repeats a run.
 
@@ -7,7 +8,11 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use tagcache::sql::{Analyser, RowChanges, Schema, SqlReport};
+use tagcache::config::PostgresSettings;
+use tagcache::postgres::{self, RecheckPool};
+use tagcache::sql::{
+    Analyser, IgnoredClocks, Recheckable, RowChanges, RowReader, RowsDigest, Schema, SqlReport, Urgency,
+};
 use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::generator::Generator;
@@ -25,6 +30,13 @@ struct Query {
     text: String,
     tags: BTreeSet<String>,
     rows: Vec<String>,
+    recheck: Option<(Recheckable, RowsDigest)>,
+}
+
+struct Sessions {
+    owner: Client,
+    app: Client,
+    rechecks: RecheckPool,
 }
 
 #[derive(Debug, Default)]
@@ -35,6 +47,8 @@ struct Tally {
     changed: usize,
     /// Pairs in which the query reads the changed table, and is not named.
     spared: usize,
+    /// Pairs in which it is named, and a recheck finds the same rows.
+    kept: usize,
 }
 
 async fn all_rows(client: &Client, query: &str) -> Option<Vec<String>> {
@@ -68,11 +82,15 @@ fn filled_in(sql: &str, parameters: &[Value]) -> String {
         .fold(sql.to_owned(), |sql, (index, value)| sql.replace(&format!("${}", index + 1), &literal(value)))
 }
 
-async fn check_one_schema(client: &Client, random: &mut Rng, tally: &mut Tally) {
+async fn check_one_schema(
+    Sessions { owner: client, app, rechecks }: &Sessions,
+    random: &mut Rng,
+    tally: &mut Tally,
+) {
     let (schema, settings) = Generator::new(random, 0, false).schema();
     client
         .batch_execute(&format!(
-            "DROP SCHEMA IF EXISTS tagcache, public CASCADE; CREATE SCHEMA public; {schema}"
+            "DROP SCHEMA IF EXISTS tagcache, public, extensions CASCADE; CREATE SCHEMA public; CREATE SCHEMA extensions; {schema}"
         ))
         .await
         .unwrap();
@@ -89,22 +107,37 @@ async fn check_one_schema(client: &Client, random: &mut Rng, tally: &mut Tally) 
         .batch_execute(&(sql_for(&settings, &[]).await + "DELETE FROM tagcache.outbox; ANALYZE"))
         .await
         .unwrap();
-    let catalog = all_rows(client, &tagcache::postgres::schema_sql("tagcache")).await.unwrap();
-    let analyser = Analyser::new(Arc::new(Schema::parse(&catalog[0], "shop").unwrap()));
+    client.batch_execute("GRANT USAGE ON SCHEMA public, extensions TO app; GRANT SELECT ON ALL TABLES IN SCHEMA public TO app").await.unwrap();
+    let catalog = all_rows(client, &postgres::schema_sql("tagcache")).await.unwrap();
+    let server = all_rows(client, &format!("SELECT {}", postgres::run_expression("tagcache"))).await.unwrap();
+    let analyser = Analyser::new(Arc::new(Schema::parse(&catalog[0], "shop", &server[0]).unwrap()));
+    let clocks = IgnoredClocks::from(["t0", "t1", "t2"].map(|table| (table.into(), vec!["at".into()])));
 
     let mut queries = Vec::new();
     while queries.len() < QUERIES {
         let mut generator = Generator::new(random, VIEWS, true);
         let sql = generator.query(2);
         let text = filled_in(&sql, &generator.parameters);
-        let Some(rows) = rows(client, &text).await else { continue };
+        let Some(rows) = rows(app, &text).await else { continue };
         let json = json!({"version": 1, "statements": [statement(&sql, json!(generator.parameters))]});
         tally.queries += 1;
-        match analyser
-            .dependencies(&SqlReport::parse(json.to_string().as_bytes()).unwrap(), &Default::default())
-        {
+        let report = SqlReport::parse(json.to_string().as_bytes()).unwrap();
+        match analyser.dependencies(&report, &clocks) {
             Ok(found) => {
-                queries.push(Query { text, tags: found.tags.iter().map(str::to_owned).collect(), rows })
+                let mut recheck = None;
+                for (statement, _) in analyser.recheck_plan(&report, &clocks).statements {
+                    recheck = rechecks
+                        .digest(&statement, Urgency::Background)
+                        .await
+                        .ok()
+                        .map(|digest| (statement, digest));
+                }
+                queries.push(Query {
+                    text,
+                    tags: found.tags.iter().map(str::to_owned).collect(),
+                    rows,
+                    recheck,
+                });
             }
             Err(refusal) => {
                 tally.given_up += 1;
@@ -120,7 +153,7 @@ async fn check_one_schema(client: &Client, random: &mut Rng, tally: &mut Tally) 
         assert!(named.unlisted.is_empty(), "{taken}");
         let table = named.slices.iter().next().and_then(|tag| tag.get(.."table t0".len()));
         for query in &mut queries {
-            let Some(now) = rows(client, &query.text).await else { continue };
+            let Some(now) = rows(app, &query.text).await else { continue };
             let is_named = named.slices.iter().any(|tag| query.tags.contains(tag));
             assert!(
                 is_named || now == query.rows,
@@ -128,6 +161,16 @@ async fn check_one_schema(client: &Client, random: &mut Rng, tally: &mut Tally) 
                 query.text,
                 query.tags
             );
+            if let Some((statement, before)) = query.recheck.take_if(|_| is_named) {
+                let digest = rechecks.digest(&statement, Urgency::Background).await.ok();
+                assert!(
+                    digest != Some(before) || now == query.rows,
+                    "{change}\nis missed by a recheck of {}",
+                    query.text
+                );
+                tally.kept += usize::from(digest == Some(before));
+                query.recheck = digest.map(|digest| (statement, digest));
+            }
             tally.pairs += 1;
             tally.changed += usize::from(now != query.rows);
             tally.spared += usize::from(!is_named && table.is_some_and(|table| query.tags.contains(table)));
@@ -147,13 +190,24 @@ async fn whenever_a_querys_rows_change_one_of_its_tags_was_named() {
     let (mut random, mut tally) = (Rng::with_seed(seed), Tally::default());
     for (version, until) in [(Version::System, pairs / 2), (Version::Eighteen, pairs)] {
         let database = Postgres::of(version).await;
-        let client = database.connect("owner").await;
-        client.batch_execute("SET jit = off").await.unwrap();
+        let settings = PostgresSettings {
+            url: Some(database.url("owner").as_str().into()),
+            ..PostgresSettings::default()
+        };
+        let (owner, app) = (database.connect("owner").await, database.connect("app").await);
+        let own_settings = "SET jit = off; SET search_path = public, extensions; SET timezone = 'Asia/Tokyo'; SET app.caller = '2'";
+        for client in [&owner, &app] {
+            client.batch_execute(own_settings).await.unwrap();
+        }
+        let sessions = Sessions { owner, app, rechecks: RecheckPool::new(&settings).unwrap() };
         while tally.pairs < until {
-            check_one_schema(&client, &mut random, &mut tally).await;
+            check_one_schema(&sessions, &mut random, &mut tally).await;
         }
     }
     println!("{tally:?}");
     assert!(tally.given_up < tally.queries / 20, "the analyser gives up too often: {tally:?}");
-    assert!(tally.changed > pairs / 40 && tally.spared > pairs / 20, "that proves little: {tally:?}");
+    assert!(
+        tally.changed > pairs / 40 && tally.spared > pairs / 20 && tally.kept > pairs / 100,
+        "that proves little: {tally:?}"
+    );
 }

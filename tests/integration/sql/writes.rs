@@ -46,6 +46,41 @@ async fn a_write_that_cannot_be_seen_ends_every_entry_with_tags_from_sql() {
 }
 
 #[tokio::test]
+async fn each_fix_that_explain_gives_ends_with_the_url_cached() {
+    let shop = Shop::new().await;
+    shop.owner.batch_execute("CREATE TABLE added (); ALTER TABLE books ADD due date").await.unwrap();
+    shop.runs("/none", "SELECT 1", json!([]));
+    shop.runs("/added", "SELECT FROM added", json!([]));
+    shop.runs("/clock", "SELECT FROM books WHERE due > now()", json!([]));
+    shop.runs("/write", "UPDATE books SET due = now()", json!([]));
+    shop.sends(
+        "/incomplete",
+        super::packed(br#"{"version": 1, "statements": [], "incomplete": "it does not fit"}"#),
+    );
+    let cases = [
+        ("/silent", "sql-no-report", "sql = false"),
+        ("/none", "sql-none", "sql = false"),
+        ("/added", "sql-unwatched", "tagcache pg sql"),
+        ("/clock", "sql-clock", "ignore_clock"),
+        ("/write", "sql-write", "ignore_columns"),
+        ("/incomplete", "sql-incomplete", "sql.max_head"),
+    ];
+    let proxy = shop.proxy("").await;
+    for (url, reason, words) in cases {
+        let explained = super::explain(&proxy, url).await;
+        assert!(explained.contains(reason) && explained.contains(words), "{explained}");
+    }
+    let routes = "routes = [{ path = '/silent', sql = false, ttl = '1h' }, { path = '/none', sql = false, ttl = '1h' }]";
+    let fixed = shop
+        .settings(routes)
+        .replace("'id'] }\nsessions", "'id'], ignore_clock = ['due'], ignore_columns = ['due'] }\nsessions");
+    shop.owner.batch_execute(&crate::outbox::sql_for(&fixed, &[]).await).await.unwrap();
+    Proxy::start(&shop.origin, &fixed).await.warm(&cases.map(|case| case.0)[..5], &[]).await;
+    Proxy::start(&shop.origin, &shop.settings("sql.max_head = '16KiB'")).await.get("/incomplete").await;
+    assert!(shop.origin.last().header("tagcache-secret").unwrap().starts_with("16384 "));
+}
+
+#[tokio::test]
 async fn a_change_that_races_a_fetch_beats_it_on_every_replica() {
     let (shop, redis) = (Shop::new().await, Redis::start().await);
     shop.runs("/book", READ, json!([]));
