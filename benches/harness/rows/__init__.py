@@ -81,6 +81,8 @@ ROWS: dict[str, Row] = {
     "sql-churn": sql_tags.churn,
     "sql-triggers": sql_tags.triggers,
     "sql-middleware": sql_tags.middleware,
+    "sql-recheck": sql_tags.recheck,
+    "sql-database": sql_tags.database_time,
     "shadow": shadow.run,
     "advice": advice.run,
 }

@@ -26,11 +26,13 @@ class Score:
     misses: Counter[str] = field(default_factory=Counter)
     """By the reason given."""
     wrong: list[str] = field(default_factory=list)
+    rechecked: int = 0
 
     def add(self, kind: str, request: Request, answer: Answer, truth: Answer) -> None:
         if answer != truth:
             self.wrong.append(f"{request.url} for {request.caller} ({answer.cache_status})")
         if answer.is_hit:
+            self.rechecked += "rechecked" in answer.cache_status
             self.hits[kind] += 1
         else:
             self.misses.update(re.findall(r'detail="?([\w-]+)', answer.cache_status))
@@ -72,7 +74,14 @@ def _replay(lab: Lab, api: Api, fleet: int, varnish: int) -> None:
     add, note = lab.findings.add, lab.findings.note
     add(api.name, "ideal hit ratio", repeats.total() / reads, Unit.SHARE)
     add(api.name, "hit ratio", ours.hits.total() / reads, Unit.SHARE)
-    add(api.name, "share of the ideal", ours.hits.total() / repeats.total(), Unit.SHARE, at_least(0.85))
+    add(
+        api.name,
+        "share of the ideal",
+        ours.hits.total() / repeats.total(),
+        Unit.SHARE,
+        at_least(0.93 if api.secret else 0.85),
+    )
+    add(api.name, "hits that waited for a recheck", ours.rechecked / ours.hits.total(), Unit.SHARE)
     add(api.name, f"wrong answers in {reads:,} reads", len(ours.wrong), Unit.COUNT, at_most(0))
     add(api.name, "Varnish's hit ratio", theirs.hits.total() / reads, Unit.SHARE)
     add(api.name, "Varnish's wrong answers", len(theirs.wrong), Unit.COUNT)

@@ -4,7 +4,9 @@ import base64
 import json
 import time
 import zlib
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count
 from random import Random
 from statistics import median
@@ -14,7 +16,7 @@ from ..lab import Lab
 from ..load.connection import Connection
 from ..load.requests import ID, URL_COUNT, book, get
 from ..load.wrk import Wrk
-from ..offload import workload
+from ..offload import caches, workload
 from ..offload.client import send
 from ..offload.django import Django
 from ..process import LOAD_CORE, output_of
@@ -25,6 +27,7 @@ from ..servers.postgres import Postgres
 from ..servers.redis import Redis
 from . import outbox
 from .common import fetches_for
+from .offload import TRACE_READS
 
 SECRET = "for-the-benchmark"
 CHANGES_PER_SECOND = 2000
@@ -43,6 +46,10 @@ def _report() -> str:
         {"database": "postgres", "sql": STATEMENT.format(number), "params": [number], "rows": 1}
         for number in range(1, 11)
     ]
+    return _encoded(statements)
+
+
+def _encoded(statements: object) -> str:
     return base64.b64encode(
         zlib.compress(json.dumps({"version": 1, "statements": statements}).encode())
     ).decode()
@@ -171,4 +178,68 @@ def middleware(lab: Lab) -> None:
         median(ratios) - 1,
         Unit.SHARE,
         at_most(0.03),
+    )
+
+
+def recheck(lab: Lab) -> None:
+    """The statement is timed on a connection that has been idle for as long as the replica's."""
+    postgres, settings = _database(lab)
+    sql = "SELECT sum(stock) FROM books WHERE id BETWEEN 1 AND 100"
+    origin = NginxOrigin(lab, lab.options.size(), report=_encoded([{"database": "postgres", "sql": sql}]))
+    proxy = tagcache.start(lab, origin, Redis(lab), {**settings, "invalidation.settle": "0s"})
+    connection, request = lab.enter_context(Connection(proxy.port)), get(book(1))
+    time.sleep(3)  # The install's invalidation settles.
+    connection.ask(request)
+
+    def milliseconds(work: Callable[[], object]) -> float:
+        time.sleep(0.04)
+        started = time.perf_counter()
+        work()
+        return 1000 * (time.perf_counter() - started)
+
+    def read(detail: str) -> None:
+        status = connection.ask(request).headers["cache-status"]
+        require("; hit" in status and status.partition("detail=")[2] == detail, f"a read got {status}")
+
+    samples = []
+    for _ in range(40 * lab.options.rounds):
+        alone = milliseconds(partial(postgres.execute, f"{sql};"))
+        postgres.execute("UPDATE books SET stock = stock + 1 WHERE id = 5000;")
+        samples.append((milliseconds(partial(read, "rechecked")), milliseconds(partial(read, "")), alone))
+    rechecked, plain, alone = (median(times) for times in zip(*samples, strict=True))
+    work = "A hit that waits for one recheck"
+    lab.findings.add(work, "beyond its statement", rechecked - alone, Unit.MILLISECONDS, at_most(1))
+    lab.findings.note(
+        work, f"It takes {rechecked:.2f} ms, the statement {alone:.2f} ms, and a plain hit {plain:.2f} ms."
+    )
+
+
+def database_time(lab: Lab) -> None:
+    """Plays one trace three times. It includes the triggers, the drain, and the trace's own look-ups."""
+    api, seconds = Django(lab, has_middleware=True), {}
+    for name in ("no cache", "tags alone", "rechecks"):
+        api.restore()
+        with Lab(lab.options) as own:
+            config = own.directory("settings") / "tagcache.toml"
+            config.write_text(f"sql.recheck = {str(name == 'rechecks').lower()}\n{api.config.read_text()}")
+            port = api.port if name == "no cache" else caches.start_fleet(own, api, config).port
+            used, reads = api.postgres.process.cpu_seconds(), lab.options.scaled(TRACE_READS)
+            hits = sum(send(port, read).is_hit for _, read in workload.play(api, port, workload.Mix(reads)))
+            seconds[name] = api.postgres.process.cpu_seconds() - used
+        lab.findings.note(
+            api.name,
+            f"With {name}, Postgres took {seconds[name]:.1f} s, and {hits / reads:.1%} of reads hit.",
+        )
+    lab.findings.add(
+        api.name,
+        "database's time, tags alone / no cache",
+        seconds["tags alone"] / seconds["no cache"],
+        Unit.RATIO,
+    )
+    lab.findings.add(
+        api.name,
+        "database's time, rechecks / no cache",
+        seconds["rechecks"] / seconds["no cache"],
+        Unit.RATIO,
+        at_most(1),
     )
