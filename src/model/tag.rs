@@ -32,6 +32,10 @@ pub fn is_from_sql(tag: &str) -> bool {
     tag == ALL_TABLES || tag.starts_with(TABLE_PREFIX)
 }
 
+pub fn is_fill_id(tag: &str) -> bool {
+    tag.starts_with("fill ")
+}
+
 pub fn is_credential(tag: &str) -> bool {
     tag.starts_with("credential ")
 }
@@ -210,6 +214,11 @@ impl TagList {
         }
         self.add_path(path);
         self.add_below(path);
+    }
+
+    /// Nothing names this tag. It tells the copies of one fill's entry from any other.
+    pub fn add_fill_id(&mut self) {
+        self.add_built_in("fill", &format!("{:016x}", fastrand::u64(..)));
     }
 
     pub fn add_credential(&mut self, digest: Key) {

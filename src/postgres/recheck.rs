@@ -94,8 +94,11 @@ impl RecheckPool {
             self.run_expression,
             literal(&path),
         );
+        // The application's schemas are in the path, and may have functions of these names.
         let query = format!(
-            "SELECT count(*), sha256(textsend(concat(string_agg(ROW(tagcache_rows.*)::text, '')))) FROM (\n{}\n) tagcache_rows",
+            "SELECT pg_catalog.count(*), pg_catalog.sha256(pg_catalog.textsend(
+                coalesce(pg_catalog.string_agg(ROW(tagcache_rows.*)::pg_catalog.text, ''), '')
+            )) FROM (\n{}\n) tagcache_rows",
             statement.sql
         );
         let values = Vec::from_iter(statement.params.iter().map(TextParameter));

@@ -13,12 +13,12 @@ use crate::telemetry::catalogue::SQL_REPORTS;
 
 /// A report, with the analyser that is to judge it.
 #[derive(Clone)]
-pub struct Evidence {
+pub struct ReportedSql {
     report: Arc<SqlReport>,
     analyser: Arc<Analyser>,
 }
 
-impl Evidence {
+impl ReportedSql {
     async fn of(storage: &Storage, header: Option<ReportHeader>) -> Result<Self, SqlRefusal> {
         let report = header.as_ref().map(SqlReport::decode);
         let result =
@@ -56,12 +56,12 @@ pub async fn dependencies(
     storage: &Storage,
     header: Option<ReportHeader>,
     clocks: &Arc<IgnoredClocks>,
-) -> Result<(Dependencies, Evidence), SqlRefusal> {
-    let (evidence, clocks) = (Evidence::of(storage, header).await?, clocks.clone());
+) -> Result<(Dependencies, ReportedSql), SqlRefusal> {
+    let (evidence, clocks) = (ReportedSql::of(storage, header).await?, clocks.clone());
     Ok((evidence.ask(move |analyser, report| analyser.dependencies(report, &clocks)).await??, evidence))
 }
 
 pub async fn is_write_seen(storage: &Storage, header: Option<ReportHeader>) -> bool {
-    let Ok(evidence) = Evidence::of(storage, header).await else { return false };
+    let Ok(evidence) = ReportedSql::of(storage, header).await else { return false };
     evidence.ask(Analyser::is_write_seen).await.unwrap_or(false)
 }

@@ -85,10 +85,7 @@ pub(super) fn expression(walk: &mut Walk<'_>, value: &Expr) -> Walked<Ingredient
             }
             let all = |walk: &mut Walk<'_>| {
                 let all = expressions(walk, operands)?;
-                let passes_on = matches!(
-                    value,
-                    Expr::Nested(_) | Expr::IsNull(_) | Expr::IsNotNull(_) | Expr::Case { operand: None, .. }
-                );
+                let passes_on = matches!(value, Expr::Nested(_) | Expr::IsNull(_) | Expr::IsNotNull(_));
                 walk.forbid_rerun_if(
                     uses_settings(value) || all.is_contextual && !passes_on,
                     DEPENDS_ON_SESSION,

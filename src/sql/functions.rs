@@ -14,7 +14,7 @@ const HARMLESS: &str = "array_to_json array_to_string concat concat_ws convert c
     plainto_tsquery quote_literal quote_nullable row_to_json session_user set_config timezone to_char to_date to_json to_jsonb to_number \
     to_timestamp to_tsquery to_tsvector ts_headline unaccent version websearch_to_tsquery";
 /// These only pass their arguments on, or print them, so no setting changes which rows give equal results.
-const NEUTRAL: &str = "array array_agg array_to_json coalesce count json_agg json_build_array json_build_object jsonb_agg \
+const NEUTRAL: &str = "array array_agg array_to_json count json_agg json_build_array json_build_object jsonb_agg \
     jsonb_build_array jsonb_build_object row row_to_json to_json to_jsonb";
 const CLOCKS: &str = "age clock_timestamp current_date current_time current_timestamp localtime localtimestamp now \
     statement_timestamp timeofday transaction_timestamp";
@@ -72,7 +72,7 @@ pub(super) fn depends_on_session(
     has_contextual_argument: bool,
 ) -> bool {
     let is_in = |list: &str| list.split(' ').any(|listed| listed == name);
-    let is_impure = kind.map_or(!is_in("greatest grouping least nullif"), |kind| {
+    let is_impure = kind.map_or(!is_in("coalesce greatest grouping least nullif"), |kind| {
         kind.has_impure && !is_in("concat concat_ws length")
     });
     kind.is_some_and(FunctionKind::is_applications)

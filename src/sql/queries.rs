@@ -123,6 +123,8 @@ fn query_body(walk: &mut Walk<'_>, body: &SetExpr, order: &[&Expr]) -> Walked<Ve
         }
         _ => return Err(SqlRefusal::not_understood("it has a write, or TABLE")),
     };
+    // Columns of different types are cast to one.
+    walk.forbid_rerun_if(outputs.iter().any(|output| output.ingredients.is_contextual), DEPENDS_ON_SESSION);
     walk.in_scope(&[result_item(&outputs)], |walk| expressions(walk, order.iter().copied()))?;
     Ok(outputs)
 }

@@ -27,10 +27,10 @@ pub struct Recheckable {
 }
 
 impl Recheckable {
-    /// The same for each entry that ran it with these parameters.
+    /// The same for each entry that ran it with these parameters. Its tags differ under another schema.
     pub fn key(&self) -> Key {
         let mut key = KeyBuilder::default();
-        key.part("rows").part(&self.server).part(&self.sql);
+        key.part("rows").part(&self.server).part(&self.sql).part(&self.tags);
         self.params.iter().for_each(|value| _ = key.part(value.to_string()));
         key.finish()
     }

@@ -14,7 +14,8 @@ use crate::model::{Content, Entry, Headers, Spellings, TagList, TagRules};
 use crate::net::body::Body;
 use crate::proxy::bodies::codec;
 use crate::proxy::lookup::Read;
-use crate::proxy::sql::Evidence;
+use crate::proxy::recheck;
+use crate::proxy::sql::ReportedSql;
 use crate::rules::encoding::{self, Coding};
 use crate::rules::reason::{Cause, Reason};
 use crate::rules::storable::{self, Candidate, Terms};
@@ -38,7 +39,7 @@ pub struct Draft {
     needs_body: bool,
     pub stamp: Stamp,
     /// For rechecks.
-    pub evidence: Option<Evidence>,
+    pub evidence: Option<ReportedSql>,
     differing_rules: Option<Arc<TagRules>>,
     confirmed: Option<Arc<Entry>>,
     /// The headers that only the client whose request was sent gets.
@@ -116,11 +117,12 @@ impl Admitted {
 
     /// Brings the response into the form in which it is stored, and drafts its entry.
     pub fn prepare(self, read: &Read, fetched: Fetched) -> (Draft, Response<Body>) {
-        let Self { terms, tags, needs_body } = self;
+        let Self { terms, mut tags, needs_body } = self;
         let Fetched { mut response, confirmed, stamp, differing_rules, timing, sql } = fetched;
         // A 304's statements are not those of the body.
-        let evidence =
-            sql.and_then(|sql| sql.ok()).map(|(_, evidence)| evidence).filter(|_| confirmed.is_none());
+        let may_recheck = confirmed.is_none() && recheck::is_on(read);
+        let sql = sql.and_then(|sql| sql.ok()).filter(|(found, _)| may_recheck && !found.is_by_unique_keys);
+        let evidence = sql.map(|(_, evidence)| evidence).inspect(|_| tags.add_fill_id());
         let config = read.exchange.config();
         let coding = Coding::of(response.headers()).filter(|_| terms.transformable);
         let compressible = terms.transformable

@@ -11,7 +11,7 @@ use crate::model::{Entry, TagRules};
 use crate::net::body::{self, Body};
 use crate::proxy::lookup::Read;
 use crate::proxy::request::Rewrite;
-use crate::proxy::sql::{self, Evidence};
+use crate::proxy::sql::{self, ReportedSql};
 use crate::rules::conditional;
 use crate::rules::freshness::{self, Timing};
 use crate::sql::{Dependencies, SqlRefusal};
@@ -28,7 +28,7 @@ pub struct Fetched {
     pub differing_rules: Option<Arc<TagRules>>,
     pub timing: Timing,
     /// What its SQL depends on, or why it cannot be stored. `None` on a route without tags from SQL.
-    pub sql: Option<Box<Result<(Dependencies, Evidence), SqlRefusal>>>,
+    pub sql: Option<Box<Result<(Dependencies, ReportedSql), SqlRefusal>>>,
 }
 
 pub async fn fetch(read: &Read, form: Form, expired: Option<Arc<Entry>>) -> Result<Fetched, OriginError> {

@@ -7,7 +7,7 @@ use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use serde::{Deserialize, Serialize};
 
 use crate::cache::{CacheRequest, Claiming};
-use crate::model::{ALL_TABLES, Address, Content, EVERYTHING, Entry, Key, TagList, Vary};
+use crate::model::{ALL_TABLES, Address, Content, EVERYTHING, Entry, Key, TagList, Vary, tag};
 use crate::proxy::lookup::Read;
 use crate::sql::{Recheckable, RowsDigest};
 use crate::telemetry::catalogue::RECHECK_BASELINES;
@@ -28,29 +28,30 @@ fn cipher(read: &Read) -> Option<RandomizedNonceKey> {
     RandomizedNonceKey::new(&AES_256_GCM, secret(read)?).ok()
 }
 
-/// Covers all that the baseline vouches for, so that it fits no other response.
-fn key(read: &Read, entry: &Entry) -> Key {
-    let Content { status, headers, body, .. } = &entry.content;
-    let mut key = entry.address(read.key.digest).secondary().child("baseline");
-    key.part(status.as_str()).part(entry.tags().as_lines()).part(body);
-    headers.to_text().iter().for_each(|(name, value)| _ = key.part(name).part(value));
-    key.finish()
+/// A baseline belongs to one fill, since another with the same content may have read other rows. `None` if there is none.
+fn key(read: &Read, entry: &Entry) -> Option<Key> {
+    let fill = entry.tags().iter().find(|tag| tag::is_fill_id(tag))?;
+    Some(entry.address(read.key.digest).secondary().child("baseline").part(fill).finish())
 }
 
 impl Baseline {
     /// `also_fixed` are the tags that stand for something else as well as for one of these statements.
     pub fn new(entry: &Entry, statements: Vec<(Recheckable, RowsDigest)>, also_fixed: &TagList) -> Self {
-        let mut covered =
+        let covered =
             BTreeSet::from_iter(statements.iter().flat_map(|(statement, _)| statement.tags.lines()));
-        also_fixed.iter().chain([ALL_TABLES]).for_each(|tag| _ = covered.remove(tag));
-        let fixed = TagList::from_iter(entry.tags().iter().filter(|tag| !covered.contains(tag)))
-            .as_lines()
-            .to_owned();
+        // An entry with very many tags has wider ones than its statements, so it may lack some of `also_fixed`.
+        let fixed = entry
+            .tags()
+            .iter()
+            .filter(|tag| !covered.contains(tag))
+            .chain(also_fixed.iter())
+            .chain([ALL_TABLES]);
+        let fixed = TagList::from_iter(fixed).deduplicated().as_lines().to_owned();
         Self { statements, fixed }
     }
 
     pub async fn store(&self, read: &Read, entry: &Entry) -> Option<()> {
-        let (key, mut sealed) = (key(read, entry), serde_json::to_vec(self).ok()?);
+        let (key, mut sealed) = (key(read, entry)?, serde_json::to_vec(self).ok()?);
         let nonce = cipher(read)?.seal_in_place_append_tag(Aad::from(key), &mut sealed).ok()?;
         let body = [nonce.as_ref(), &sealed[..]].concat().into();
         let content = Content { body, lifetime: entry.content.lifetime, ..Content::default() };
@@ -62,7 +63,7 @@ impl Baseline {
     }
 
     pub async fn load(read: &Read, entry: &Entry) -> Option<Self> {
-        let (key, cache) = (key(read, entry), &read.storage.cache);
+        let (key, cache) = (key(read, entry)?, &read.storage.cache);
         let found = match cache.find(key, |_| None).entry {
             None => cache.load(Address::of_url(key), 0, &WithoutVariants, Claiming::No).await.entry,
             in_memory => in_memory,

@@ -1,7 +1,7 @@
 //! Rechecks: an entry that only slices of tables have ended is kept if the statements concerned give the same rows.
 //!
-//! After a fill, [`Rechecks::note_fill`] takes the first digests and stores them as the entry's *baseline*. That is a fact
-//! about its content, and so holds for any copy of it on any replica. `docs/consistency.md` says why the promise holds.
+//! After a fill, [`Rechecks::note_fill`] takes the first digests and stores them as the entry's *baseline*. That holds for
+//! any copy of that fill's entry, on any replica. `docs/consistency.md` says why the promise holds.
 
 mod baseline;
 mod results;
@@ -13,13 +13,14 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use metrics::{counter, histogram};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout_at};
 
 use self::baseline::Baseline;
 use self::results::Results;
 use self::verdicts::Verdicts;
 use super::lookup::{Miss, Plan, Read, Stored};
-use super::sql::Evidence;
+use super::sql::ReportedSql;
+use crate::coherence::Stamp;
 use crate::model::{Clock, Content, Entry, TagList};
 use crate::sql::{ReadFailure, RecheckPlan, Recheckable, RowReader, RowsDigest, Urgency};
 use crate::telemetry::catalogue::{RECHECK_DURATION, RECHECKS};
@@ -35,7 +36,11 @@ pub struct Rechecks {
     waiting_bytes: Semaphore,
 }
 
-fn plan(read: &Read, evidence: &Evidence) -> RecheckPlan {
+pub fn is_on(read: &Read) -> bool {
+    baseline::secret(read).is_some()
+}
+
+fn plan(read: &Read, evidence: &ReportedSql) -> RecheckPlan {
     let settings = read.exchange.config().sql.as_ref().filter(|settings| settings.recheck_key.is_some());
     settings.map(|settings| evidence.recheck_plan(settings)).unwrap_or_default()
 }
@@ -57,7 +62,7 @@ impl Rechecks {
     }
 
     /// Why each statement of a report is not rechecked, for those that could gain by it.
-    pub fn obstacles(&self, read: &Read, evidence: &Evidence) -> Vec<(String, Arc<str>)> {
+    pub fn obstacles(&self, read: &Read, evidence: &ReportedSql) -> Vec<(String, Arc<str>)> {
         let RecheckPlan { statements, skipped, .. } = plan(read, evidence);
         let troubled = statements
             .into_iter()
@@ -66,12 +71,9 @@ impl Rechecks {
     }
 
     /// Takes the baseline of an entry that has just been stored, off its client's path.
-    pub fn note_fill(&'static self, read: &Read, entry: &Arc<Entry>, evidence: Evidence) {
+    pub fn note_fill(&'static self, read: &Read, entry: &Arc<Entry>, evidence: ReportedSql) {
         // What was fetched while settling may be older than the rows.
-        if baseline::secret(read).is_none()
-            || entry.content.lifetime.needs_full_fetch
-            || !entry.content.lifetime.was_ever_fresh()
-        {
+        if entry.content.lifetime.needs_full_fetch || !entry.content.lifetime.was_ever_fresh() {
             return;
         }
         let bytes = u32::try_from(evidence.size() + read.exchange.weight()).unwrap_or(u32::MAX);
@@ -130,10 +132,9 @@ impl Rechecks {
     /// than this read, and is valid from its own stamp.
     pub async fn try_to_keep(&'static self, read: &Read, miss: &Miss) -> Option<Arc<Entry>> {
         let Miss::Invalidated(entry, _) = miss else { return None };
-        baseline::secret(read)
-            .filter(|_| matches!(read.plan(Stored::Valid(entry.clone())), Plan::Serve(_)))?;
+        (is_on(read) && matches!(read.plan(Stored::Valid(entry.clone())), Plan::Serve(_))).then_some(())?;
         let stamp = read.storage.coherence.stamp();
-        let outcome = timeout(TIME_LIMIT, Box::pin(self.compare(read, entry, stamp.clock)))
+        let outcome = timeout_at(stamp.taken + TIME_LIMIT, Box::pin(self.compare(read, entry, stamp)))
             .await
             .unwrap_or(Some("failed"))?;
         counter!(RECHECKS, "result" => outcome).increment(1);
@@ -146,8 +147,8 @@ impl Rechecks {
     }
 
     /// The result for the metric, or `None` if there is nothing to recheck.
-    async fn compare(&'static self, read: &Read, entry: &Entry, clock: Clock) -> Option<&'static str> {
-        // Each of these is judged after `clock` was read, and so holds up to there.
+    async fn compare(&'static self, read: &Read, entry: &Entry, stamp: Stamp) -> Option<&'static str> {
+        // Each of these is judged after the stamp was taken, and so holds up to there.
         let is_unnamed = async |tags: &str| {
             let probe = Entry::new(Content::default(), &TagList::from_lines(tags), entry.stamp());
             read.storage.coherence.is_valid_for(&probe, read.exchange.arrived).await
@@ -161,9 +162,15 @@ impl Rechecks {
             if self.verdicts.is_paused(statement) {
                 return None;
             }
-            let Some((rows, _)) = self.result(read, statement, clock, Urgency::Reader).await else {
-                return Some("failed");
-            };
+            let result = timeout_at(
+                stamp.taken + TIME_LIMIT,
+                self.result(read, statement, stamp.clock, Urgency::Reader),
+            )
+            .await;
+            let result = result.inspect_err(|_| {
+                self.verdicts.note_refusal(statement, "its rechecks take over 100 ms".into())
+            });
+            let Ok(Some((rows, _))) = result else { return Some("failed") };
             self.verdicts.note_comparison(statement, rows == *before);
             if rows != *before {
                 return Some("changed");
