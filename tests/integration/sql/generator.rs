@@ -194,7 +194,7 @@ impl<'a> Generator<'a> {
             from = format!("{from}, {}", self.joins(outer, &mut own, 0));
         }
         let visible = [outer, &own].concat();
-        let filter = if self.chance(90) {
+        let filter = if self.chance(if own.len() > 1 { 50 } else { 90 }) {
             format!("WHERE {}", self.condition(&visible, depth, 2))
         } else {
             String::new()
@@ -248,17 +248,9 @@ impl<'a> Generator<'a> {
     fn joins(&mut self, outer: &[Source], own: &mut Vec<Source>, depth: usize) -> String {
         let start = own.len();
         let mut text = self.source(outer, own, depth);
-        while own.len() < 4 && self.chance(40) {
-            let kind = self.pick(&[
-                "JOIN",
-                "JOIN",
-                "LEFT JOIN",
-                "LEFT JOIN",
-                "RIGHT JOIN",
-                "FULL JOIN",
-                "CROSS JOIN",
-                "NATURAL JOIN",
-            ]);
+        while own.len() < 4 && self.chance(if own.len() == 1 { 65 } else { 20 }) {
+            let kind =
+                self.pick(&["", "", "LEFT", "LEFT", "LEFT", "RIGHT", "RIGHT", "FULL", "CROSS", "NATURAL"]);
             let right = match self.chance(15) {
                 true => {
                     let middle = own.len();
@@ -274,10 +266,15 @@ impl<'a> Generator<'a> {
                 _ if kind.starts_with("CROSS") || kind.starts_with("NATURAL") => String::new(),
                 0 => format!("USING ({})", self.pick(&["id", "a", "s"])),
                 1 => format!("ON {}", self.condition(&visible, depth, 1)),
-                2..6 => format!("ON {one} = {other} AND {}", self.condition(&visible, depth, 0)),
+                2..6 => format!(
+                    "ON {one} = {other} AND {} = {}",
+                    self.pick(&[&one, &other]),
+                    self.random.u8(1..4)
+                ),
+                6 | 7 => format!("ON {one} = {other} AND {}", self.condition(&visible, depth, 0)),
                 _ => format!("ON {one} = {other}"),
             };
-            text = format!("{text} {kind} {right} {on}");
+            text = format!("{text} {kind} JOIN {right} {on}");
         }
         text
     }
@@ -318,7 +315,9 @@ impl<'a> Generator<'a> {
         let fitting = Vec::from_iter(
             source.columns.iter().filter(|column| column.1 == of).map(|column| column.0.clone()),
         );
-        let name = if fitting.is_empty() { "id".into() } else { self.pick(&fitting) };
+        // The first three can be keys.
+        let among = if self.chance(60) { fitting.len().min(3) } else { fitting.len() };
+        let name = if fitting.is_empty() { "id".into() } else { self.pick(&fitting[..among]) };
         let is_bare = self.chance(if name.starts_with("own") || visible.len() == 1 { 60 } else { 5 });
         if is_bare { name } else { format!("{}.{name}", source.alias) }
     }

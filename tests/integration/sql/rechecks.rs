@@ -126,6 +126,56 @@ async fn readers_entries_and_replicas_share_a_recheck_and_redis_holds_no_stateme
 }
 
 #[tokio::test]
+async fn a_statement_that_is_not_rechecked_still_ends_an_entry_with_very_many_tags() {
+    let shop = Shop::new().await;
+    let authors = |batch| {
+        statement(
+            "SELECT * FROM authors WHERE id = ANY ($1)",
+            json!([Vec::from_iter(batch * 200..batch * 200 + 200)]),
+        )
+    };
+    let books = [
+        statement("SELECT * FROM books WHERE title = $1", json!(["book 1"])),
+        statement("SELECT * FROM books WHERE id = 7", json!([])),
+    ];
+    shop.sends("/page", report(&Vec::from_iter((0..12).map(authors).chain(books))));
+    let proxy = start(&shop, None, "").await;
+    fill(&proxy, "/page").await;
+    assert_eq!(reason_after(&shop, &proxy, HARMLESS, "/page").await, "rechecked");
+    assert_eq!(
+        reason_after(&shop, &proxy, "UPDATE books SET title = 'new' WHERE id = 7", "/page").await,
+        "invalidated"
+    );
+}
+
+#[tokio::test]
+async fn a_baseline_serves_only_its_own_fill() {
+    let shop = Shop::new().await;
+    let runs = Arc::new(parking_lot::Mutex::new(search("book 1")));
+    let reported = runs.clone();
+    let origin = Origin::new(move |_| {
+        let report = report(&[reported.lock().clone()]);
+        respond(200, &[("tagcache-report", &report), ("date", "Fri, 01 Jan 2027 00:00:00 GMT")], "the same")
+    })
+    .await;
+    let settings = shop.settings_with_rechecks(
+        "routes = [{ path = '/{*rest}', tags = ['own'], ttl = '1h', exact_writes = true }]",
+    );
+    let proxy = Proxy::start(&origin, &settings).await;
+    fill(&proxy, "/page").await;
+    assert_eq!(
+        reason_after(&shop, &proxy, "UPDATE books SET title = 'book 1', id = 0 WHERE id = 1", "/page").await,
+        "rechecked"
+    );
+
+    // The next fill has the same content and tags, and gets no baseline.
+    *runs.lock() = statement(SEARCH, json!([{}]));
+    proxy.invalidate_tag("own").await;
+    proxy.warm(&["/page"], &[]).await;
+    assert_eq!(reason_after(&shop, &proxy, HARMLESS, "/page").await, "invalidated");
+}
+
+#[tokio::test]
 async fn explain_and_check_say_why_a_statement_is_not_rechecked() {
     let schema = "
         ALTER TABLE books ADD added timestamptz; CREATE SCHEMA branch; CREATE TABLE branch.authors (LIKE authors);
@@ -139,6 +189,11 @@ async fn explain_and_check_say_why_a_statement_is_not_rechecked() {
         ("SELECT count(*) FROM notes", json!([]), "a table has row-level security"),
         ("SELECT count(*) FROM authors", json!([]), "one of its names is in several schemas"),
         ("SELECT count(DISTINCT added::date) FROM books", json!([]), "it may depend on the session"),
+        (
+            "SELECT id FROM books ORDER BY coalesce(added, added) LIMIT 1",
+            json!([]),
+            "it may depend on the session",
+        ),
         ("SELECT count(*) FROM books WHERE title = current_user", json!([]), "it may depend on the session"),
         (
             "SELECT count(*) FROM books WHERE title > $1",
@@ -177,7 +232,8 @@ async fn explain_and_check_say_why_a_statement_is_not_rechecked() {
 
 #[tokio::test]
 async fn a_recheck_gives_way_to_a_migration_and_stops_where_it_mostly_finds_a_change() {
-    let shop = Shop::new().await;
+    // The digest must not be made with this.
+    let shop = Shop::with("CREATE FUNCTION concat(text) RETURNS text LANGUAGE sql RETURN '';", TABLES).await;
     shop.sends("/search", report(&[search("book 1")]));
     shop.runs("/sum", "SELECT sum(length(title)) FROM books", json!([]));
     let (proxy, migration) = (start(&shop, None, "").await, shop.database.connect("owner").await);
@@ -190,7 +246,7 @@ async fn a_recheck_gives_way_to_a_migration_and_stops_where_it_mostly_finds_a_ch
     migration.batch_execute("COMMIT").await.unwrap();
 
     eventually("it is paused", async || {
-        assert!(!reason_after(&shop, &proxy, HARMLESS, "/sum").await.contains("hit"));
+        assert!(!reason_after(&shop, &proxy, HARMLESS, "/sum").await.contains("rechecked"));
         explain(&proxy, "/sum").await.contains("since its rechecks have mostly found a change")
     })
     .await;

@@ -20,7 +20,7 @@ use super::statement;
 use crate::outbox::{sql_for, texts};
 use crate::support::postgres::{Postgres, Version};
 
-const USUAL_PAIRS: usize = 16_000;
+const USUAL_PAIRS: usize = 32_000;
 const QUERIES: usize = 100;
 const CHANGES: usize = 20;
 const VIEWS: usize = 3;
@@ -116,7 +116,7 @@ async fn check_one_schema(
     let mut queries = Vec::new();
     while queries.len() < QUERIES {
         let mut generator = Generator::new(random, VIEWS, true);
-        let sql = generator.query(2);
+        let sql = generator.query(queries.len() % 3);
         let text = filled_in(&sql, &generator.parameters);
         let Some(rows) = rows(app, &text).await else { continue };
         let json = json!({"version": 1, "statements": [statement(&sql, json!(generator.parameters))]});
