@@ -20,6 +20,7 @@ use tokio_postgres::Client;
 
 use crate::outbox::{draining, spared_by, sql_for};
 use crate::support::postgres::Postgres;
+use crate::support::proxy::command;
 use crate::support::{Origin, Proxy, Redis, eventually, respond};
 
 const SECRET: &str = "correct-horse";
@@ -107,6 +108,15 @@ impl Shop {
 
     fn sends(&self, url: &str, report: String) {
         self.reports.lock().insert(url.to_owned(), report);
+    }
+
+    /// Whether `check --connect` passes with a replica's settings, and what it prints.
+    async fn check(&self, proxy: &Proxy) -> (bool, String) {
+        let (file, origin) = (proxy.settings_file(), self.origin.url());
+        let output =
+            command(&["check", "--connect", "--upstream", &origin, "--config", file.to_str().unwrap()], &[])
+                .await;
+        (output.status.success(), String::from_utf8(output.stderr).unwrap())
     }
 
     /// Those of the URLs that a statement ends.

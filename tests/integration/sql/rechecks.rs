@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use super::{Shop, TABLES, explain, report, statement};
 use crate::outbox::count;
 use crate::support::postgres::Pooler;
-use crate::support::proxy::command;
 use crate::support::{Origin, Proxy, Redis, eventually, respond};
 
 const SEARCH: &str = "SELECT title FROM books WHERE title LIKE $1 ORDER BY id";
@@ -220,13 +219,7 @@ async fn explain_and_check_say_why_a_statement_is_not_rechecked() {
         .await;
     }
     assert_eq!(proxy.metric("tagcache_recheck_baselines_total").await, 0.0);
-    let file = proxy.settings_file();
-    let output = command(
-        &["check", "--connect", "--upstream", &shop.origin.url(), "--config", file.to_str().unwrap()],
-        &[],
-    )
-    .await;
-    let printed = String::from_utf8_lossy(&output.stderr);
+    let printed = shop.check(&proxy).await.1;
     assert!(printed.contains("rechecks need: GRANT SELECT ON ") && printed.contains("hidden"), "{printed}");
 }
 

@@ -4,7 +4,6 @@ use serde_json::json;
 
 use super::{SECRET, Shop, explain, packed, report, statement};
 use crate::support::Proxy;
-use crate::support::proxy::command;
 
 #[tokio::test]
 async fn a_missing_middleware_or_a_wrong_secret_is_named() {
@@ -15,14 +14,8 @@ async fn a_missing_middleware_or_a_wrong_secret_is_named() {
     assert_eq!(proxy.get("/book").await.reason(), "sql-no-report");
     assert_eq!(proxy.metric("tagcache_sql_reports_total{result=\"missing\"").await, 1.0);
     assert!(explain(&proxy, "/book").await.contains("lacks the middleware, or has another secret"));
-    let file = proxy.settings_file();
-    let output = command(
-        &["check", "--connect", "--upstream", &shop.origin.url(), "--config", file.to_str().unwrap()],
-        &[],
-    )
-    .await;
-    let printed = String::from_utf8_lossy(&output.stderr);
-    assert!(!output.status.success() && printed.contains("failed: the middleware"), "{printed}");
+    let (is_fine, printed) = shop.check(&proxy).await;
+    assert!(!is_fine && printed.contains("failed: the middleware"), "{printed}");
 }
 
 #[tokio::test]

@@ -4,18 +4,7 @@ use serde_json::json;
 
 use super::{Shop, TABLES, explain};
 use crate::outbox::{count, sql_for};
-use crate::support::proxy::command;
 use crate::support::{Proxy, eventually};
-
-async fn check(proxy: &Proxy, shop: &Shop) -> (bool, String) {
-    let file = proxy.settings_file();
-    let output = command(
-        &["check", "--connect", "--upstream", &shop.origin.url(), "--config", file.to_str().unwrap()],
-        &[],
-    )
-    .await;
-    (output.status.success(), String::from_utf8(output.stderr).unwrap())
-}
 
 #[tokio::test]
 async fn replicas_go_by_the_keys_that_are_installed() {
@@ -23,7 +12,7 @@ async fn replicas_go_by_the_keys_that_are_installed() {
     shop.runs("/book", "SELECT title FROM books WHERE id = 1", json!([]));
     shop.sends("/tagcache-check", super::report(&[]));
     let proxy = shop.proxy("").await;
-    assert!(check(&proxy, &shop).await.0);
+    assert!(shop.check(&proxy).await.0);
     let retitle = |id| format!("UPDATE books SET title = title || 'x' WHERE id = {id}");
     assert!(shop.ended_by(&proxy, &["/book"], &retitle(2)).await.is_empty());
 
@@ -42,7 +31,7 @@ async fn replicas_go_by_the_keys_that_are_installed() {
     for id in [1, 2] {
         assert_eq!(shop.ended_by(&proxy, &["/book"], &retitle(id)).await, ["/book"]);
     }
-    let (is_fine, printed) = check(&proxy, &shop).await;
+    let (is_fine, printed) = shop.check(&proxy).await;
     assert!(!is_fine && printed.contains("the triggers on books are not those of [sql.tables]"), "{printed}");
 }
 
@@ -64,7 +53,7 @@ async fn a_migration_ends_everything_and_does_not_turn_the_cache_off() {
         assert_eq!(proxy.get(url).await.reason(), "sql-unwatched");
     }
     assert!(explain(&proxy, "/added").await.contains("added lacks its triggers"));
-    let (is_fine, printed) = check(&proxy, &shop).await;
+    let (is_fine, printed) = shop.check(&proxy).await;
     assert!(is_fine && printed.contains("is stored: public.added, tenant.authors"), "{printed}");
 
     // Until the triggers are installed again, a change of a table that has lost a column names all of it.
@@ -88,7 +77,7 @@ async fn a_wrong_table_column_or_key_is_refused_with_its_name() {
         let refusal =
             format!("{:?}", shop.owner.batch_execute(&sql_for(&tables, &[]).await).await.unwrap_err());
         let proxy = Proxy::start(&shop.origin, &shop.settings("").replace(TABLES, &tables)).await;
-        let printed = check(&proxy, &shop).await.1;
+        let printed = shop.check(&proxy).await.1;
         assert!(refusal.contains(cause) && printed.contains(cause), "{refusal}\n{printed}");
     }
     for (settings, cause) in [
