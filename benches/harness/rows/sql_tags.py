@@ -69,9 +69,10 @@ def _database(lab: Lab) -> tuple[Postgres, tagcache.Settings]:
 def fills(lab: Lab) -> None:
     """The difference also has the cost of the longer head, and of storing the tags."""
     _, settings = _database(lab)
+    origin = NginxOrigin(lab, lab.options.size(), report=_report())
     proxies = [
         tagcache.start(lab, NginxOrigin(lab, lab.options.size()), None),
-        tagcache.start(lab, NginxOrigin(lab, lab.options.size(), report=_report()), None, settings),
+        tagcache.start(lab, origin, None, {**settings, "sql.recheck": False}),
     ]
     time.sleep(3)  # The install's invalidation settles.
     wrk, unused_ids = Wrk(lab, [get(book(ID))]), count(10**8, 10**8)
