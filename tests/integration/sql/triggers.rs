@@ -28,6 +28,9 @@ async fn replicas_go_by_the_keys_that_are_installed() {
         writer.batch_execute("COMMIT").await.unwrap();
     };
     tokio::join!(shop.owner.batch_execute(&other_keys), commit).0.unwrap();
+    // The check of the catalog invalidates once more, which would hide a wrong tag.
+    eventually("that is over", async || proxy.log().contains("have changed, so everything is invalidated"))
+        .await;
     for id in [1, 2] {
         assert_eq!(shop.ended_by(&proxy, &["/book"], &retitle(id)).await, ["/book"]);
     }
